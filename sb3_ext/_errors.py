@@ -1,0 +1,26 @@
+"""The errors that the package raises, and help in wording them."""
+
+import difflib
+import math
+from collections.abc import Iterable
+
+
+class NonFiniteError(FloatingPointError, ValueError):
+    """Training met a NaN or an infinity, and stopped before it reached the weights or the running statistics."""
+
+
+class OptionError(ValueError, AssertionError):
+    """An option has an impossible value. SB3 reports some with ``assert``, so this is caught as either type."""
+
+
+def require_finite(value: float, what: str) -> float:
+    """Return ``value``, unless it is NaN or infinite."""
+    if not math.isfinite(value):
+        raise NonFiniteError(f"{what} is {value}")
+    return value
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, with a leading space; empty if none is near."""
+    nearest = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

@@ -1,0 +1,71 @@
+"""A2C with return normalisation."""
+
+from typing import ClassVar
+
+from stable_baselines3 import A2C
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.type_aliases import GymEnv
+from torch import Tensor
+from typing_extensions import Unpack
+
+from sb3_ext.algorithms.kwargs import A2CKwargs
+from sb3_ext.buffers.batches import Minibatch
+from sb3_ext.functional.policy_gradient import squared_error
+from sb3_ext.fused import ActorCriticTwin
+from sb3_ext.loops.backend import Backend
+from sb3_ext.loops.on_policy import OnPolicyLoop
+from sb3_ext.loops.options import Flag, Number, Rule, options_of
+
+
+class ReturnNormA2C(OnPolicyLoop, A2C):
+    """A2C whose critic learns returns of about unit size, whatever the scale of the rewards.
+
+    Takes all of ``stable_baselines3.A2C``'s arguments as keywords, with its defaults.
+
+    :param normalize_returns: divide the critic's targets by the running standard deviation of the returns
+    :param backend: ``"torch"``, ``"fused"``, or ``"auto"`` for the fused one wherever it gives the same algorithm
+    """
+
+    _parent_options = options_of(A2C)
+    _loads = ("ReturnNormA2C", "A2C")
+    _additions = ("normalize_returns",)
+    _log_interval = 100
+    _rules: ClassVar[dict[str, Rule]] = {
+        **OnPolicyLoop._rules,
+        "rms_prop_eps": Number(at_least=0),
+        "use_rms_prop": Flag(),
+    }
+
+    def __init__(
+        self,
+        policy: str | type[ActorCriticPolicy],
+        env: GymEnv | str,
+        *,
+        normalize_returns: bool = True,
+        backend: Backend = "auto",
+        **kwargs: Unpack[A2CKwargs],
+    ) -> None:
+        self.normalize_returns = normalize_returns
+        self.backend = backend
+        super().__init__(policy, env, **self._forwarded(kwargs))
+
+    def _losses(self, minibatch: Minibatch[Tensor], _: None) -> dict[str, Tensor]:
+        values, log_probs, entropy = self._evaluate(minibatch)
+        policy_loss = -(self._advantages(minibatch) * log_probs).mean()
+        value_loss = squared_error(values, minibatch.targets).mean()
+        entropy_loss = -entropy.mean()
+        return {
+            "policy_loss": policy_loss,
+            "value_loss": value_loss,
+            "entropy_loss": entropy_loss,
+            "loss": policy_loss + self.ent_coef * entropy_loss + self.vf_coef * value_loss,
+        }
+
+    def _log_losses(self, epochs: list[list[dict[str, float]]], _: None) -> None:
+        for name, value in epochs[-1][-1].items():
+            self.logger.record(f"train/{name}", value)
+
+    def _build_twin(self) -> ActorCriticTwin:
+        from sb3_ext.fused.a2c import FusedA2C
+
+        return FusedA2C(self)

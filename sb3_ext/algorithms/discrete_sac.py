@@ -1,0 +1,176 @@
+"""Soft actor-critic for discrete actions."""
+
+import math
+from typing import Any, ClassVar, Literal
+
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from torch import Tensor
+from typing_extensions import Unpack
+
+from sb3_ext._errors import OptionError
+from sb3_ext.algorithms.kwargs import ReplayKwargs
+from sb3_ext.buffers.batches import Batch
+from sb3_ext.functional.critics import bootstrapped_target, critic_loss
+from sb3_ext.functional.soft_values import entropy, soft_value
+from sb3_ext.fused import OffPolicyTwin
+from sb3_ext.loops.backend import Backend
+from sb3_ext.loops.optimizing import descend, follow
+from sb3_ext.loops.options import Choice, Number, Rule
+from sb3_ext.loops.temperature import TemperatureLoop
+from sb3_ext.policies import DiscreteSACCnnPolicy, DiscreteSACMultiInputPolicy, DiscreteSACPolicy
+from sb3_ext.policies.discrete_sac import DiscreteActor, DiscreteCritic
+
+
+class DiscreteSAC(TemperatureLoop):
+    """SAC with exact expectations over the actions (Christodoulou, 2019, https://arxiv.org/abs/1910.07207).
+
+    Takes the arguments of ``stable_baselines3.SAC`` other than those for action noise and gSDE. The defaults named
+    here were chosen by measurement, and some differ from SAC's.
+
+    :param ent_coef: the temperature: a number, ``"auto"`` to learn it, or ``"auto_X"`` to learn it starting from X
+    :param target_entropy_ratio: the entropy that a learned temperature aims for, as a share of the largest possible,
+        ``log(number of actions)``; a number between 0 and 1, or a schedule
+    :param target_entropy: that aim in nats, in place of the ratio; ``"auto"`` to use the ratio
+    :param target_update_interval: gradient steps between moves of the target; with ``tau=1`` each is a hard copy
+    :param critic_reduction: combine the critics by their ``"min"`` or their ``"mean"``
+    :param huber_delta: the error beyond which the critics' loss grows linearly; ``None`` for the squared error
+    :param critic_learning_rate: a number or a schedule for the critics alone; ``None`` for ``learning_rate``
+    :param backend: ``"torch"``, ``"fused"``, or ``"auto"`` for the fused one wherever it gives the same algorithm
+    """
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
+        "MlpPolicy": DiscreteSACPolicy,
+        "CnnPolicy": DiscreteSACCnnPolicy,
+        "MultiInputPolicy": DiscreteSACMultiInputPolicy,
+    }
+    _parent_options = frozenset(ReplayKwargs.__annotations__)
+    _loads = ("DiscreteSAC",)
+    _rules: ClassVar[dict[str, Rule]] = {
+        **TemperatureLoop._rules,
+        "target_entropy_ratio": Number(above=0, below=1, schedule=True),
+        "critic_reduction": Choice("min", "mean"),
+    }
+
+    policy: DiscreteSACPolicy
+    action_space: spaces.Discrete[Any]
+
+    def __init__(
+        self,
+        policy: str | type[DiscreteSACPolicy],
+        env: GymEnv | str,
+        *,
+        learning_rate: float | Schedule = 3e-4,
+        learning_starts: int = 1000,
+        batch_size: int = 256,
+        tau: float = 0.005,
+        train_freq: int | tuple[int, str] = 1,
+        gradient_steps: int = 1,
+        n_steps: int = 1,
+        ent_coef: str | float = "auto",
+        target_entropy_ratio: float | Schedule = 0.5,
+        target_entropy: str | float = "auto",
+        target_update_interval: int = 1,
+        critic_reduction: Literal["min", "mean"] = "min",
+        huber_delta: float | None = None,
+        critic_learning_rate: float | Schedule | None = None,
+        backend: Backend = "auto",
+        **kwargs: Unpack[ReplayKwargs],
+    ) -> None:
+        self.ent_coef = ent_coef
+        self.target_entropy_ratio = target_entropy_ratio
+        self.target_entropy = target_entropy
+        self.target_update_interval = target_update_interval
+        self.critic_reduction = critic_reduction
+        self.huber_delta = huber_delta
+        self.critic_learning_rate = critic_learning_rate
+        self.backend = backend
+        forwarded = self._forwarded(kwargs)
+        set_up = forwarded.pop("_init_setup_model", True)
+        super().__init__(
+            policy,
+            env,
+            learning_rate,
+            learning_starts=learning_starts,
+            batch_size=batch_size,
+            tau=tau,
+            train_freq=train_freq,
+            gradient_steps=gradient_steps,
+            n_steps=n_steps,
+            support_multi_env=True,
+            sde_support=False,
+            supported_action_spaces=(spaces.Discrete,),
+            **forwarded,
+        )
+        if set_up:
+            self._setup_model()
+
+    def _update(self, batch: Batch[Tensor]) -> dict[str, float]:
+        temperature = self._temperature()
+        with torch.no_grad():
+            next_q_values = self._reduce(self.critic_target(batch.next_observations))
+            next_values = soft_value(self.actor(batch.next_observations), next_q_values, temperature)
+            targets = bootstrapped_target(batch.rewards, batch.discounts, next_values)
+
+        taken = self.critic(batch.observations).take_along_dim(batch.actions.long().view(1, -1, 1), dim=2).squeeze(2)
+        loss = critic_loss(taken - targets, self.huber_delta, squared_scale=0.5)
+        logs = {"ent_coef": temperature, "critic_loss": descend(self.critic.optimizer, loss, "critic loss")}
+
+        with torch.no_grad():
+            q_values = self._reduce(self.critic(batch.observations))
+        logits = self.actor(batch.observations)
+        loss = -soft_value(logits, q_values, temperature).mean()
+        logs["actor_loss"] = descend(self.actor.optimizer, loss, "actor loss")
+
+        entropies = entropy(logits.detach())
+        logs["entropy"] = entropies.mean().item()
+        logs |= self._adjust_temperature(entropies, self._entropy_target())
+        if self._n_updates % self.target_update_interval == 0:
+            follow(self.critic, self.critic_target, self.tau)
+        return logs
+
+    def _reduce(self, q_values: Tensor) -> Tensor:
+        return q_values.amin(dim=0) if self.critic_reduction == "min" else q_values.mean(dim=0)
+
+    def _entropy_target(self) -> float:
+        if self.target_entropy != "auto":
+            return float(self.target_entropy)
+        return self._scheduled("target_entropy_ratio") * math.log(self.action_space.n)
+
+    def _check_options(self) -> None:
+        super()._check_options()
+        self._check_schedule("target_entropy_ratio")
+        reachable = Number(above=0, below=math.log(self.action_space.n))
+        if self.target_entropy != "auto" and not reachable.allows(self.target_entropy):
+            raise OptionError(
+                f"target_entropy must be 'auto' or, with {self.action_space.n} actions, {reachable}; "
+                f"got {self.target_entropy!r}."
+            )
+
+    @property
+    def actor(self) -> DiscreteActor:  # type: ignore[override]
+        return self.policy.actor
+
+    @property
+    def critic(self) -> DiscreteCritic:
+        return self.policy.critic
+
+    @property
+    def critic_target(self) -> DiscreteCritic:
+        return self.policy.critic_target
+
+    def _optimizers(self) -> list[torch.optim.Optimizer]:
+        return [self.actor.optimizer, self.critic.optimizer, self.ent_coef_optimizer]
+
+    def _critic_optimizers(self) -> list[torch.optim.Optimizer]:
+        return [self.critic.optimizer]
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", "actor.optimizer", "critic.optimizer", "ent_coef_optimizer"], ["log_ent_coef"]
+
+    def _build_twin(self) -> OffPolicyTwin:
+        from sb3_ext.fused.discrete_sac import FusedDiscreteSAC
+
+        return FusedDiscreteSAC(self)

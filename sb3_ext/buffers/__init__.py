@@ -1,0 +1,1 @@
+"""Private. Storage for experience, and the batches drawn from it."""

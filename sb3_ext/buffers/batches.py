@@ -1,0 +1,32 @@
+"""What a loss sees. Every per-sample scalar has the shape ``(batch,)``."""
+
+from typing import Generic, TypeVar
+
+import numpy as np
+from torch import Tensor
+from typing_extensions import NamedTuple
+
+Array = TypeVar("Array", np.ndarray, Tensor)
+
+
+class Batch(NamedTuple, Generic[Array]):
+    """Replayed transitions, each of which may span several steps."""
+
+    observations: Array | dict[str, Array]
+    actions: Array
+    """``(batch, action size)``: Box actions scaled to [-1, 1], discrete ones counted from 0."""
+    rewards: Array
+    discounts: Array
+    """The factor on the value of ``next_observations``: zero after a termination."""
+    next_observations: Array | dict[str, Array]
+
+
+class Minibatch(NamedTuple, Generic[Array]):
+    """A part of a rollout. Advantages are in units of reward; values and targets are in the critic's own."""
+
+    observations: Array | dict[str, Array]
+    actions: Array
+    old_values: Array
+    old_log_probs: Array
+    advantages: Array
+    targets: Array

@@ -1,0 +1,107 @@
+"""Writing and reading the arrays of SB3's replay layout: ``(row, env, ...)``, with rows overwritten in a ring.
+
+A *slot* is one transition, numbered ``row * n_envs + env``.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_ext.functional.observations import Observations, map_parts
+from sb3_ext.functional.windows import fold_rewards, window_lengths
+
+
+class Transitions(NamedTuple):
+    """Windows of steps, each folded into one transition and normalised."""
+
+    observations: Observations
+    actions: np.ndarray
+    next_observations: Observations
+    terminated: np.ndarray
+    rewards: np.ndarray
+    discounts: np.ndarray | float
+    """Gamma to the length of the window, whether or not it terminated."""
+
+
+def write_observations(storage: Observations, row: int, observations: Observations) -> None:
+    """Put one observation per env into a row."""
+    if isinstance(storage, dict):
+        map_parts(lambda part, values: write_observations(part, row, values), storage, observations)
+    else:
+        storage[row] = np.asarray(observations).reshape(storage.shape[1:])
+
+
+def append(
+    buffer: ReplayBuffer,
+    obs: Observations,
+    next_obs: Observations,
+    action: np.ndarray,
+    reward: np.ndarray,
+    done: np.ndarray,
+    infos: list[dict[str, Any]],
+) -> None:
+    """Store one step of every env."""
+    row = buffer.pos
+    write_observations(buffer.observations, row, obs)
+    write_observations(buffer.next_observations, row, next_obs)
+    buffer.actions[row] = action.reshape(buffer.n_envs, buffer.action_dim)
+    buffer.rewards[row] = reward
+    buffer.dones[row] = done
+    handled = buffer.handle_timeout_termination
+    buffer.timeouts[row] = [handled and info.get("TimeLimit.truncated", False) for info in infos]
+    buffer.pos = (row + 1) % buffer.buffer_size
+    buffer.full = buffer.full or buffer.pos == 0
+
+
+def cut_episodes(buffer: ReplayBuffer) -> None:
+    """End the episodes in flight as a time limit would, so that no window runs on into what is stored next."""
+    if buffer.size() > 0:
+        running = buffer.dones[buffer.pos - 1] == 0
+        buffer.dones[buffer.pos - 1, running] = buffer.timeouts[buffer.pos - 1, running] = 1
+
+
+def uniform_slots(buffer: ReplayBuffer, count: int) -> np.ndarray:
+    """Slots drawn with replacement. Rows first and then envs, so that a seed gives the draws that it gives in SB3."""
+    if buffer.size() == 0:
+        raise ValueError("Cannot sample from an empty replay buffer.")
+    rows = np.random.randint(0, buffer.size(), size=count)
+    return rows if buffer.n_envs == 1 else rows * buffer.n_envs + np.random.randint(0, buffer.n_envs, size=count)
+
+
+def take(storage: Any, slots: np.ndarray) -> Any:
+    """The entries of an array, or of a dict of arrays, at ``slots``."""
+    if isinstance(storage, dict):
+        return {key: take(part, slots) for key, part in storage.items()}
+    return storage.reshape(-1, *storage.shape[2:]).take(slots, axis=0)
+
+
+def walk(buffer: ReplayBuffer, slots: np.ndarray, n_steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """The ``(batch, n_steps)`` slots that follow each of ``slots`` in its env, and how many of them are its window."""
+    windows = (slots[:, None] + buffer.n_envs * np.arange(n_steps)) % buffer.dones.size
+    newest = windows // buffer.n_envs == (buffer.pos - 1) % buffer.buffer_size
+    return windows, window_lengths(newest | (buffer.dones.take(windows) != 0))
+
+
+def read(
+    buffer: ReplayBuffer, slots: np.ndarray, n_steps: int, gamma: float, normalizer: VecNormalize | None
+) -> Transitions:
+    """The transitions that start at ``slots``: walk the windows, gather, normalise, fold."""
+    windows, lasts = slots, slots
+    if n_steps > 1:
+        windows, lengths = walk(buffer, slots, n_steps)
+        lasts = windows[np.arange(len(slots)), lengths - 1]
+
+    observations, next_observations = take(buffer.observations, slots), take(buffer.next_observations, lasts)
+    rewards = buffer.rewards.take(windows)
+    if normalizer is not None:
+        observations = normalizer.normalize_obs(observations)
+        next_observations = normalizer.normalize_obs(next_observations)
+        rewards = normalizer.normalize_reward(rewards)  # One by one, since it clips.
+
+    discounts: np.ndarray | float = float(gamma)
+    if n_steps > 1:
+        rewards, discounts = fold_rewards(rewards, lengths, gamma)
+    terminated = buffer.dones.take(lasts) > buffer.timeouts.take(lasts)
+    return Transitions(observations, take(buffer.actions, slots), next_observations, terminated, rewards, discounts)

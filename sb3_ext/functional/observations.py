@@ -1,0 +1,23 @@
+"""Observations are one array or a dict of arrays; this treats both alike."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+Observations: TypeAlias = np.ndarray | dict[str, np.ndarray]
+
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
+
+
+def map_parts(function: Callable[..., _Out], first: _In | dict[str, _In], *others: Any) -> _Out | dict[str, _Out]:
+    """Apply ``function`` to an array, or to each array of a dict, together with the matching parts of ``others``."""
+    if isinstance(first, dict):
+        return {key: function(part, *(other[key] for other in others)) for key, part in first.items()}
+    return function(first, *others)
+
+
+def named_parts(observations: _In | dict[str, _In]) -> list[tuple[str | None, _In]]:
+    """Each array with its key, which is ``None`` outside a dict."""
+    return list(observations.items()) if isinstance(observations, dict) else [(None, observations)]

@@ -1,0 +1,147 @@
+"""The fused backend of the on-policy loop. An algorithm adds its loss, and that loss's slopes."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common import distributions as stock
+from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.policies import ActorCriticPolicy, MultiInputActorCriticPolicy
+from stable_baselines3.common.torch_layers import MlpExtractor
+
+from sb3_ext._errors import NonFiniteError
+from sb3_ext.buffers import rollouts
+from sb3_ext.buffers.batches import Minibatch
+from sb3_ext.functional.observations import Observations, map_parts
+from sb3_ext.fused import advantages, allowed
+from sb3_ext.fused.distributions import Bernoulli, Categorical, Distribution, Gaussian
+from sb3_ext.fused.interface import Unsupported
+from sb3_ext.fused.network import Network
+from sb3_ext.fused.twin import Twin, action_width, all_finite
+
+_DISTRIBUTIONS = (
+    stock.DiagGaussianDistribution,
+    stock.CategoricalDistribution,
+    stock.MultiCategoricalDistribution,
+    stock.BernoulliDistribution,
+)
+
+
+class FusedActorCritic(Twin):
+    _policies = (ActorCriticPolicy, MultiInputActorCriticPolicy)
+    _replaces = ("_losses", "_evaluate", "_advantages")
+
+    @abstractmethod
+    def _objective(
+        self, minibatch: Minibatch[np.ndarray], values: np.ndarray, log_probs: np.ndarray, settings: Any, /
+    ) -> tuple[float, dict[str, float], np.ndarray, np.ndarray]:
+        """The policy loss; what to log, with ``"value_loss"``; and their slopes in ``log_probs`` and ``values``."""
+
+    def _bind(self) -> None:
+        model, policy, watch = self._model, self._model.policy, self._acting
+        if not rollouts.is_plain(model.rollout_buffer):
+            raise Unsupported(f"the rollout buffer is a custom {type(model.rollout_buffer).__name__}")
+        watch.entries(vars(model), "rollout_buffer")
+        watch.length(vars(model.rollout_buffer))
+        for extractor in {policy.features_extractor, policy.pi_features_extractor, policy.vf_features_extractor}:
+            self._encode.stands_for(extractor, watch)
+        allowed.module(policy.mlp_extractor, [MlpExtractor], "the policy's mlp_extractor", watch)
+
+        self._distribution = self._bind_distribution()
+        bodies, width = policy.mlp_extractor, self._encode.width
+        self._actor = Network([bodies.policy_net, policy.action_net], width, self._distribution.output_width, watch)
+        self._critic = Network([bodies.value_net, policy.value_net], width, 1, watch)
+        parameters = [*self._actor.parameters, *self._critic.parameters, *self._distribution.parameters]
+        self._step = self._optimizer(policy, parameters).step
+
+    def _bind_distribution(self) -> Distribution:
+        policy, space = self._model.policy, self._model.action_space
+        allowed.stock(policy.action_dist, _DISTRIBUTIONS, "the action distribution", self._acting)
+        self._acting.entries(vars(policy), "action_dist")
+        self._is_categorical = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+        if self._is_categorical:
+            return Categorical([space.n] if isinstance(space, spaces.Discrete) else space.nvec)
+        if isinstance(space, spaces.Box):
+            return Gaussian(policy.log_std, action_width(space), self._acting)
+        return Bernoulli(action_width(space))
+
+    def set_training_mode(self, mode: bool) -> None:
+        vars(self._model.policy)["training"] = mode  # No layer on the allow-list has a mode.
+
+    def _as_actions(self, matrix: np.ndarray) -> np.ndarray:
+        actions = matrix.reshape(-1, *self._model.action_space.shape)
+        return actions.astype(np.int64) if self._is_categorical else actions
+
+    def _choose(self, inputs: np.ndarray, deterministic: bool) -> np.ndarray | None:
+        outputs, space = self._actor(inputs), self._model.action_space
+        if not all_finite(outputs):
+            return None
+        actions = self._as_actions((self._distribution.mode if deterministic else self._distribution.sample)(outputs))
+        return np.minimum(np.maximum(actions, space.low), space.high) if isinstance(space, spaces.Box) else actions
+
+    def _evaluate(self, outputs: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, float]:
+        log_probs, entropies = self._distribution.evaluate(outputs, actions)
+        entropy = sum(entropies.tolist()) / len(entropies)
+        if math.isnan(entropy + sum(log_probs.tolist())):
+            raise NonFiniteError("the policy's output is not a valid distribution")
+        return log_probs, entropy
+
+    def act(self, observations: Observations) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        inputs = self._encode(observations)
+        outputs = self._actor(inputs)
+        actions = self._distribution.sample(outputs)
+        return self._as_actions(actions), self._critic(inputs).ravel(), self._evaluate(outputs, actions)[0]
+
+    def values(self, observations: Observations) -> np.ndarray:
+        return self._critic(self._encode(observations)).ravel()
+
+    def estimate_advantages(self, buffer: RolloutBuffer, last_values: np.ndarray, dones: np.ndarray) -> None:
+        # A callback may have put arrays of another type in the buffer.
+        rewards, values, starts = map(_plain, (buffer.rewards, buffer.values, buffer.episode_starts))
+        buffer.advantages = np.empty(rewards.shape, np.float32)
+        discounts = float(buffer.gamma), float(buffer.gae_lambda)
+        advantages.generalized_advantages(
+            rewards, values, starts, _plain(last_values), dones.astype(bool), *discounts, buffer.advantages
+        )
+        buffer.returns = buffer.advantages + values
+
+    def minibatches(self, buffer: RolloutBuffer, size: int, value_scale: float) -> Iterator[Minibatch[np.ndarray]]:
+        shuffled = rollouts.shuffler(buffer)
+        observations, actions = shuffled("observations"), _plain(shuffled("actions"))
+        values, log_probs, advantages, returns = (
+            _plain(shuffled(name)).ravel() for name in ("values", "log_probs", "advantages", "returns")
+        )
+        values, returns = values / value_scale, returns / value_scale
+        for start in range(0, len(actions), size):
+            rows = slice(start, start + size)
+            seen = map_parts(lambda part, rows=rows: part[rows], observations)
+            yield Minibatch(seen, actions[rows], values[rows], log_probs[rows], advantages[rows], returns[rows])
+
+    def losses(self, minibatch: Minibatch[np.ndarray], settings: Any) -> dict[str, float]:
+        model, inputs = self._model, self._encode(minibatch.observations)
+        if set(map(len, minibatch[1:])) != {len(inputs)}:
+            raise ValueError("the parts of a minibatch differ in length")
+        outputs, values = self._actor.forward(inputs), self._critic.forward(inputs).ravel()
+        log_probs, entropy = self._evaluate(outputs, minibatch.actions)
+        if model.normalize_advantage:
+            minibatch = minibatch._replace(advantages=minibatch.advantages.copy())
+            advantages.standardize(minibatch.advantages)
+
+        policy_loss, logs, log_prob_slopes, value_slopes = self._objective(minibatch, values, log_probs, settings)
+        self._pending = (outputs, minibatch.actions, log_prob_slopes, -float(model.ent_coef) / len(inputs))
+        self._value_slopes = value_slopes
+        logs["entropy_loss"] = -entropy
+        logs["loss"] = policy_loss - model.ent_coef * entropy + model.vf_coef * logs["value_loss"]
+        return logs
+
+    def descend(self, max_grad_norm: float) -> None:
+        self._actor.backward(self._distribution.backward(*self._pending))
+        self._critic.backward(self._value_slopes[:, None] * float(self._model.vf_coef))
+        self._step("train/loss", max_grad_norm)
+
+
+def _plain(array: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(array, np.float32)

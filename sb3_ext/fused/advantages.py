@@ -1,0 +1,42 @@
+"""Estimating advantages, and standardising them."""
+
+import math
+
+import numpy as np
+
+from sb3_ext.fused.jit import kernel
+
+
+@kernel("void(f4[:, ::1], f4[:, ::1], f4[:, ::1], f4[::1], b1[::1], f8, f8, f4[:, ::1])", checked=True)
+def generalized_advantages(
+    rewards: np.ndarray,
+    values: np.ndarray,
+    episode_starts: np.ndarray,
+    last_values: np.ndarray,
+    last_dones: np.ndarray,
+    gamma: float,
+    gae_lambda: float,
+    advantages: np.ndarray,
+) -> None:
+    """Schulman et al. (2016), on ``(step, env)`` arrays."""
+    for env in range(rewards.shape[1]):
+        next_value, goes_on, advantage = np.float64(last_values[env]), 1.0 - last_dones[env], 0.0
+        for step in range(len(rewards) - 1, -1, -1):
+            error = rewards[step, env] + gamma * goes_on * next_value - values[step, env]
+            advantages[step, env] = advantage = error + gamma * gae_lambda * goes_on * advantage
+            next_value, goes_on = np.float64(values[step, env]), 1.0 - episode_starts[step, env]
+
+
+@kernel("void(f4[::1])")
+def standardize(advantages: np.ndarray) -> None:
+    """``functional.policy_gradient.standardize``, in place."""
+    count, total, squares = len(advantages), 0.0, 0.0
+    if count < 2:
+        return
+    for index in range(count):
+        total += advantages[index]
+    for index in range(count):
+        squares += (advantages[index] - total / count) ** 2
+    spread = math.sqrt(squares / (count - 1)) + 1e-8
+    for index in range(count):
+        advantages[index] = (advantages[index] - total / count) / spread

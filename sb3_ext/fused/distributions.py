@@ -1,0 +1,108 @@
+"""SB3's action distributions, as functions of a network's outputs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from sb3_ext.fused import allowed, noise
+from sb3_ext.fused import distribution_kernels as kernels
+from sb3_ext.fused.network import Trained
+from sb3_ext.fused.watch import Watch
+
+
+class Distribution(ABC):
+    """Actions are float32 matrices of ``action_width`` columns, whatever the space."""
+
+    output_width: int
+    action_width: int
+    parameters: Sequence[Trained] = ()
+    _context: tuple[np.ndarray, ...] = ()
+    """What the kernels take between the outputs and the rest."""
+    _evaluate: Any
+    _backward: Any
+
+    @abstractmethod
+    def sample(self, outputs: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def mode(self, outputs: np.ndarray) -> np.ndarray: ...
+
+    def evaluate(self, outputs: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's log-probability and entropy."""
+        if outputs.shape[1] != self.output_width or actions.shape != (len(outputs), self.action_width):
+            raise ValueError(f"actions of the shape {actions.shape} do not go with outputs of {outputs.shape}")
+        log_probs, entropies = np.zeros(len(outputs), np.float32), np.zeros(len(outputs), np.float32)
+        self._evaluate(outputs, *self._context, actions, log_probs, entropies)
+        return log_probs, entropies
+
+    def backward(
+        self, outputs: np.ndarray, actions: np.ndarray, log_prob_slopes: np.ndarray, entropy_slope: float
+    ) -> np.ndarray:
+        """The gradient of the outputs that were evaluated, given the loss's slope in each of the results."""
+        gradient = np.empty(outputs.shape, np.float32)
+        self._backward(outputs, *self._context, actions, log_prob_slopes, entropy_slope, gradient)
+        return gradient
+
+
+class Gaussian(Distribution):
+    """Diagonal, with a learned spread that does not depend on the state."""
+
+    def __init__(self, log_std: Tensor, width: int, watch: Watch) -> None:
+        allowed.address(log_std, (width,), watch)
+        self.output_width = self.action_width = width
+        self.parameters = [Trained.of(log_std)]
+        self._context = (log_std.detach().numpy(),)
+        log_std_gradient = self.parameters[0].gradient.numpy()
+        self._evaluate = kernels.gaussian_evaluate
+        self._backward = lambda *arguments: kernels.gaussian_backward(*arguments, log_std_gradient)
+
+    def sample(self, outputs: np.ndarray) -> np.ndarray:
+        actions = np.empty(outputs.shape, np.float32)
+        kernels.gaussian_sample(outputs, self._context[0], noise.normal(outputs.shape), actions)
+        return actions
+
+    def mode(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs
+
+
+class Categorical(Distribution):
+    """One choice per part of the action."""
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        self._sizes = [int(size) for size in sizes]
+        self._edges = np.cumsum([0, *self._sizes], dtype=np.int64)
+        self.output_width, self.action_width = sum(self._sizes), len(self._sizes)
+        self._context = (self._edges,)
+        self._evaluate, self._backward = kernels.categorical_evaluate, kernels.categorical_backward
+
+    def sample(self, outputs: np.ndarray) -> np.ndarray:
+        if self.action_width == 1:
+            clocks = noise.exponential(outputs.shape)
+        else:
+            clocks = np.concatenate([noise.exponential((len(outputs), size)).copy() for size in self._sizes], axis=1)
+        actions = np.empty((len(outputs), self.action_width), np.float32)
+        kernels.categorical_sample(outputs, self._edges, clocks, actions)
+        return actions
+
+    def mode(self, outputs: np.ndarray) -> np.ndarray:
+        if self.action_width == 1:
+            return outputs.argmax(axis=1)[:, None].astype(np.float32)
+        parts = np.split(outputs, self._edges[1:-1], axis=1)
+        return np.stack([part.argmax(axis=1) for part in parts], axis=1).astype(np.float32)
+
+
+class Bernoulli(Distribution):
+    def __init__(self, width: int) -> None:
+        self.output_width = self.action_width = width
+        self._evaluate, self._backward = kernels.bernoulli_evaluate, kernels.bernoulli_backward
+
+    def sample(self, outputs: np.ndarray) -> np.ndarray:
+        actions = np.empty(outputs.shape, np.float32)
+        kernels.bernoulli_sample(outputs, noise.uniform(outputs.shape), actions)
+        return actions
+
+    def mode(self, outputs: np.ndarray) -> np.ndarray:
+        return (outputs > 0).astype(np.float32)

@@ -1,0 +1,49 @@
+"""What the loops ask of a twin."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+import numpy as np
+from stable_baselines3.common.buffers import RolloutBuffer
+
+from sb3_ext.buffers.batches import Batch, Minibatch
+from sb3_ext.functional.observations import Observations
+
+
+class Unsupported(Exception):
+    """The fused backend would not compute what torch does for this model. The message says why."""
+
+
+class FusedTwin(Protocol):
+    def is_current(self, acting: bool) -> bool:
+        """Whether the model is still the one that the twin was built for; with ``acting``, as far as acting goes."""
+
+    def predict(self, observation: Any, deterministic: bool) -> np.ndarray | None:
+        """Actions, discrete ones counted from 0; or ``None`` for an unusual input, which is left to torch."""
+
+    def threads(self) -> AbstractContextManager[Any]:
+        """Within the block, matrix products use as many threads as pay at this model's size."""
+
+
+class ActorCriticTwin(FusedTwin, Protocol):
+    """The methods of ``TorchActorCritic``, on arrays."""
+
+    def set_training_mode(self, mode: bool) -> None: ...
+
+    def act(self, observations: Observations) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
+
+    def values(self, observations: Observations) -> np.ndarray: ...
+
+    def estimate_advantages(self, buffer: RolloutBuffer, last_values: np.ndarray, dones: np.ndarray) -> None: ...
+
+    def minibatches(self, buffer: RolloutBuffer, size: int, value_scale: float) -> Iterator[Minibatch[np.ndarray]]: ...
+
+    def losses(self, minibatch: Minibatch[np.ndarray], settings: Any) -> dict[str, float]: ...
+
+    def descend(self, max_grad_norm: float) -> None: ...
+
+
+class OffPolicyTwin(FusedTwin, Protocol):
+    def update(self, batch: Batch[np.ndarray]) -> dict[str, float]:
+        """What the algorithm's ``_update`` does."""

@@ -1,0 +1,27 @@
+"""The learned temperature of ``loops/temperature.py``."""
+
+from typing import Any
+
+from sb3_ext._errors import require_finite
+from sb3_ext.fused import allowed
+from sb3_ext.fused.network import Trained
+from sb3_ext.fused.optimizer import Optimizer
+from sb3_ext.fused.watch import Watch
+
+
+class Temperature:
+    def __init__(self, model: Any, watch: Watch) -> None:
+        self._model = model
+        watch.entries(vars(model), "log_ent_coef", "ent_coef_optimizer")
+        allowed.address(model.log_ent_coef, (1,), watch)
+        logarithm = Trained.of(model.log_ent_coef)
+        self._optimizer = Optimizer(model.ent_coef_optimizer, [logarithm], watch)
+        self._gradient = logarithm.gradient.numpy()
+
+    def adjust(self, entropy: float, target: float) -> dict[str, float]:
+        if not self._model._learns_temperature():
+            return {}
+        loss = require_finite(self._model.log_ent_coef.item() * (entropy - target), "the temperature loss")
+        self._gradient[0] = entropy - target
+        self._optimizer.step("the temperature loss")
+        return {"ent_coef_loss": loss}

@@ -1,0 +1,63 @@
+"""Noticing, within microseconds, that a model is no longer what a twin was built for."""
+
+from collections.abc import Mapping, Sized
+from operator import attrgetter, getitem, is_
+from typing import Any
+
+from torch import Tensor
+
+_REQUIRES_GRAD = attrgetter("requires_grad")
+_HOOKS = attrgetter("_backward_hooks"), attrgetter("_post_accumulate_grad_hooks")
+
+
+def is_plainly_trained(weights: list[Tensor]) -> bool:
+    """Whether none of the weights is frozen, and none has a hook on its gradient."""
+    return all(map(_REQUIRES_GRAD, weights)) and not (any(map(_HOOKS[0], weights)) or any(map(_HOOKS[1], weights)))
+
+
+class Watch:
+    """Facts about a model, in parallel lists so that checking them runs no Python loop."""
+
+    def __init__(self) -> None:
+        self._containers: list[Sized] = []
+        self._lengths: list[int] = []
+        self._mappings: list[Any] = []
+        self._keys: list[Any] = []
+        self._values: list[Any] = []
+        self._tensors: list[Tensor] = []
+        self._addresses: list[int] = []
+        self._memory: list[Tensor] = []
+        self._trained: list[Tensor] = []
+
+    def length(self, *containers: Sized) -> None:
+        self._containers += containers
+        self._lengths += map(len, containers)
+
+    def entries(self, mapping: Mapping[Any, Any], *keys: Any) -> None:
+        """Each of ``keys`` that is there still gives the same object."""
+        for key in keys:
+            if key in mapping:
+                self._mappings.append(mapping)
+                self._keys.append(key)
+                self._values.append(mapping[key])
+
+    def address(self, tensor: Tensor) -> int:
+        """Where the tensor's memory is. It stays allocated for as long as the watch lives."""
+        self._tensors.append(tensor)
+        self._memory.append(tensor.detach())
+        self._addresses.append(tensor.data_ptr())
+        return self._addresses[-1]
+
+    def trained(self, weights: list[Tensor]) -> None:
+        self._trained += weights
+
+    def holds(self) -> bool:
+        try:
+            return (
+                list(map(len, self._containers)) == self._lengths
+                and all(map(is_, map(getitem, self._mappings, self._keys), self._values))
+                and list(map(Tensor.data_ptr, self._tensors)) == self._addresses
+                and (not self._trained or is_plainly_trained(self._trained))
+            )
+        except KeyError:
+            return False

@@ -1,0 +1,1 @@
+"""Private. The one on-policy loop, the one off-policy loop, and what they share."""

@@ -1,0 +1,87 @@
+"""The torch backend of the on-policy loop. ``sb3_ext.fused.actor_critic`` offers the same methods."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.type_aliases import PyTorchObs
+from stable_baselines3.common.utils import obs_as_tensor
+from torch import Tensor
+
+from sb3_ext._errors import NonFiniteError, require_finite
+from sb3_ext.buffers.batches import Minibatch
+from sb3_ext.functional.observations import Observations
+from sb3_ext.policies.offsets import Offsets
+
+
+class TorchActorCritic:
+    def __init__(
+        self, policy: ActorCriticPolicy, offsets: Offsets, losses: Callable[[Minibatch[Tensor], Any], dict[str, Tensor]]
+    ) -> None:
+        self._policy = policy
+        self._offsets = offsets
+        self._losses = losses
+
+    def set_training_mode(self, mode: bool) -> None:
+        self._policy.set_training_mode(mode)
+
+    def _tensors(self, observations: Observations) -> PyTorchObs:
+        return self._offsets.observations_to_network(obs_as_tensor(observations, self._policy.device))
+
+    @torch.no_grad()
+    def act(self, observations: Observations) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Sampled actions, the critic's outputs and the actions' log-probabilities."""
+        with _reporting_nan_outputs():
+            actions, values, log_probs = self._policy(self._tensors(observations))
+        return actions.cpu().numpy(), values.cpu().numpy().ravel(), log_probs.cpu().numpy().ravel()
+
+    @torch.no_grad()
+    def values(self, observations: Observations) -> np.ndarray:
+        return self._policy.predict_values(self._tensors(observations)).cpu().numpy().ravel()
+
+    def estimate_advantages(self, buffer: RolloutBuffer, last_values: np.ndarray, dones: np.ndarray) -> None:
+        buffer.compute_returns_and_advantage(torch.as_tensor(last_values[:, None], device=buffer.device), dones)
+
+    def minibatches(self, buffer: RolloutBuffer, size: int, value_scale: float) -> Iterator[Minibatch[Tensor]]:
+        """One epoch, in a fresh order."""
+        is_discrete = isinstance(self._policy.action_space, spaces.Discrete)
+        for samples in buffer.get(size):
+            yield Minibatch(
+                observations=self._offsets.observations_to_network(samples.observations),
+                actions=samples.actions.long().flatten() if is_discrete else samples.actions,
+                old_values=samples.old_values / value_scale,
+                old_log_probs=samples.old_log_prob,
+                advantages=samples.advantages,
+                targets=samples.returns / value_scale,
+            )
+
+    def losses(self, minibatch: Minibatch[Tensor], settings: Any) -> dict[str, float]:
+        """Evaluate the loss that ``descend`` will step on, and read all its parts from the device at once."""
+        with _reporting_nan_outputs():
+            losses = self._losses(minibatch, settings)
+        self._loss = losses["loss"]
+        with torch.no_grad():
+            return dict(zip(losses, torch.stack(list(losses.values())).tolist(), strict=True))
+
+    def descend(self, max_grad_norm: float) -> None:
+        self._policy.optimizer.zero_grad()
+        self._loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(self._policy.parameters(), max_grad_norm)
+        require_finite(norm.item(), "the gradient of train/loss")
+        self._policy.optimizer.step()
+
+
+@contextmanager
+def _reporting_nan_outputs() -> Iterator[None]:
+    """torch's distributions refuse NaN parameters themselves, in words that do not point to divergence."""
+    try:
+        yield
+    except ValueError as error:
+        if str(error).startswith("Expected parameter") and "found invalid values" in str(error):
+            raise NonFiniteError("the policy's output is not a valid distribution") from error
+        raise

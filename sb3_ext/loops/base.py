@@ -1,0 +1,193 @@
+"""What every algorithm shares, on-policy or off."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from contextlib import nullcontext
+from types import EllipsisType
+from typing import Any, ClassVar, Generic, Literal, TypeVar
+
+import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
+from stable_baselines3.common.type_aliases import MaybeCallback
+from typing_extensions import Self
+
+from sb3_ext._errors import NonFiniteError
+from sb3_ext.functional.observations import Observations
+from sb3_ext.fused import FusedTwin, Unsupported
+from sb3_ext.loops.backend import Backend, BackendChoice
+from sb3_ext.loops.options import FRACTION, RATE, Choice, Number, Rule, check_names, check_values, copy_dicts
+from sb3_ext.loops.saving import Saving
+from sb3_ext.loops.spaces import check_spaces
+from sb3_ext.loops.stepping import Stepper
+from sb3_ext.policies.offsets import Offsets
+
+_Twin = TypeVar("_Twin", bound=FusedTwin)
+
+
+class Loop(Saving, Generic[_Twin]):
+    """Stands in front of an SB3 algorithm in a class's bases."""
+
+    _rules: ClassVar[dict[str, Rule]] = {
+        "backend": Choice("auto", "torch", "fused"),
+        "learning_rate": RATE,
+        "gamma": FRACTION,
+    }
+    _log_interval: ClassVar[int]
+
+    backend: Backend
+    gamma: float
+
+    def _forwarded(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """A constructor's ``**kwargs``, checked and copied, to hand on to SB3."""
+        check_names(f"{type(self).__name__}()", kwargs, self._option_names())
+        check_values(self._rules, kwargs)
+        return {name: copy_dicts(value) for name, value in kwargs.items()}
+
+    def _setup_model(self) -> None:
+        # `load` skips the constructor, so this is the place that sees every option.
+        self._check_options()
+        check_spaces(self.observation_space, self.action_space)
+        self._setup_parts()
+        self._offsets = Offsets(self.observation_space, self.action_space)
+        self._offsets.teach(self.policy)
+        self._backend_choice: BackendChoice[_Twin] = BackendChoice()
+        if self.backend == "fused":
+            self._twin()
+
+    def _setup_parts(self) -> None:
+        """Build networks and buffers. Anything random comes after SB3's part, so that a seed gives SB3's weights."""
+        super()._setup_model()  # type: ignore[safe-super]
+
+    def _check_options(self) -> None:
+        check_values(self._rules, vars(self))
+
+    def _check_schedule(self, name: str) -> None:
+        """Try a schedule before training, so that it does not fail hours in."""
+        if callable(getattr(self, name)):
+            for progress_remaining in np.linspace(1, 0, 11).tolist():
+                self._scheduled(name, progress_remaining)
+
+    def _scheduled(self, name: str, progress_remaining: float | None = None) -> float:
+        """The present value of an option that is a number or a schedule."""
+        rule = self._rules[name]
+        assert isinstance(rule, Number)
+        progress = self._current_progress_remaining if progress_remaining is None else progress_remaining
+        return rule.at(name, getattr(self, name), progress)
+
+    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
+        # The last rollout overshoots, and a linear schedule would then give a negative rate.
+        self._current_progress_remaining = progress_remaining(num_timesteps, total_timesteps)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "backend", "_backend_choice", "_offsets"]
+
+    @property
+    def active_backend(self) -> Literal["torch", "fused"]:
+        """The backend that would run now."""
+        self._backend_choice.reconsider()
+        return "torch" if self._twin() is None else "fused"
+
+    @property
+    def backend_reason(self) -> str:
+        """Why ``active_backend`` is what it is."""
+        self._backend_choice.reconsider()
+        self._twin()
+        return self._backend_choice.reason
+
+    def _twin(self, *, acting: bool = False) -> _Twin | None:
+        return self._backend_choice.resolve(self.backend, self._try_to_fuse, acting=acting)
+
+    def _try_to_fuse(self) -> _Twin:
+        try:
+            return self._build_twin()
+        except ImportError as error:
+            raise Unsupported(f"its libraries cannot be imported ({error})") from error
+
+    @abstractmethod
+    def _build_twin(self) -> _Twin:
+        """The same update on the fused backend. Raises ``Unsupported`` if the model is more than that can run."""
+
+    def predict(
+        self,
+        observation: Observations,
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        """Choose an action for an observation, or for each of a batch.
+
+        :param deterministic: take the most likely action, and do not sample
+        :return: the action, and ``state`` as it was given
+        """
+        twin = self._twin(acting=True)
+        actions = None if twin is None else twin.predict(observation, deterministic)
+        if actions is None:
+            return super().predict(observation, state, episode_start, deterministic)
+        return self._offsets.actions_to_env(actions), state
+
+    def learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        log_interval: int | EllipsisType | None = ...,
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        """Train, and return the model.
+
+        :param total_timesteps: the least number of environment steps to take
+        :param log_interval: rollouts (on-policy) or episodes (off-policy) between logs; by default the SB3 parent's
+        :param tb_log_name: the TensorBoard run's name; by default the class's
+        :param reset_num_timesteps: start the step count and the schedules anew
+        :raises NonFiniteError: at a NaN or infinite observation, reward, action, loss or gradient
+        """
+        self._check_options()
+        self._apply_saved_seed()
+        self._backend_choice.reconsider()
+        twin = self._twin()
+        if self.verbose >= 1:
+            print(f"Using the {self.active_backend} backend: {self.backend_reason}")
+        interval: Any = self._log_interval if log_interval is ... else log_interval
+        name = type(self).__name__ if tb_log_name is None else tb_log_name
+        try:
+            with nullcontext() if twin is None else twin.threads():
+                return super().learn(  # type: ignore[safe-super]
+                    total_timesteps, callback, interval, name, reset_num_timesteps, progress_bar
+                )
+        except NonFiniteError as error:
+            self._last_obs = None  # The envs have moved on, so a further `learn` must reset them.
+            error.args = (f"Training stopped after {self.num_timesteps} steps: {error}. The weights are unharmed.",)
+            raise
+
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
+        if self.env is None:
+            raise AssertionError("This model has no env to learn from. Pass one to load(), or call set_env().")
+        resets_envs = reset_num_timesteps or self._last_obs is None
+        self._before_learning(resets_envs)
+        stepper = Stepper(self.env)
+        with stepper.guarding_statistics():
+            started = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+            if resets_envs:
+                stepper.check_reset(self._last_obs)
+        return started
+
+    def _before_learning(self, resets_envs: bool) -> None:
+        """Called at the start of each ``learn``."""
+
+
+def progress_remaining(num_timesteps: int, total_timesteps: int) -> float:
+    """From 1 at the start of training to 0 at its end, and never outside."""
+    return min(1.0, max(0.0, 1.0 - num_timesteps / max(total_timesteps, 1)))
+
+
+def is_listening(callback: BaseCallback) -> bool:
+    """Whether there is a real callback, for which the collectors' local variables are worth publishing."""
+    return type(callback) is not ConvertCallback or callback.callback is not None

@@ -1,0 +1,202 @@
+"""The off-policy loop: act and store, then sample, update and log."""
+
+from abc import abstractmethod
+from collections import defaultdict
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
+from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq, TrainFrequencyUnit
+from stable_baselines3.common.utils import should_collect_more_steps, update_learning_rate
+from stable_baselines3.common.vec_env import VecEnv
+from torch import Tensor
+
+from sb3_ext._errors import OptionError
+from sb3_ext.buffers import adapter, ring
+from sb3_ext.buffers.batches import Batch
+from sb3_ext.functional.observations import map_parts
+from sb3_ext.fused import OffPolicyTwin
+from sb3_ext.loops.archive import Archive
+from sb3_ext.loops.base import Loop, is_listening
+from sb3_ext.loops.options import COUNT, FRACTION, Number, Rule
+from sb3_ext.loops.replaying import Replaying, stock_n_step_corrections
+from sb3_ext.loops.stepping import Stepper
+
+
+class OffPolicyLoop(Loop[OffPolicyTwin], Replaying):
+    """An algorithm supplies ``_update`` and ``_optimizers``."""
+
+    _rules: ClassVar[dict[str, Rule]] = {
+        **Loop._rules,
+        "buffer_size": COUNT,
+        "batch_size": COUNT,
+        "learning_starts": Number(infinite=True),
+        "tau": FRACTION,
+        "gradient_steps": Number(at_least=-1, whole=True),
+        "n_steps": COUNT,
+        "huber_delta": Number(above=0, optional=True),
+        "critic_learning_rate": Number(at_least=0, schedule=True, optional=True),
+    }
+    _log_interval = 4
+
+    critic_learning_rate: Any = None
+
+    @abstractmethod
+    def _update(self, batch: Batch[Tensor]) -> dict[str, float]:
+        """One gradient step, which ``_n_updates`` already counts. Returns what to log under ``train/``."""
+
+    @abstractmethod
+    def _optimizers(self) -> list[torch.optim.Optimizer]:
+        """The optimisers that follow ``learning_rate``."""
+
+    def _critic_optimizers(self) -> list[torch.optim.Optimizer]:
+        """Those among them that follow ``critic_learning_rate`` instead, if it is set."""
+        return []
+
+    def _check_options(self) -> None:
+        super()._check_options()
+        self._check_schedule("critic_learning_rate")
+        if isinstance(self.train_freq, list):  # As JSON and YAML give it.
+            self.train_freq = tuple(self.train_freq)
+        self._convert_train_freq()
+        assert isinstance(self.train_freq, TrainFreq)
+        if self.train_freq.frequency < 1:
+            raise OptionError(f"train_freq must be at least 1; got {self.train_freq.frequency}.")
+
+    def _setup_parts(self) -> None:
+        with self._replay_hidden_from_sb3():
+            super()._setup_parts()
+        if isinstance(self.action_noise, VectorizedActionNoise) and self.action_noise.n_envs != self.n_envs:
+            self.action_noise = self.action_noise.base_noise  # Saved under another number of envs.
+        self._apply_critic_rate(1.0)
+        if self.env is not None:
+            self._buffer_as_configured()  # Now, so that a mistake in its options shows now.
+
+    @classmethod
+    def _corrections(cls, archive: Archive) -> dict[str, Any]:
+        return stock_n_step_corrections(archive) if archive.is_stock else {}
+
+    def _before_learning(self, resets_envs: bool) -> None:
+        assert isinstance(self.train_freq, TrainFreq)
+        if self.n_envs > 1 and self.train_freq.unit is TrainFrequencyUnit.EPISODE:
+            raise OptionError(f"train_freq can count episodes only with one env, and there are {self.n_envs}.")
+        buffer = self._buffer_as_configured()
+        if buffer.n_envs != self.n_envs:
+            raise ValueError(f"The replay buffer was filled by {buffer.n_envs} envs, and this model has {self.n_envs}.")
+        if resets_envs:
+            adapter.end_episodes(buffer)
+
+    def collect_rollouts(
+        self,
+        env: VecEnv,
+        callback: BaseCallback,
+        train_freq: TrainFreq,
+        replay_buffer: ReplayBuffer,
+        action_noise: ActionNoise | None = None,
+        learning_starts: int = 0,
+        log_interval: int | None = None,
+    ) -> RolloutReturn:
+        # Callbacks read the local variables, so these keep the names that SB3 gives them.
+        if self.policy.training:
+            self.policy.set_training_mode(False)
+        callback.on_rollout_start()
+
+        stepper, listening = Stepper(env), is_listening(callback)
+        num_collected_steps = num_collected_episodes = 0
+        continue_training = True
+        while continue_training and should_collect_more_steps(train_freq, num_collected_steps, num_collected_episodes):
+            actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
+            new_obs, rewards, dones, infos = stepper.step(actions)
+            self.num_timesteps += env.num_envs
+            num_collected_steps += 1
+
+            if listening:
+                callback.update_locals(locals())
+                # Even if it stops training, the envs have taken this step, so it is stored.
+                continue_training = bool(callback.on_step())
+            self._update_info_buffer(infos, dones)
+            self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)
+            self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
+            self._on_step()
+            for index, done in enumerate(dones.tolist()):
+                if done:
+                    num_collected_episodes += 1
+                    self._end_episode(index, action_noise, log_interval)
+
+        if continue_training:
+            callback.on_rollout_end()
+        return RolloutReturn(num_collected_steps * env.num_envs, num_collected_episodes, continue_training)
+
+    def _end_episode(self, env_index: int, action_noise: ActionNoise | None, log_interval: int | None) -> None:
+        self._episode_num += 1
+        if isinstance(action_noise, VectorizedActionNoise):
+            action_noise.reset(indices=[env_index])
+        elif action_noise is not None:
+            action_noise.reset()
+        if log_interval is not None and self._episode_num % log_interval == 0:
+            self.dump_logs()
+
+    def _sample_action(
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        actions, buffer_actions = super()._sample_action(learning_starts, action_noise, n_envs)
+        if isinstance(self.action_space, spaces.Box):
+            return actions, buffer_actions
+        return actions, self._offsets.actions_to_network(buffer_actions)
+
+    def _store_transition(
+        self,
+        replay_buffer: ReplayBuffer,
+        buffer_action: np.ndarray,
+        new_obs: Any,
+        reward: np.ndarray,
+        dones: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        if self._vec_normalize_env is not None or True in dones.tolist() or not adapter.is_plain(replay_buffer):
+            super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+            return
+        # Most steps have nothing to unnormalise and no final observation to put in.
+        ring.append(replay_buffer, self._last_obs, new_obs, buffer_action, reward, dones, infos)
+        self._last_original_obs, self._last_obs = self._last_obs, new_obs
+
+    def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
+        """Take gradient steps on batches from the replay buffer."""
+        twin, buffer = self._twin(), self._buffer_as_configured()
+        if twin is None:
+            self.policy.set_training_mode(True)
+        self._update_learning_rate(self._optimizers())
+        if (rate := self._apply_critic_rate()) is not None:
+            self.logger.record("train/critic_learning_rate", rate)
+
+        history = defaultdict(list)
+        for _ in range(gradient_steps):
+            batch = adapter.draw_batch(buffer, batch_size or self.batch_size, self.gamma, self._vec_normalize_env)
+            self._n_updates += 1
+            logs = self._update(self._as_tensors(batch)) if twin is None else twin.update(adapter.as_arrays(batch))
+            for name, value in logs.items():
+                history[name].append(value)
+
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+        for name, values in history.items():
+            self.logger.record(f"train/{name}", sum(values) / len(values))
+
+    def _apply_critic_rate(self, progress_remaining: float | None = None) -> float | None:
+        if self.critic_learning_rate is None:
+            return None
+        rate = self._scheduled("critic_learning_rate", progress_remaining)
+        for optimizer in self._critic_optimizers():
+            update_learning_rate(optimizer, rate)
+        return rate
+
+    def _as_tensors(self, batch: Batch[Any]) -> Batch[Tensor]:
+        parts: list[Any] = [map_parts(lambda part: torch.as_tensor(part, device=self.device), field) for field in batch]
+        tensors = Batch(*parts)
+        return tensors._replace(
+            observations=self._offsets.observations_to_network(tensors.observations),
+            next_observations=self._offsets.observations_to_network(tensors.next_observations),
+        )

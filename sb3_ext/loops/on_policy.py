@@ -1,0 +1,286 @@
+"""The on-policy loop: collect a rollout, estimate advantages, and train on minibatches."""
+
+import warnings
+from abc import abstractmethod
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.utils import obs_as_tensor
+from stable_baselines3.common.vec_env import VecEnv
+from torch import Tensor
+
+from sb3_ext._errors import require_finite
+from sb3_ext.buffers import rollouts
+from sb3_ext.buffers.batches import Minibatch
+from sb3_ext.functional.moments import Moments
+from sb3_ext.functional.observations import Observations, map_parts
+from sb3_ext.functional.policy_gradient import standardize
+from sb3_ext.fused import ActorCriticTwin
+from sb3_ext.loops.actor_critic import TorchActorCritic
+from sb3_ext.loops.base import Loop, is_listening, progress_remaining
+from sb3_ext.loops.options import COUNT, FRACTION, Flag, Number, Rule
+from sb3_ext.loops.stepping import Stepper
+
+_VALUE_CHUNK = 512  # Observations per forward pass when recomputing, which bounds the memory that images take.
+
+
+class _TimeLimit(NamedTuple):
+    """An episode that was cut short, and what has been added to its last reward in place of the rest."""
+
+    step: int
+    env: int
+    final_observation: Observations
+    bootstrap: np.float32
+
+
+class OnPolicyLoop(Loop[ActorCriticTwin], OnPolicyAlgorithm):
+    """The rollout buffer holds everything in units of reward; the critic's own units appear only in minibatches."""
+
+    _rules: ClassVar[dict[str, Rule]] = {
+        **Loop._rules,
+        "n_steps": COUNT,
+        "gae_lambda": FRACTION,
+        "ent_coef": Number(),
+        "vf_coef": Number(at_least=0),
+        "max_grad_norm": Number(at_least=0, infinite=True),
+        "normalize_advantage": Flag(),
+        "normalize_returns": Flag(),
+    }
+
+    normalize_advantage: bool
+    normalize_returns: bool
+    recompute_advantage = False
+    schedule_per_minibatch = False
+
+    # A plain sequence, so that it is saved as JSON.
+    _return_moments: tuple[int, float, float] = Moments()
+    _value_scale = 1.0
+    """The factor from the critic's units to the buffer's, as of the buffer's values."""
+
+    @abstractmethod
+    def _losses(self, minibatch: Minibatch[Tensor], settings: Any, /) -> dict[str, Tensor]:
+        """``"loss"`` to descend, and any other scalars to log."""
+
+    def _loss_settings(self) -> Any:
+        """What the loss needs from schedules, evaluated once for as long as progress stands still."""
+
+    def _passes(self) -> tuple[int, int]:
+        """How many epochs to train on each rollout, and the size of a minibatch."""
+        return 1, self.n_steps * self.n_envs
+
+    def _stops_early(self, losses: dict[str, float], epoch: int) -> bool:
+        """Whether to drop this minibatch and the rest of the rollout's training."""
+        return False
+
+    @abstractmethod
+    def _log_losses(self, epochs: list[list[dict[str, float]]], settings: Any, /) -> None:
+        """Record the losses of every minibatch of every epoch."""
+
+    def _evaluate(self, minibatch: Minibatch[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        """Values, log-probabilities and entropies under the policy as it now is."""
+        values, log_probs, entropy = self.policy.evaluate_actions(minibatch.observations, minibatch.actions)
+        # A squashed distribution has no closed form, so its entropy is estimated from the sample.
+        return values.flatten(), log_probs, -log_probs if entropy is None else entropy
+
+    def _advantages(self, minibatch: Minibatch[Tensor]) -> Tensor:
+        return standardize(minibatch.advantages) if self.normalize_advantage else minibatch.advantages
+
+    def _setup_parts(self) -> None:
+        super()._setup_parts()
+        self._buffer_discounts = (self.gamma, self.gae_lambda)
+        self._time_limits: list[_TimeLimit] = []
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_buffer_discounts", "_time_limits", "_value_scale"]
+
+    def _before_learning(self, resets_envs: bool) -> None:
+        if self.normalize_returns and self._vec_normalize_env is not None and self._vec_normalize_env.norm_reward:
+            warnings.warn(
+                "normalize_returns=True scales the critic's targets, and VecNormalize(norm_reward=True) scales the "
+                "rewards as well. One is enough: pass norm_reward=False, or normalize_returns=False.",
+                stacklevel=6,
+            )
+
+    def _engine(self, *, acting: bool = False) -> ActorCriticTwin | TorchActorCritic:
+        return self._twin(acting=acting) or TorchActorCritic(self.policy, self._offsets, self._losses)
+
+    def _current_scale(self) -> float:
+        return Moments(*self._return_moments).scale if self.normalize_returns else 1.0
+
+    def collect_rollouts(
+        self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
+    ) -> bool:
+        # Callbacks read the local variables, so these keep the names that SB3 gives them.
+        assert self._last_obs is not None
+        assert self._last_episode_starts is not None
+        self._engine(acting=True).set_training_mode(False)
+        rollout_buffer.reset()
+        if self.use_sde:
+            self.policy.reset_noise(env.num_envs)
+        callback.on_rollout_start()
+
+        stepper, listening = Stepper(env), is_listening(callback)
+        self._time_limits, self._value_scale = [], self._current_scale()
+        n_steps = 0
+        while n_steps < n_rollout_steps:
+            if self.use_sde and self.sde_sample_freq > 0 and n_steps % self.sde_sample_freq == 0:
+                self.policy.reset_noise(env.num_envs)
+            actions, values, log_probs = self._engine(acting=True).act(self._last_obs)
+            values = values * self._value_scale
+            clipped_actions = self._actions_for_env(actions)
+            new_obs, rewards, dones, infos = stepper.step(clipped_actions)
+            self.num_timesteps += env.num_envs
+
+            if listening:
+                callback.update_locals(self._with_tensors(locals()))
+                if not callback.on_step():
+                    self._last_obs, self._last_episode_starts = new_obs, dones
+                    return False
+            self._update_info_buffer(infos, dones)
+            stored_rewards = self._bootstrap_time_limits(n_steps, rewards, dones, infos)
+            rollouts.append(
+                rollout_buffer, self._last_obs, actions, stored_rewards, self._last_episode_starts, values, log_probs
+            )
+            self._last_obs, self._last_episode_starts = new_obs, dones
+            n_steps += 1
+
+        values = self._estimate_advantages(rollout_buffer)
+        if listening:
+            callback.update_locals(self._with_tensors(locals()))
+        callback.on_rollout_end()
+        return True
+
+    def _actions_for_env(self, actions: np.ndarray) -> np.ndarray:
+        if not isinstance(self.action_space, spaces.Box):
+            return self._offsets.actions_to_env(actions)
+        if self.policy.squash_output:
+            return self.policy.unscale_action(actions)
+        clipped: np.ndarray = np.minimum(np.maximum(actions, self.action_space.low), self.action_space.high)
+        return clipped
+
+    def _with_tensors(self, variables: dict[str, Any]) -> dict[str, Any]:
+        """The collector's variables, with tensors where SB3's collector has them."""
+        assert self._last_obs is not None
+        return {
+            **variables,
+            "obs_tensor": self._offsets.observations_to_network(obs_as_tensor(self._last_obs, self.device)),
+            "values": torch.from_numpy(variables["values"][:, None]).to(self.device),
+            "log_probs": torch.from_numpy(variables["log_probs"]).to(self.device),
+        }
+
+    def _bootstrap_time_limits(
+        self, step: int, rewards: np.ndarray, dones: np.ndarray, infos: list[dict[str, Any]]
+    ) -> np.ndarray:
+        """The rewards, plus the discounted value of the final observation wherever a time limit ended the episode."""
+        for index, done in enumerate(dones.tolist()):
+            final = infos[index].get("terminal_observation") if done else None
+            if final is not None and infos[index].get("TimeLimit.truncated", False):
+                final = map_parts(lambda part: np.array(part)[None], final)
+                self._time_limits.append(_TimeLimit(step, index, final, self._bootstrap(final)))
+                rewards = rewards.astype(np.float32)
+                rewards[index] += self._time_limits[-1].bootstrap
+        return rewards
+
+    def _bootstrap(self, final_observation: Observations) -> np.float32:
+        return np.float32(self._values(final_observation)[0] * float(self.gamma))
+
+    def _values(self, observations: Observations) -> np.ndarray:
+        return self._engine(acting=True).values(observations) * self._value_scale
+
+    def _estimate_advantages(self, buffer: RolloutBuffer) -> np.ndarray:
+        """Fill in advantages and returns, and add those to the statistics. Returns the last observations' values."""
+        assert self._last_obs is not None
+        assert self._last_episode_starts is not None
+        # Only on a change, so that setting the buffer's own attributes works as it does in SB3.
+        if (self.gamma, self.gae_lambda) != self._buffer_discounts:
+            buffer.gamma, buffer.gae_lambda = self._buffer_discounts = self.gamma, self.gae_lambda
+        last_values = self._values(self._last_obs)
+        self._engine(acting=True).estimate_advantages(buffer, last_values, self._last_episode_starts)
+        if self.normalize_returns:
+            moments = Moments(*self._return_moments).including(buffer.returns)
+            require_finite(moments.variance, "the variance of the returns")
+            self._return_moments = moments
+        return last_values
+
+    def _recompute_advantages(self, buffer: RolloutBuffer) -> None:
+        """Value the rollout again with the critic as it now is (Andrychowicz et al., 2020)."""
+        self._engine().set_training_mode(False)
+        self._value_scale = self._current_scale()
+        for position, limit in enumerate(self._time_limits):
+            self._time_limits[position] = limit._replace(bootstrap=self._bootstrap(limit.final_observation))
+            # The difference alone, so that what a callback did to the rewards stays.
+            buffer.rewards[limit.step, limit.env] += self._time_limits[position].bootstrap - limit.bootstrap
+        values = np.concatenate([self._values(chunk) for chunk in rollouts.observation_chunks(buffer, _VALUE_CHUNK)])
+        with rollouts.estimates_by_step(buffer):
+            buffer.values = rollouts.by_step(buffer, values)
+            self._estimate_advantages(buffer)
+        self._engine().set_training_mode(True)
+
+    def train(self) -> None:
+        """Update the policy on the rollout just collected."""
+        engine, buffer = self._engine(), self.rollout_buffer
+        engine.set_training_mode(True)
+        n_epochs, batch_size = self._passes()
+        progress = iter(self._minibatch_progress(n_epochs * -(-buffer.buffer_size * buffer.n_envs // batch_size)))
+        settings = None if self.schedule_per_minibatch else self._apply_schedules()
+
+        epochs: list[list[dict[str, float]]] = []
+        stopped = False
+        while len(epochs) < n_epochs and not stopped:
+            if epochs and self.recompute_advantage:
+                self._recompute_advantages(buffer)
+            epochs.append([])
+            for minibatch in engine.minibatches(buffer, batch_size, self._value_scale):
+                if self.schedule_per_minibatch:
+                    self._current_progress_remaining = next(progress, self._current_progress_remaining)
+                    settings = self._apply_schedules()
+                losses = engine.losses(minibatch, settings)
+                for name, value in losses.items():
+                    require_finite(value, f"train/{name}")
+                epochs[-1].append(losses)
+                if stopped := self._stops_early(losses, len(epochs) - 1):
+                    break
+                engine.descend(self.max_grad_norm)
+            self._n_updates += 1
+
+        self._log_losses(epochs, settings)
+        self._log_rollout(buffer)
+
+    def _minibatch_progress(self, count: int) -> list[float]:
+        """Even steps from where the last rollout's training ended to the progress that SB3 would use throughout."""
+        if not self.schedule_per_minibatch:
+            return []
+        before = progress_remaining(self.num_timesteps - self.n_steps * self.n_envs, self._total_timesteps)
+        return list(np.linspace(before, self._current_progress_remaining, count + 1)[1:].tolist())
+
+    def _apply_schedules(self) -> Any:
+        self._update_learning_rate(self.policy.optimizer)
+        return self._loss_settings()
+
+    def _log_rollout(self, buffer: RolloutBuffer) -> None:
+        # One matrix and two passes over it: A2C does this every five steps, where each NumPy call counts.
+        columns = (buffer.returns, buffer.advantages, buffer.returns - buffer.values, buffer.values, buffer.log_probs)
+        table = np.array(columns, dtype=np.float64).reshape(len(columns), -1)
+        means = table.sum(axis=1, keepdims=True) / table.shape[1]
+        table -= means
+        returns, advantages, _, values, log_probs = means.ravel().tolist()
+        return_variance, advantage_variance, unexplained, *_ = ((table * table).sum(axis=1) / table.shape[1]).tolist()
+
+        record = self.logger.record
+        record("train/n_updates", self._n_updates, exclude="tensorboard")
+        record("train/explained_variance", 1 - unexplained / return_variance if return_variance else np.nan)
+        record("train/log_prob_mean", log_probs)
+        record("train/value_mean", values)
+        record("train/return_mean", returns)
+        record("train/return_std", return_variance**0.5)
+        record("train/advantage_mean", advantages)
+        record("train/advantage_std", advantage_variance**0.5)
+        if self.normalize_returns:
+            record("train/return_scale", self._value_scale)
+        if hasattr(self.policy, "log_std"):
+            record("train/std", self.policy.log_std.detach().exp().mean().item())

@@ -1,0 +1,124 @@
+"""Saving and loading: SB3's zip, written atomically, that names its class and its format."""
+
+import io
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.type_aliases import GymEnv
+from typing_extensions import Self
+
+from sb3_ext._files import replacing
+from sb3_ext._version import __version__
+from sb3_ext.loops.archive import FORMAT_VERSION, HEADER_KEY, Archive, destination
+from sb3_ext.loops.generators import Generators
+from sb3_ext.loops.options import check_names, copy_dicts, options_of
+
+
+class Saving(BaseAlgorithm):
+    _parent_options: ClassVar[frozenset[str]]
+    """The SB3 arguments that the class takes through ``**kwargs``."""
+    _loads: ClassVar[tuple[str, ...]]
+    """The classes, ours or SB3's, whose zips hold the networks that this one trains."""
+    _additions: ClassVar[tuple[str, ...]] = ()
+    """The options that depart from the SB3 parent when they are set."""
+
+    _seeded_generators: Generators | None = None
+
+    @classmethod
+    def _option_names(cls) -> frozenset[str]:
+        ours = (options_of(base) for base in cls.__mro__ if issubclass(base, Saving))
+        return cls._parent_options.union(*ours)
+
+    @classmethod
+    def _library_name(cls) -> str:
+        """The class's name, or for a user's subclass that of the nearest class of ours."""
+        return next(base.__name__ for base in cls.__mro__ if base.__module__.startswith("sb3_ext."))
+
+    def _excluded_save_params(self) -> list[str]:
+        # `lr_schedule` is rebuilt from `learning_rate`, and would store a lambda a second time.
+        return [*super()._excluded_save_params(), "lr_schedule", "_seeded_generators"]
+
+    def save(
+        self,
+        path: str | Path | io.BufferedIOBase,
+        exclude: Iterable[str] | None = None,
+        include: Iterable[str] | None = None,
+    ) -> None:
+        """Write the model as an SB3 zip. An earlier file at ``path`` stays whole until the new one is complete.
+
+        :param path: a file name, to which ``.zip`` is added if it has no suffix, or an open binary stream
+        :param exclude: attributes to leave out
+        :param include: attributes to save that are left out by default
+        """
+        vars(self)[HEADER_KEY] = {"format": FORMAT_VERSION, "algorithm": self._library_name(), "version": __version__}
+        if not isinstance(path, str | Path):
+            super().save(path, exclude, include)
+            return
+        with replacing(destination(path, ".zip")) as stream:
+            super().save(stream, exclude, include)
+
+    @classmethod
+    def load(
+        cls,
+        path: str | Path | io.BufferedIOBase,
+        env: GymEnv | None = None,
+        device: torch.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        **kwargs: Any,
+    ) -> Self:
+        """Open a zip saved by this class or by its SB3 parent. Like SB3's, this unpickles: load only files you trust.
+
+        :param env: the environment to train on further; not needed to predict
+        :param custom_objects: entries to use in place of the saved ones, which are then not unpickled
+        :param force_reset: start new episodes at the next ``learn``
+        :param kwargs: options to change, such as ``dual_clip=2``
+        """
+        archive = Archive.read(path)
+        if archive.algorithm not in cls._loads:
+            raise ValueError(f"{path} was saved by {archive.algorithm}, and {cls.__name__} cannot open it.")
+        check_names(f"{cls.__name__}.load()", kwargs, cls._option_names(), tolerated={*archive.entries, "lr_schedule"})
+
+        kwargs = copy_dicts(kwargs)
+        # SB3 compares a given `policy_kwargs` with the saved one, so that alone must be read.
+        overridden = {name: value for name, value in kwargs.items() if name != "policy_kwargs"}
+        replaced = {"lr_schedule": None, **cls._corrections(archive), **copy_dicts(custom_objects or {}), **overridden}
+        archive.refuse_foreign_bytecode(replaced)
+
+        callers_generators = Generators.capture()
+        model = super().load(path, env, device, replaced, print_system_info, force_reset, **kwargs)
+        if model.seed is not None and "seed" not in kwargs:
+            # SB3 has just reseeded the whole process. That waits until the model trains.
+            model._seeded_generators = Generators.capture()
+            callers_generators.restore()
+        if archive.algorithm != cls._library_name():
+            model._announce_additions(archive)
+        return model
+
+    @classmethod
+    def _corrections(cls, archive: Archive) -> dict[str, Any]:
+        """Entries to use in place of saved ones that would be wrong here."""
+        return {}
+
+    def _announce_additions(self, archive: Archive) -> None:
+        active = [f"{name}={getattr(self, name)!r}" for name in self._additions if getattr(self, name)]
+        warnings.warn(
+            f"This model was saved by {archive.algorithm} and is opened as {type(self).__name__}. "
+            f"Additions now on: {', '.join(active) or 'none'}.",
+            stacklevel=3,
+        )
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        if seed is not None:
+            self._seeded_generators = None
+        super().set_random_seed(seed)
+
+    def _apply_saved_seed(self) -> None:
+        if self._seeded_generators is not None:
+            self._seeded_generators.restore()
+            self._seeded_generators = None

@@ -13,6 +13,10 @@ class OptionError(ValueError, AssertionError):
     """An option has an impossible value. SB3 reports some with ``assert``, so this is caught as either type."""
 
 
+class UsageError(ValueError):
+    """A mistake in a command, a config or a run folder. The message is all that the user needs to see."""
+
+
 def require_finite(value: float, what: str) -> float:
     """Return ``value``, unless it is NaN or infinite."""
     if not math.isfinite(value):

@@ -29,6 +29,7 @@ class ReturnNormA2C(OnPolicyLoop, A2C):
     _parent_options = options_of(A2C)
     _loads = ("ReturnNormA2C", "A2C")
     _additions = ("normalize_returns",)
+    _fixed_once_built = ("rms_prop_eps", "use_rms_prop")
     _log_interval = 100
     _rules: ClassVar[dict[str, Rule]] = {
         **OnPolicyLoop._rules,

@@ -60,9 +60,9 @@ def module(thing: nn.Module, classes: Collection[type], what: str, watch: Watch)
     stock(thing, classes, what, watch)
     no_hooks([getattr(thing, name) for name in _HOOKS], f"{what} has a hook", watch)
     for members in (thing._modules, thing._parameters):
-        if members:
-            watch.length(members)
-            watch.entries(members, *members)
+        watch.entries(members, *members)
+    if thing._modules or isinstance(thing, nn.Sequential):
+        watch.length(thing._modules)
 
 
 def no_global_hooks(watch: Watch) -> None:
@@ -72,7 +72,7 @@ def no_global_hooks(watch: Watch) -> None:
 def no_hooks(registries: list[Any], complaint: str, watch: Watch) -> None:
     if any(registries):
         raise Unsupported(complaint)
-    watch.length(*registries)
+    watch.no_hooks(registries)
 
 
 def address(tensor: Tensor, shape: tuple[int, ...], watch: Watch) -> int:

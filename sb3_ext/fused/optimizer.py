@@ -15,7 +15,7 @@ from sb3_ext._errors import require_finite
 from sb3_ext.fused import allowed, step_kernels
 from sb3_ext.fused.interface import Unsupported
 from sb3_ext.fused.network import Trained
-from sb3_ext.fused.watch import Watch, is_plainly_trained
+from sb3_ext.fused.watch import Watch, has_hook
 
 _UNSUPPORTED_FLAGS = ("amsgrad", "maximize", "capturable", "differentiable")
 _GRAD = attrgetter("grad")
@@ -40,7 +40,7 @@ class Optimizer:
         self._optimizer = optimizer
         self._weights = [parameter.weight for parameter in parameters]
         self._gradients = [parameter.gradient for parameter in parameters]
-        if not is_plainly_trained(self._weights):
+        if any(has_hook(weight) or not weight.requires_grad for weight in self._weights):
             raise Unsupported("a parameter is frozen, or has a hook")
         watch.trained(self._weights)
         held = [weight for group in optimizer.param_groups for weight in group["params"]]

@@ -5,14 +5,13 @@ from operator import attrgetter, getitem, is_
 from typing import Any
 
 from torch import Tensor
+from torch.utils.hooks import RemovableHandle
 
 _REQUIRES_GRAD = attrgetter("requires_grad")
-_HOOKS = attrgetter("_backward_hooks"), attrgetter("_post_accumulate_grad_hooks")
 
 
-def is_plainly_trained(weights: list[Tensor]) -> bool:
-    """Whether none of the weights is frozen, and none has a hook on its gradient."""
-    return all(map(_REQUIRES_GRAD, weights)) and not (any(map(_HOOKS[0], weights)) or any(map(_HOOKS[1], weights)))
+def has_hook(weight: Tensor) -> bool:
+    return bool(weight._backward_hooks or weight._post_accumulate_grad_hooks)
 
 
 class Watch:
@@ -28,6 +27,8 @@ class Watch:
         self._addresses: list[int] = []
         self._memory: list[Tensor] = []
         self._trained: list[Tensor] = []
+        self._hook_registries: list[Sized] = []
+        self._hooks_ever_made = RemovableHandle.next_id
 
     def length(self, *containers: Sized) -> None:
         self._containers += containers
@@ -49,7 +50,17 @@ class Watch:
         return self._addresses[-1]
 
     def trained(self, weights: list[Tensor]) -> None:
+        """The weights stay unfrozen, and without hooks."""
         self._trained += weights
+
+    def no_hooks(self, registries: list[Sized]) -> None:
+        self._hook_registries += registries
+
+    def _gained_a_hook(self) -> bool:
+        if any(self._hook_registries) or any(map(has_hook, self._trained)):
+            return True
+        self._hooks_ever_made = RemovableHandle.next_id
+        return False
 
     def holds(self) -> bool:
         try:
@@ -57,7 +68,9 @@ class Watch:
                 list(map(len, self._containers)) == self._lengths
                 and all(map(is_, map(getitem, self._mappings, self._keys), self._values))
                 and list(map(Tensor.data_ptr, self._tensors)) == self._addresses
-                and (not self._trained or is_plainly_trained(self._trained))
+                and all(map(_REQUIRES_GRAD, self._trained))
+                # torch numbers all hooks from one counter, which spares looking in hundreds of places.
+                and (RemovableHandle.next_id == self._hooks_ever_made or not self._gained_a_hook())
             )
         except KeyError:
             return False

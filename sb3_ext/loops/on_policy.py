@@ -9,7 +9,6 @@ import torch
 from gymnasium import spaces
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
@@ -17,13 +16,13 @@ from torch import Tensor
 from sb3_ext._errors import require_finite
 from sb3_ext.buffers import rollouts
 from sb3_ext.buffers.batches import Minibatch
-from sb3_ext.functional.moments import Moments
 from sb3_ext.functional.observations import Observations, map_parts
 from sb3_ext.functional.policy_gradient import standardize
 from sb3_ext.fused import ActorCriticTwin
 from sb3_ext.loops.actor_critic import TorchActorCritic
 from sb3_ext.loops.base import Loop, is_listening, progress_remaining
 from sb3_ext.loops.options import COUNT, FRACTION, Flag, Number, Rule
+from sb3_ext.loops.return_scale import ReturnScale
 from sb3_ext.loops.stepping import Stepper
 
 _VALUE_CHUNK = 512  # Observations per forward pass when recomputing, which bounds the memory that images take.
@@ -38,7 +37,7 @@ class _TimeLimit(NamedTuple):
     bootstrap: np.float32
 
 
-class OnPolicyLoop(Loop[ActorCriticTwin], OnPolicyAlgorithm):
+class OnPolicyLoop(Loop[ActorCriticTwin], ReturnScale):
     """The rollout buffer holds everything in units of reward; the critic's own units appear only in minibatches."""
 
     _rules: ClassVar[dict[str, Rule]] = {
@@ -53,14 +52,8 @@ class OnPolicyLoop(Loop[ActorCriticTwin], OnPolicyAlgorithm):
     }
 
     normalize_advantage: bool
-    normalize_returns: bool
     recompute_advantage = False
     schedule_per_minibatch = False
-
-    # A plain sequence, so that it is saved as JSON.
-    _return_moments: tuple[int, float, float] = Moments()
-    _value_scale = 1.0
-    """The factor from the critic's units to the buffer's, as of the buffer's values."""
 
     @abstractmethod
     def _losses(self, minibatch: Minibatch[Tensor], settings: Any, /) -> dict[str, Tensor]:
@@ -96,7 +89,7 @@ class OnPolicyLoop(Loop[ActorCriticTwin], OnPolicyAlgorithm):
         self._time_limits: list[_TimeLimit] = []
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_buffer_discounts", "_time_limits", "_value_scale"]
+        return [*super()._excluded_save_params(), "_buffer_discounts", "_time_limits"]
 
     def _before_learning(self, resets_envs: bool) -> None:
         if self.normalize_returns and self._vec_normalize_env is not None and self._vec_normalize_env.norm_reward:
@@ -108,9 +101,6 @@ class OnPolicyLoop(Loop[ActorCriticTwin], OnPolicyAlgorithm):
 
     def _engine(self, *, acting: bool = False) -> ActorCriticTwin | TorchActorCritic:
         return self._twin(acting=acting) or TorchActorCritic(self.policy, self._offsets, self._losses)
-
-    def _current_scale(self) -> float:
-        return Moments(*self._return_moments).scale if self.normalize_returns else 1.0
 
     def collect_rollouts(
         self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
@@ -202,15 +192,16 @@ class OnPolicyLoop(Loop[ActorCriticTwin], OnPolicyAlgorithm):
         last_values = self._values(self._last_obs)
         self._engine(acting=True).estimate_advantages(buffer, last_values, self._last_episode_starts)
         if self.normalize_returns:
-            moments = Moments(*self._return_moments).including(buffer.returns)
-            require_finite(moments.variance, "the variance of the returns")
-            self._return_moments = moments
+            rewards = buffer.rewards.copy()
+            for limit in self._time_limits:
+                rewards[limit.step, limit.env] -= limit.bootstrap
+            self._observe_returns(buffer.returns, rewards)
         return last_values
 
     def _recompute_advantages(self, buffer: RolloutBuffer) -> None:
         """Value the rollout again with the critic as it now is (Andrychowicz et al., 2020)."""
         self._engine().set_training_mode(False)
-        self._value_scale = self._current_scale()
+        self._adopt_scale(buffer.values)
         for position, limit in enumerate(self._time_limits):
             self._time_limits[position] = limit._replace(bootstrap=self._bootstrap(limit.final_observation))
             # The difference alone, so that what a callback did to the rewards stays.
@@ -250,6 +241,7 @@ class OnPolicyLoop(Loop[ActorCriticTwin], OnPolicyAlgorithm):
 
         self._log_losses(epochs, settings)
         self._log_rollout(buffer)
+        self._adopt_scale(buffer.values)
 
     def _minibatch_progress(self, count: int) -> list[float]:
         """Even steps from where the last rollout's training ended to the progress that SB3 would use throughout."""

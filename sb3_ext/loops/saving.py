@@ -11,6 +11,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv
 from typing_extensions import Self
 
+from sb3_ext._errors import OptionError
 from sb3_ext._files import replacing
 from sb3_ext._version import __version__
 from sb3_ext.loops.archive import FORMAT_VERSION, HEADER_KEY, Archive, destination
@@ -25,6 +26,8 @@ class Saving(BaseAlgorithm):
     """The classes, ours or SB3's, whose zips hold the networks that this one trains."""
     _additions: ClassVar[tuple[str, ...]] = ()
     """The options that depart from the SB3 parent when they are set."""
+    _fixed_once_built: ClassVar[tuple[str, ...]] = ()
+    """The options that only the constructor reads, which ``load`` would accept and ignore."""
 
     _seeded_generators: Generators | None = None
 
@@ -83,6 +86,9 @@ class Saving(BaseAlgorithm):
         if archive.algorithm not in cls._loads:
             raise ValueError(f"{path} was saved by {archive.algorithm}, and {cls.__name__} cannot open it.")
         check_names(f"{cls.__name__}.load()", kwargs, cls._option_names(), tolerated={*archive.entries, "lr_schedule"})
+        for name in cls._fixed_once_built:
+            if name in kwargs:
+                raise OptionError(f"{name} cannot be changed by load(): it chose the optimiser, which is saved.")
 
         kwargs = copy_dicts(kwargs)
         # SB3 compares a given `policy_kwargs` with the saved one, so that alone must be read.

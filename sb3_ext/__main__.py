@@ -1,0 +1,3 @@
+from sb3_ext.cli import main
+
+main()

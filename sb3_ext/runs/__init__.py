@@ -1,0 +1,1 @@
+"""Private. Training runs: their configs, environments and folders."""

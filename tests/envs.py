@@ -1,0 +1,125 @@
+"""Small environments whose right answers are known."""
+
+import copy
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+VECTOR = spaces.Box(-1, 1, (3,))
+IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)
+TORQUE = spaces.Box(np.float32([-2, 0]), np.float32([2, 5]))
+MIXED = spaces.Dict(position=VECTOR, room=spaces.Discrete(4), doors=spaces.MultiBinary(2))
+
+
+class Noise(gym.Env):
+    """Random observations from any space. Episodes end both ways, and an action outside the space is an error."""
+
+    def __init__(self, observation_space=VECTOR, action_space=TORQUE, time_limit=7, ending=0.08):
+        self.observation_space, self.action_space = copy.deepcopy(observation_space), copy.deepcopy(action_space)
+        self.time_limit, self.ending = time_limit, ending
+        self.actions = []
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        if seed is not None:
+            self.observation_space.seed(seed)
+        self.steps = 0
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(np.asarray(action).astype(self.action_space.dtype)), action
+        self.actions.append(np.array(action))
+        self.steps += 1
+        reward = 3 * self.np_random.normal() + float(np.sum(action))
+        terminated = bool(self.np_random.random() < self.ending)
+        return self.observation_space.sample(), reward, terminated, self.steps >= self.time_limit, {}
+
+
+class Spoilt(gym.Wrapper):
+    """Gives one bad number at a chosen step; step 0 is the first reset."""
+
+    def __init__(self, env, part, value, at):
+        super().__init__(env)
+        self.part, self.value, self.at, self.count = part, value, at, 0
+
+    def reset(self, **kwargs):
+        observation, info = self.env.reset(**kwargs)
+        if self.at == self.count == 0:
+            observation[1] = self.value
+        return observation, info
+
+    def step(self, action):
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self.count += 1
+        if self.count == self.at:
+            terminated, truncated = False, self.part == "final observation"
+            if self.part == "reward":
+                reward = self.value
+            else:
+                observation[1] = self.value
+        return observation, reward, terminated, truncated, info
+
+
+class Matching(gym.Env):
+    """One step: the best action names the observation's sign, earning 1, and nothing earns more."""
+
+    observation_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, action_space):
+        self.action_space = copy.deepcopy(action_space)
+
+    def best_action(self, sign):
+        if isinstance(self.action_space, spaces.Discrete):
+            return self.action_space.start + (sign > 0)
+        return self.action_space.low + (self.action_space.high - self.action_space.low) * (0.5 + sign / 4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.sign = self.np_random.choice([-1.0, 1.0])
+        return np.float32([self.sign]), {}
+
+    def step(self, action):
+        return np.float32([0]), 1 - float(np.mean(np.abs(action - self.best_action(self.sign)))), True, False, {}
+
+
+class Steady(gym.Env):
+    """The same observation and reward for ever, in episodes that end by a time limit or by termination."""
+
+    observation_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, action_space, reward=1.0, length=4, terminates=False):
+        self.action_space = copy.deepcopy(action_space)
+        self.reward, self.length, self.terminates = reward, length, terminates
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return np.float32([1]), {}
+
+    def step(self, action):
+        self.steps += 1
+        over = self.steps >= self.length
+        reward = self.reward(action) if callable(self.reward) else self.reward
+        return np.float32([1]), reward, over and self.terminates, over and not self.terminates, {}
+
+
+class Counter(gym.Env):
+    """Observes how many steps it has ever taken, and pays the next such number."""
+
+    observation_space = spaces.Box(0, np.inf, (1,))
+
+    def __init__(self, action_space):
+        self.action_space, self.count = copy.deepcopy(action_space), 0
+
+    def reset(self, *, seed=None, options=None):
+        return np.float32([self.count]), {}
+
+    def step(self, action):
+        self.count += 1
+        return np.float32([self.count]), float(self.count), False, False, {}
+
+
+def several(make, count=3):
+    return DummyVecEnv([make] * count)

@@ -1,0 +1,124 @@
+"""The table of algorithms that the shared suites run over, and ways to compare models."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from stable_baselines3 import A2C, PPO, TD3
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+
+from sb3_ext import DiscreteSAC, DualClipPPO, HuberTD3, ReturnNormA2C, ValueClipPPO
+from tests.envs import TORQUE, VECTOR, Noise
+
+DISCRETE = (spaces.Discrete(3), spaces.Discrete(3, start=-5))
+CONTINUOUS = (TORQUE,)
+ANY_ACTION = (
+    *DISCRETE,
+    TORQUE,
+    spaces.MultiDiscrete([2, 4]),
+    spaces.MultiDiscrete([3, 3], start=[-1, 7]),
+    spaces.MultiBinary(3),
+)
+SHORT_PPO = {"n_steps": 16, "batch_size": 8, "n_epochs": 2}
+SHORT_REPLAY = {"learning_starts": 10, "batch_size": 8, "buffer_size": 300}
+
+
+@dataclass(frozen=True)
+class Subject:
+    cls: type
+    action_spaces: tuple
+    short: dict = field(default_factory=dict)
+    """Options under which a few dozen steps hold several updates."""
+    parent: Any = None
+    off: dict = field(default_factory=dict)
+    """Options that switch every addition off."""
+
+    def __str__(self):
+        return self.cls.__name__
+
+    @property
+    def on_policy(self):
+        return issubclass(self.cls, OnPolicyAlgorithm)
+
+    def env(self, observation_space=VECTOR, action_space=None):
+        return Noise(observation_space, self.action_spaces[0] if action_space is None else action_space)
+
+    def make(self, env=None, *, cls=None, policy=None, policy_kwargs=None, **options):
+        env = self.env() if env is None else env
+        is_dict = isinstance(getattr(env, "observation_space", None), spaces.Dict)
+        policy = policy or ("MultiInputPolicy" if is_dict else "MlpPolicy")
+        policy_kwargs = {"net_arch": [16, 8], **(policy_kwargs or {})}
+        return (cls or self.cls)(policy, env, policy_kwargs=policy_kwargs, **{"seed": 0, **self.short, **options})
+
+
+DUAL_CLIP = Subject(DualClipPPO, ANY_ACTION, SHORT_PPO, PPO, {"dual_clip": None})
+VALUE_CLIP = Subject(ValueClipPPO, ANY_ACTION, SHORT_PPO, PPO, {"value_clip": None, "normalize_returns": False})
+NORM_A2C = Subject(ReturnNormA2C, ANY_ACTION, {"n_steps": 8}, A2C, {"normalize_returns": False})
+HUBER_TD3 = Subject(HuberTD3, CONTINUOUS, SHORT_REPLAY, TD3, {"huber_delta": None})
+DISCRETE_SAC = Subject(DiscreteSAC, DISCRETE, {**SHORT_REPLAY, "train_freq": 1})
+
+# A class joins every shared suite by its entry here.
+SUBJECTS = [DUAL_CLIP, VALUE_CLIP, NORM_A2C, HUBER_TD3, DISCRETE_SAC]
+ON_POLICY = [subject for subject in SUBJECTS if subject.on_policy]
+OFF_POLICY = [subject for subject in SUBJECTS if not subject.on_policy]
+WITH_PARENT = [subject for subject in SUBJECTS if subject.parent]
+
+
+def weights(model):
+    return {name: tensor.clone() for name, tensor in model.policy.state_dict().items()}
+
+
+def learned_state(model):
+    """Weights and optimiser state, by name."""
+    state = {}
+    for name, entries in model.get_parameters().items():
+        if "param_groups" in entries:
+            moments = entries["state"].items()
+            entries = {f"{index}.{key}": value for index, values in moments for key, value in values.items()}
+        state |= {f"{name}.{key}": torch.as_tensor(value).clone() for key, value in entries.items()}
+    return state | {name: getattr(model, name).detach().clone() for name in ["log_ent_coef"] if hasattr(model, name)}
+
+
+def assert_identical(ours, theirs):
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+def assert_agree(ours, theirs):
+    """Equal but for rounding, which is a thousandth of what one step of training changes."""
+    torch.testing.assert_close(ours, theirs, rtol=2e-3, atol=3e-6)
+
+
+def distance(ours, theirs):
+    return max((ours[name] - theirs[name]).abs().max().item() for name in ours)
+
+
+def logs(model):
+    return {name: value for name, value in model.logger.name_to_value.items() if name.startswith("train/")}
+
+
+class Calling(BaseCallback):
+    """Calls the given functions with itself. Training goes on unless ``step`` returns False."""
+
+    def __init__(self, step=None, rollout_end=None):
+        super().__init__()
+        self.step, self.rollout_end = step, rollout_end
+
+    def _on_step(self):
+        return self.step is None or self.step(self) is not False
+
+    def _on_rollout_end(self):
+        if self.rollout_end is not None:
+            self.rollout_end(self)
+
+
+def set_output(layer, values):
+    """Make a linear layer give these outputs whatever its input."""
+    with torch.no_grad():
+        layer.weight.zero_()
+        layer.bias.copy_(torch.as_tensor(values))
+
+
+def linear_layers(module):
+    return [layer for layer in module.modules() if isinstance(layer, torch.nn.Linear)]

@@ -1,0 +1,5 @@
+CartPole-v1:
+  n_timesteps: 200000
+  policy: MlpPolicy
+  n_envs: 8
+  learning_rate: lin_0.0007

@@ -20,19 +20,20 @@ _OVERRIDABLE = frozenset({"add", "sample", "_get_samples"})
 
 def is_plain(buffer: ReplayBuffer) -> bool:
     """Whether the buffer's arrays may be used directly, because its methods are known to do nothing more."""
-    return type(buffer) in _PLAIN_CLASSES and not buffer.optimize_memory_usage and _OVERRIDABLE.isdisjoint(vars(buffer))
+    return (
+        type(buffer) in _PLAIN_CLASSES
+        and not buffer.optimize_memory_usage
+        and vars(buffer).keys().isdisjoint(_OVERRIDABLE)
+    )
 
 
 def draw_batch(buffer: ReplayBuffer, size: int, gamma: float, normalizer: VecNormalize | None) -> Batch[Any]:
     """Sample a batch: of arrays from a plain buffer, and of tensors from any other."""
     if not is_plain(buffer):
         return _from_samples(buffer.sample(size, env=normalizer), gamma)
-    if isinstance(buffer, ExtReplayBuffer):
-        drawn = buffer.draw(size, normalizer)
-    else:
-        drawn = ring.read(buffer, ring.uniform_slots(buffer, size), 1, gamma, normalizer)
-    discounts = np.multiply(~drawn.terminated, drawn.discounts, dtype=np.float32)
-    return Batch(drawn.observations, drawn.actions, drawn.rewards, discounts, drawn.next_observations)
+    return ring.read(
+        buffer, ring.uniform_slots(buffer, size), getattr(buffer, "n_steps", 1), gamma, normalizer
+    ).as_batch()
 
 
 def _from_samples(samples: Any, gamma: float) -> Batch[Tensor]:

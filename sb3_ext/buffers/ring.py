@@ -9,7 +9,8 @@ import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_ext.functional.observations import Observations, map_parts
+from sb3_ext.buffers.batches import Batch
+from sb3_ext.functional.observations import Observations
 from sb3_ext.functional.windows import fold_rewards, window_lengths
 
 
@@ -24,13 +25,20 @@ class Transitions(NamedTuple):
     discounts: np.ndarray | float
     """Gamma to the length of the window, whether or not it terminated."""
 
+    def as_batch(self) -> Batch[np.ndarray]:
+        discounts = np.multiply(~self.terminated, self.discounts, dtype=np.float32)
+        return Batch(self.observations, self.actions, self.rewards, discounts, self.next_observations)
 
-def write_observations(storage: Observations, row: int, observations: Observations) -> None:
-    """Put one observation per env into a row."""
+
+def write(storage: Observations, row: int, values: Any) -> None:
+    """Put one observation or action per env into a row."""
     if isinstance(storage, dict):
-        map_parts(lambda part, values: write_observations(part, row, values), storage, observations)
+        for key, part in storage.items():
+            write(part, row, values[key])
+    elif values.ndim + 1 == storage.ndim:
+        storage[row] = values
     else:
-        storage[row] = np.asarray(observations).reshape(storage.shape[1:])
+        storage[row] = values.reshape(storage.shape[1:])
 
 
 def append(
@@ -44,9 +52,9 @@ def append(
 ) -> None:
     """Store one step of every env."""
     row = buffer.pos
-    write_observations(buffer.observations, row, obs)
-    write_observations(buffer.next_observations, row, next_obs)
-    buffer.actions[row] = action.reshape(buffer.n_envs, buffer.action_dim)
+    write(buffer.observations, row, obs)
+    write(buffer.next_observations, row, next_obs)
+    write(buffer.actions, row, action)
     buffer.rewards[row] = reward
     buffer.dones[row] = done
     handled = buffer.handle_timeout_termination
@@ -64,9 +72,9 @@ def cut_episodes(buffer: ReplayBuffer) -> None:
 
 def uniform_slots(buffer: ReplayBuffer, count: int) -> np.ndarray:
     """Slots drawn with replacement. Rows first and then envs, so that a seed gives the draws that it gives in SB3."""
-    if buffer.size() == 0:
+    if (size := buffer.size()) == 0:
         raise ValueError("Cannot sample from an empty replay buffer.")
-    rows = np.random.randint(0, buffer.size(), size=count)
+    rows = np.random.randint(0, size, size=count)
     return rows if buffer.n_envs == 1 else rows * buffer.n_envs + np.random.randint(0, buffer.n_envs, size=count)
 
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 
-from sb3_ext.buffers.ring import take, write_observations
+from sb3_ext.buffers.ring import take, write
 from sb3_ext.functional.observations import Observations, map_parts
 
 _OVERRIDABLE = frozenset({"add", "get", "_get_samples", "compute_returns_and_advantage"})
@@ -17,33 +18,25 @@ _ESTIMATES = ("values", "advantages", "returns")
 
 def is_plain(buffer: RolloutBuffer) -> bool:
     """Whether the buffer's arrays may be used directly, because its methods are known to do nothing more."""
-    return type(buffer) in (RolloutBuffer, DictRolloutBuffer) and _OVERRIDABLE.isdisjoint(vars(buffer))
+    return type(buffer) in (RolloutBuffer, DictRolloutBuffer) and vars(buffer).keys().isdisjoint(_OVERRIDABLE)
 
 
-def append(
-    buffer: RolloutBuffer,
-    obs: Any,
-    actions: np.ndarray,
-    rewards: np.ndarray,
-    episode_starts: np.ndarray,
-    values: np.ndarray,
-    log_probs: np.ndarray,
-) -> None:
+def writer(buffer: RolloutBuffer) -> Callable[..., None]:
     """``buffer.add``, for values and log-probabilities that are arrays."""
-    if not is_plain(buffer):
-        values_column = torch.as_tensor(values[:, None], device=buffer.device)
-        actions = actions[:, None] if actions.ndim == 1 else actions
-        buffer.add(
-            obs, actions, rewards, episode_starts, values_column, torch.as_tensor(log_probs, device=buffer.device)
-        )
-        return
+    return partial(_write if is_plain(buffer) else _add, buffer)
+
+
+def _add(buffer: RolloutBuffer, obs: Any, actions: np.ndarray, *scalars: np.ndarray) -> None:
+    rewards, episode_starts, values, log_probs = scalars
+    tensors = (torch.as_tensor(array, device=buffer.device) for array in (values[:, None], log_probs))
+    buffer.add(obs, actions[:, None] if actions.ndim == 1 else actions, rewards, episode_starts, *tensors)
+
+
+def _write(buffer: RolloutBuffer, obs: Any, actions: np.ndarray, *scalars: np.ndarray) -> None:
     row = buffer.pos
-    write_observations(buffer.observations, row, obs)
-    buffer.actions[row] = actions.reshape(buffer.n_envs, buffer.action_dim)
-    buffer.rewards[row] = rewards
-    buffer.episode_starts[row] = episode_starts
-    buffer.values[row] = values
-    buffer.log_probs[row] = log_probs
+    write(buffer.observations, row, obs)
+    write(buffer.actions, row, actions)
+    buffer.rewards[row], buffer.episode_starts[row], buffer.values[row], buffer.log_probs[row] = scalars
     buffer.pos = row + 1
     buffer.full = buffer.pos == buffer.buffer_size
 

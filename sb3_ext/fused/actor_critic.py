@@ -16,11 +16,11 @@ from sb3_ext._errors import NonFiniteError
 from sb3_ext.buffers import rollouts
 from sb3_ext.buffers.batches import Minibatch
 from sb3_ext.functional.observations import Observations, map_parts
-from sb3_ext.fused import advantages, allowed
+from sb3_ext.fused import acting, advantages, allowed
 from sb3_ext.fused.distributions import Bernoulli, Categorical, Distribution, Gaussian
 from sb3_ext.fused.interface import Unsupported
 from sb3_ext.fused.network import Network
-from sb3_ext.fused.twin import Twin, action_width, all_finite
+from sb3_ext.fused.twin import Twin, all_finite
 
 _DISTRIBUTIONS = (
     stock.DiagGaussianDistribution,
@@ -28,6 +28,7 @@ _DISTRIBUTIONS = (
     stock.MultiCategoricalDistribution,
     stock.BernoulliDistribution,
 )
+_INVALID = "the policy's output is not a valid distribution"
 
 
 class FusedActorCritic(Twin):
@@ -61,18 +62,19 @@ class FusedActorCritic(Twin):
         policy, space = self._model.policy, self._model.action_space
         allowed.stock(policy.action_dist, _DISTRIBUTIONS, "the action distribution", self._acting)
         self._acting.entries(vars(policy), "action_dist")
+        self._action_shape = (-1, *space.shape)
         self._is_categorical = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
         if self._is_categorical:
             return Categorical([space.n] if isinstance(space, spaces.Discrete) else space.nvec)
         if isinstance(space, spaces.Box):
-            return Gaussian(policy.log_std, action_width(space), self._acting)
-        return Bernoulli(action_width(space))
+            return Gaussian(policy.log_std, self._action_width, self._acting)
+        return Bernoulli(self._action_width)
 
     def set_training_mode(self, mode: bool) -> None:
         vars(self._model.policy)["training"] = mode  # No layer on the allow-list has a mode.
 
     def _as_actions(self, matrix: np.ndarray) -> np.ndarray:
-        actions = matrix.reshape(-1, *self._model.action_space.shape)
+        actions = matrix.reshape(self._action_shape)
         return actions.astype(np.int64) if self._is_categorical else actions
 
     def _choose(self, inputs: np.ndarray, deterministic: bool) -> np.ndarray | None:
@@ -82,18 +84,15 @@ class FusedActorCritic(Twin):
         actions = self._as_actions((self._distribution.mode if deterministic else self._distribution.sample)(outputs))
         return np.minimum(np.maximum(actions, space.low), space.high) if isinstance(space, spaces.Box) else actions
 
-    def _evaluate(self, outputs: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, float]:
-        log_probs, entropies = self._distribution.evaluate(outputs, actions)
-        entropy = sum(entropies.tolist()) / len(entropies)
-        if math.isnan(entropy + sum(log_probs.tolist())):
-            raise NonFiniteError("the policy's output is not a valid distribution")
-        return log_probs, entropy
-
-    def act(self, observations: Observations) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        inputs = self._encode(observations)
-        outputs = self._actor(inputs)
-        actions = self._distribution.sample(outputs)
-        return self._as_actions(actions), self._critic(inputs).ravel(), self._evaluate(outputs, actions)[0]
+    def act(self, observations: Observations, value_scale: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        inputs, distribution = self._encode(observations), self._distribution
+        rows = self._actor.check(inputs)
+        actions = np.empty((rows, distribution.action_width), np.float32)
+        values, log_probs = np.empty(rows, np.float32), np.empty(rows, np.float32)
+        networks, noise = (self._actor.layers, self._critic.layers), distribution.noise(rows)
+        if not acting.act(*networks, inputs, *distribution.family, noise, value_scale, actions, values, log_probs):
+            raise NonFiniteError(_INVALID)
+        return self._as_actions(actions), values, log_probs
 
     def values(self, observations: Observations) -> np.ndarray:
         return self._critic(self._encode(observations)).ravel()
@@ -125,7 +124,9 @@ class FusedActorCritic(Twin):
         if set(map(len, minibatch[1:])) != {len(inputs)}:
             raise ValueError("the parts of a minibatch differ in length")
         outputs, values = self._actor.forward(inputs), self._critic.forward(inputs).ravel()
-        log_probs, entropy = self._evaluate(outputs, minibatch.actions)
+        log_probs, entropies = self._distribution.evaluate(outputs, minibatch.actions)
+        if math.isnan(entropy := sum(entropies.tolist()) / len(inputs)):
+            raise NonFiniteError(_INVALID)
         if model.normalize_advantage:
             minibatch = minibatch._replace(advantages=minibatch.advantages.copy())
             advantages.standardize(minibatch.advantages)

@@ -59,10 +59,10 @@ def module(thing: nn.Module, classes: Collection[type], what: str, watch: Watch)
     """As ``stock``; and it has no hooks, and keeps the submodules and parameters that it has now."""
     stock(thing, classes, what, watch)
     no_hooks([getattr(thing, name) for name in _HOOKS], f"{what} has a hook", watch)
-    for members in (thing._modules, thing._parameters):
-        watch.entries(members, *members)
+    if thing._parameters:
+        watch.contents(thing._parameters)
     if thing._modules or isinstance(thing, nn.Sequential):
-        watch.length(thing._modules)
+        watch.contents(thing._modules)
 
 
 def no_global_hooks(watch: Watch) -> None:

@@ -10,6 +10,7 @@ from sb3_ext._errors import require_finite
 from sb3_ext.fused.jit import kernel
 from sb3_ext.fused.network import Network
 from sb3_ext.fused.optimizer import Optimizer
+from sb3_ext.fused.replay import Encoded
 
 
 @kernel("f8(f4[:, ::1], i8[::1], f4[::1], f8, f8, f4[:, ::1])", checked=True)
@@ -26,6 +27,27 @@ def regression_loss(
         loss += slope * (error - slope / 2)
         gradient[row, columns[row]] = scale * slope / count
     return scale * loss / count
+
+
+@kernel("void(f4[::1], f4[::1], f4[::1], f4[::1])", checked=True)
+def _bootstrap(rewards: np.ndarray, discounts: np.ndarray, next_values: np.ndarray, targets: np.ndarray) -> None:
+    for row in range(len(targets)):
+        targets[row] = rewards[row] + discounts[row] * next_values[row]
+
+
+def targets_of(batch: Encoded, next_values: np.ndarray) -> np.ndarray:
+    targets = np.empty_like(batch.rewards)
+    _bootstrap(batch.rewards, batch.discounts, next_values.ravel(), targets)
+    return targets
+
+
+def joined(inputs: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    """The input of a critic of continuous actions."""
+    return np.concatenate((inputs, actions), axis=1)
+
+
+def mean(values: np.ndarray) -> float:
+    return float(sum(values.ravel().tolist()) / values.size)  # At a batch's size, quicker than NumPy's.
 
 
 def smallest(critics: Sequence[Network], inputs: np.ndarray) -> np.ndarray:

@@ -5,13 +5,15 @@ from functools import reduce
 import numpy as np
 from torch import nn
 
-from sb3_ext._errors import require_finite
+from sb3_ext._errors import NonFiniteError, require_finite
+from sb3_ext.functional.observations import Observations
 from sb3_ext.fused import allowed, critics
 from sb3_ext.fused.distribution_kernels import softmax
 from sb3_ext.fused.distributions import Categorical
 from sb3_ext.fused.jit import kernel
 from sb3_ext.fused.network import Follower, Network, parameters_of
-from sb3_ext.fused.off_policy import Encoded, FusedOffPolicy
+from sb3_ext.fused.off_policy import FusedOffPolicy
+from sb3_ext.fused.replay import Encoded
 from sb3_ext.fused.temperature import Temperature
 from sb3_ext.fused.twin import all_finite
 from sb3_ext.fused.watch import Watch
@@ -69,6 +71,12 @@ class FusedDiscreteSAC(FusedOffPolicy):
             return None
         return (self._distribution.mode if deterministic else self._distribution.sample)(logits).astype(np.int64)
 
+    def explore(self, observations: Observations) -> np.ndarray:
+        logits = self._actor(self._encode(observations))
+        if not all_finite(np.maximum(logits, 0)):  # Minus infinity is an impossible action, and no fault.
+            raise NonFiniteError("the policy's output is nan")
+        return self._distribution.sample(logits).astype(np.int64).ravel()
+
     def _reduced(self, networks: list[Network], inputs: np.ndarray) -> np.ndarray:
         if self._model.critic_reduction == "min":
             return critics.smallest(networks, inputs)
@@ -82,7 +90,7 @@ class FusedDiscreteSAC(FusedOffPolicy):
             self._critics,
             self._critic_optimizer,
             batch.inputs,
-            batch.targets(next_values),
+            critics.targets_of(batch, next_values),
             columns=batch.actions.ravel().astype(np.int64),
             huber_delta=model.huber_delta,
             squared_scale=0.5,
@@ -90,7 +98,7 @@ class FusedDiscreteSAC(FusedOffPolicy):
 
         q_values = self._reduced(self._critics, batch.inputs)
         values, gradient, entropy = soft_values(self._actor.forward(batch.inputs), q_values, temperature)
-        actor_loss = require_finite(-float(values.sum()) / len(values), "the actor loss")
+        actor_loss = require_finite(-critics.mean(values), "the actor loss")
         self._actor.backward(gradient)
         self._actor_optimizer.step("the actor loss")
 

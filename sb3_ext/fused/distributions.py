@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from sb3_ext.fused import allowed, noise
+from sb3_ext.fused import acting, allowed, noise
 from sb3_ext.fused import distribution_kernels as kernels
 from sb3_ext.fused.network import Trained
 from sb3_ext.fused.watch import Watch
+
+_NO_SPREAD, _NO_EDGES = np.empty(0, np.float32), np.empty(0, np.int64)
 
 
 class Distribution(ABC):
@@ -19,13 +21,22 @@ class Distribution(ABC):
     output_width: int
     action_width: int
     parameters: Sequence[Trained] = ()
+    family: tuple[int, np.ndarray, np.ndarray]
+    """How ``acting.act`` knows it: a number, ``log_std`` and the edges of the parts."""
     _context: tuple[np.ndarray, ...] = ()
     """What the kernels take between the outputs and the rest."""
+    _sample: Any
     _evaluate: Any
     _backward: Any
 
     @abstractmethod
-    def sample(self, outputs: np.ndarray) -> np.ndarray: ...
+    def noise(self, rows: int) -> np.ndarray:
+        """The random numbers for a sample, one per output."""
+
+    def sample(self, outputs: np.ndarray) -> np.ndarray:
+        actions = np.empty((len(outputs), self.action_width), np.float32)
+        self._sample(outputs, *self._context, self.noise(len(outputs)), actions)
+        return actions
 
     @abstractmethod
     def mode(self, outputs: np.ndarray) -> np.ndarray: ...
@@ -56,13 +67,12 @@ class Gaussian(Distribution):
         self.parameters = [Trained.of(log_std)]
         self._context = (log_std.detach().numpy(),)
         log_std_gradient = self.parameters[0].gradient.numpy()
-        self._evaluate = kernels.gaussian_evaluate
+        self.family = (acting.GAUSSIAN, self._context[0], _NO_EDGES)
+        self._sample, self._evaluate = kernels.gaussian_sample, kernels.gaussian_evaluate
         self._backward = lambda *arguments: kernels.gaussian_backward(*arguments, log_std_gradient)
 
-    def sample(self, outputs: np.ndarray) -> np.ndarray:
-        actions = np.empty(outputs.shape, np.float32)
-        kernels.gaussian_sample(outputs, self._context[0], noise.normal(outputs.shape), actions)
-        return actions
+    def noise(self, rows: int) -> np.ndarray:
+        return noise.normal((rows, self.output_width))
 
     def mode(self, outputs: np.ndarray) -> np.ndarray:
         return outputs
@@ -76,16 +86,13 @@ class Categorical(Distribution):
         self._edges = np.cumsum([0, *self._sizes], dtype=np.int64)
         self.output_width, self.action_width = sum(self._sizes), len(self._sizes)
         self._context = (self._edges,)
+        self.family, self._sample = (acting.CATEGORICAL, _NO_SPREAD, self._edges), kernels.categorical_sample
         self._evaluate, self._backward = kernels.categorical_evaluate, kernels.categorical_backward
 
-    def sample(self, outputs: np.ndarray) -> np.ndarray:
+    def noise(self, rows: int) -> np.ndarray:
         if self.action_width == 1:
-            clocks = noise.exponential(outputs.shape)
-        else:
-            clocks = np.concatenate([noise.exponential((len(outputs), size)).copy() for size in self._sizes], axis=1)
-        actions = np.empty((len(outputs), self.action_width), np.float32)
-        kernels.categorical_sample(outputs, self._edges, clocks, actions)
-        return actions
+            return noise.exponential((rows, self.output_width))
+        return np.concatenate([noise.exponential((rows, size)).copy() for size in self._sizes], axis=1)
 
     def mode(self, outputs: np.ndarray) -> np.ndarray:
         if self.action_width == 1:
@@ -97,12 +104,11 @@ class Categorical(Distribution):
 class Bernoulli(Distribution):
     def __init__(self, width: int) -> None:
         self.output_width = self.action_width = width
+        self.family, self._sample = (acting.BERNOULLI, _NO_SPREAD, _NO_EDGES), kernels.bernoulli_sample
         self._evaluate, self._backward = kernels.bernoulli_evaluate, kernels.bernoulli_backward
 
-    def sample(self, outputs: np.ndarray) -> np.ndarray:
-        actions = np.empty(outputs.shape, np.float32)
-        kernels.bernoulli_sample(outputs, noise.uniform(outputs.shape), actions)
-        return actions
+    def noise(self, rows: int) -> np.ndarray:
+        return noise.uniform((rows, self.output_width))
 
     def mode(self, outputs: np.ndarray) -> np.ndarray:
         return (outputs > 0).astype(np.float32)

@@ -47,6 +47,8 @@ class _Part:
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         if self._sizes is None:
+            if values.ndim == 2 and values.shape[1] == self._count:
+                return values.astype(np.float32, "C")
             return values.astype(np.float32, "C").reshape(len(values), self._count)
         encoded = np.zeros((len(values), self.width), np.float32)
         numbers = values.astype(np.int64, "C").reshape(len(values), self._count)
@@ -70,6 +72,7 @@ class Encoder:
         self._parts: dict[Any, _Part] = {key: _Part(part) for key, part in named_spaces(space)}
         self._only = self._parts.get(None)
         self.width = sum(part.width for part in self._parts.values())
+        self.is_identity = isinstance(space, spaces.Box) and len(space.shape) == 1
 
     def stands_for(self, extractor: nn.Module, watch: Watch) -> None:
         """Refuse an extractor that does more than flatten the parts and join them in this order."""

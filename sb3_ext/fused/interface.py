@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import numpy as np
-from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.buffers import ReplayBuffer, RolloutBuffer
 
-from sb3_ext.buffers.batches import Batch, Minibatch
+from sb3_ext.buffers.batches import Minibatch
 from sb3_ext.functional.observations import Observations
 
 
@@ -31,7 +31,7 @@ class ActorCriticTwin(FusedTwin, Protocol):
 
     def set_training_mode(self, mode: bool) -> None: ...
 
-    def act(self, observations: Observations) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
+    def act(self, observations: Observations, value_scale: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
 
     def values(self, observations: Observations) -> np.ndarray: ...
 
@@ -45,5 +45,8 @@ class ActorCriticTwin(FusedTwin, Protocol):
 
 
 class OffPolicyTwin(FusedTwin, Protocol):
-    def update(self, batch: Batch[np.ndarray]) -> dict[str, float]:
-        """What the algorithm's ``_update`` does."""
+    def update(self, buffer: ReplayBuffer, batch_size: int) -> dict[str, float]:
+        """Draw a batch, and do with it what the algorithm's ``_update`` does."""
+
+    def explore(self, observations: Observations) -> np.ndarray:
+        """Sampled actions as the replay buffer holds them."""

@@ -70,7 +70,7 @@ class Network:
         if not rows or n_out not in (None, self.n_out):
             raise Unsupported(f"a network does not end in a linear layer with {n_out} outputs")
 
-        self._layers = np.array(rows, np.int64)
+        self.layers = np.array(rows, np.int64)
         hidden_widths = [row[mlp_kernels.N_OUT] for row in rows[:-1]]
         self._hidden_width, self._widest = sum(hidden_widths), max(hidden_widths, default=0)
         self._trace = _Workspace()
@@ -92,22 +92,27 @@ class Network:
             mlp_kernels.IDENTITY,
         ]
 
-    def _run(self, inputs: np.ndarray, workspace: _Workspace) -> tuple[np.ndarray, np.ndarray]:
+    def check(self, inputs: np.ndarray) -> int:
+        """The number of rows, if the inputs fit."""
         rows, width = inputs.shape
         if width != self.n_in or rows == 0:
             raise ValueError(f"expected rows of {self.n_in} inputs, got the shape {inputs.shape}")
-        hidden, outputs = workspace.take(rows * self._hidden_width), np.empty((rows, self.n_out), np.float32)
-        mlp_kernels.forward(self._layers, inputs, hidden, outputs)
-        return hidden, outputs
+        return int(rows)
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         """The outputs, with nothing kept for a gradient."""
-        return self._run(inputs, _SCRATCH)[1]
+        rows = self.check(inputs)
+        outputs = np.empty((rows, self.n_out), np.float32)
+        mlp_kernels.forward(self.layers, inputs, _SCRATCH.take(rows * self._hidden_width), outputs)
+        return outputs
 
     def forward(self, inputs: np.ndarray) -> np.ndarray:
         """The outputs, which like the inputs must stay as they are until ``backward``."""
-        self._pass = (inputs, *self._run(inputs, self._trace))
-        return self._pass[2]
+        rows = self.check(inputs)
+        hidden, outputs = self._trace.take(rows * self._hidden_width), np.empty((rows, self.n_out), np.float32)
+        mlp_kernels.forward(self.layers, inputs, hidden, outputs)
+        self._pass = inputs, hidden, outputs
+        return outputs
 
     def backward(self, gradient: np.ndarray, *, to_weights: bool = True, to_inputs: bool = False) -> np.ndarray:
         """From the gradient of the last ``forward``'s outputs, set the weights' gradients or return the inputs'."""
@@ -116,7 +121,7 @@ class Network:
             raise ValueError(f"expected a gradient of the shape {outputs.shape}, got {gradient.shape}")
         scratch = _SCRATCH.take(2 * len(inputs) * self._widest)
         input_gradient = np.empty(inputs.shape, np.float32) if to_inputs else _NO_ROWS
-        mlp_kernels.backward(self._layers, inputs, hidden, outputs, gradient, scratch, to_weights, input_gradient)
+        mlp_kernels.backward(self.layers, inputs, hidden, outputs, gradient, scratch, to_weights, input_gradient)
         return input_gradient
 
 

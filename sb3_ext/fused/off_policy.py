@@ -1,33 +1,22 @@
 """What the twins of the off-policy algorithms share."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
+from stable_baselines3.common.buffers import ReplayBuffer
 
+from sb3_ext.buffers import adapter, ring
 from sb3_ext.buffers.batches import Batch
-from sb3_ext.fused import allowed
+from sb3_ext.fused import allowed, replay
 from sb3_ext.fused.interface import Unsupported
-from sb3_ext.fused.twin import Twin, action_width
+from sb3_ext.fused.replay import Encoded
+from sb3_ext.fused.twin import Twin
 from sb3_ext.fused.watch import Watch
 
 
-class Encoded(NamedTuple):
-    """A ``Batch`` as contiguous float32 arrays of checked shapes, with the networks' inputs for observations."""
-
-    inputs: np.ndarray
-    actions: np.ndarray
-    rewards: np.ndarray
-    discounts: np.ndarray
-    next_inputs: np.ndarray
-
-    def targets(self, next_values: np.ndarray) -> np.ndarray:
-        targets: np.ndarray = self.rewards + self.discounts * next_values.ravel()
-        return targets
-
-
 class FusedOffPolicy(Twin):
-    _replaces: ClassVar[tuple[str, ...]] = ("_update", "_as_tensors")
+    _replaces: ClassVar[tuple[str, ...]] = ("_update", "_draw")
 
     @abstractmethod
     def _update(self, batch: Encoded) -> dict[str, float]:
@@ -43,12 +32,24 @@ class FusedOffPolicy(Twin):
         self._encode.stands_for(member.features_extractor, watch)
         return member
 
-    def update(self, batch: Batch[np.ndarray]) -> dict[str, float]:
+    def update(self, buffer: ReplayBuffer, batch_size: int) -> dict[str, float]:
+        return self._update(self._draw(buffer, batch_size))
+
+    def _draw(self, buffer: ReplayBuffer, size: int) -> Encoded:
+        model, normalizer = self._model, self._model._vec_normalize_env
+        if not adapter.is_plain(buffer):
+            return self._encoded(adapter.as_arrays(adapter.draw_batch(buffer, size, model.gamma, normalizer)))
+        slots, n_steps = ring.uniform_slots(buffer, size), getattr(buffer, "n_steps", 1)
+        batch = None
+        if normalizer is None and self._encode.is_identity and buffer.action_dim == self._action_width:
+            batch = replay.gather(buffer, slots, n_steps, model.gamma, self._encode.width)
+        return batch or self._encoded(ring.read(buffer, slots, n_steps, model.gamma, normalizer).as_batch())
+
+    def _encoded(self, batch: Batch[np.ndarray]) -> Encoded:
         inputs, next_inputs = self._encode(batch.observations), self._encode(batch.next_observations)
         rows = len(inputs)
-        actions, rewards, discounts = (np.ascontiguousarray(part, np.float32) for part in batch[1:4])
+        actions, rewards, discounts = (np.array(part, np.float32, order="C") for part in batch[1:4])
         shapes = (actions.shape, rewards.shape, discounts.shape, next_inputs.shape[:1])
-        if shapes != ((rows, action_width(self._model.action_space)), (rows,), (rows,), (rows,)):
+        if shapes != ((rows, self._action_width), (rows,), (rows,), (rows,)):
             raise ValueError(f"With {rows} observations, the replay buffer gave parts of the shapes {shapes}.")
-        with np.errstate(all="ignore"):  # What is not finite is reported with the loss that it reaches.
-            return self._update(Encoded(inputs, actions, rewards, discounts, next_inputs))
+        return Encoded(inputs, actions, rewards, discounts, next_inputs)

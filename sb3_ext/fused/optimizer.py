@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.optim import Adam, AdamW, RMSprop
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
-from sb3_ext._errors import require_finite
+from sb3_ext._errors import NonFiniteError
 from sb3_ext.fused import allowed, step_kernels
 from sb3_ext.fused.interface import Unsupported
 from sb3_ext.fused.network import Trained
@@ -50,11 +50,11 @@ class Optimizer:
             for name, state in optimizer.state.get(weight, {}).items():
                 if isinstance(state, Tensor):
                     allowed.address(state, () if name == "step" else weight.shape, Watch())
-        self._state_watch: Watch | None = None
+        self._watch, self._is_bound = watch, False
 
     def _bind(self) -> None:
-        """Find the state's memory, which anything from ``load_state_dict`` to ``state.clear()`` may have moved."""
-        watch = Watch()
+        """Find or make the state, and watch its memory, which ``load_state_dict`` would move."""
+        watch = self._watch
         gradients = dict(zip(self._weights, self._gradients, strict=True))
         self._groups = []
         for group in self._optimizer.param_groups:
@@ -63,8 +63,8 @@ class Optimizer:
         # For callbacks that log gradients. Aliases, so that rebinding a `.grad.data` cannot free the kernels' memory.
         self._shown = [gradient.detach() for gradient in self._gradients]
         self._table = np.concatenate([table for _, table in self._groups])
-        watch.length(self._optimizer.state)
-        self._state_watch = watch
+        watch.contents(self._optimizer.state)
+        self._is_bound = True
 
     def _row(self, weight: Tensor, gradient: Tensor, group: dict[str, Any], watch: Watch) -> list[int]:
         state, like_tensorflow = self._optimizer.state[weight], isinstance(self._optimizer, RMSpropTFLike)
@@ -75,7 +75,6 @@ class Optimizer:
         state.setdefault("step", 0 if like_tensorflow else torch.zeros((), dtype=torch.float32, device="cpu"))
         for name in filter(None, names):
             state.setdefault(name, torch.full_like(gradient, float(like_tensorflow and name == "square_avg")))
-        watch.entries(self._optimizer.state, weight)
         watch.entries(state, *names, None if like_tensorflow else "step")
         return [
             weight.numel(),
@@ -87,12 +86,13 @@ class Optimizer:
 
     def step(self, loss_name: str, max_grad_norm: float = math.inf) -> None:
         """Step on the gradients that the kernels have written, unless they are not finite."""
-        if self._state_watch is None or not self._state_watch.holds():
+        if not self._is_bound:
             self._bind()
         if not all(map(is_, map(_GRAD, self._weights), self._shown)):
             for weight, gradient in zip(self._weights, self._shown, strict=True):
                 weight.grad = gradient
-        require_finite(step_kernels.clip_gradients(self._table, float(max_grad_norm)), f"the gradient of {loss_name}")
+        if not math.isfinite(norm := step_kernels.clip_gradients(self._table, float(max_grad_norm))):
+            raise NonFiniteError(f"the gradient of {loss_name} is {norm}")
         for group, table in self._groups:
             self._step_group(group, table)
 

@@ -1,15 +1,27 @@
 """The update of ``algorithms/td3.py``."""
 
+import math
+
 import numpy as np
 from stable_baselines3.common.policies import ContinuousCritic
 from stable_baselines3.td3.policies import Actor, MultiInputPolicy, TD3Policy
 
 from sb3_ext._errors import require_finite
+from sb3_ext.functional.observations import Observations
 from sb3_ext.fused import critics, noise
+from sb3_ext.fused.jit import kernel
 from sb3_ext.fused.network import Follower, Network, parameters_of
-from sb3_ext.fused.off_policy import Encoded, FusedOffPolicy
-from sb3_ext.fused.twin import action_width
+from sb3_ext.fused.off_policy import FusedOffPolicy
+from sb3_ext.fused.replay import Encoded
 from sb3_ext.fused.watch import Watch
+
+
+@kernel("void(f4[:, ::1], f4[:, ::1], f8, f8)", checked=True)
+def _smooth(actions: np.ndarray, normal: np.ndarray, spread: float, limit: float) -> None:
+    for row in range(len(actions)):
+        for column in range(actions.shape[1]):
+            action = actions[row, column] + min(max(spread * normal[row, column], -limit), limit)
+            actions[row, column] = math.copysign(1, action) if abs(action) > 1 else action
 
 
 class FusedTD3(FusedOffPolicy):
@@ -25,7 +37,7 @@ class FusedTD3(FusedOffPolicy):
 
     def _bind_actor(self, name: str, watch: Watch) -> Network:
         layers = [self._member(name, Actor, watch).mu]
-        return Network(layers, self._encode.width, action_width(self._model.action_space), watch)
+        return Network(layers, self._encode.width, self._action_width, watch)
 
     def _bind_critics(self, name: str) -> list[Network]:
         critic, watch = self._member(name, ContinuousCritic, self._training), self._training
@@ -37,34 +49,28 @@ class FusedTD3(FusedOffPolicy):
         actions = self._actor(inputs).reshape(-1, *self._model.action_space.shape)
         return self._model.policy.unscale_action(actions)  # type: ignore[no-any-return]
 
+    def explore(self, observations: Observations) -> np.ndarray:
+        return self._actor(self._encode(observations)).reshape(-1, *self._model.action_space.shape)
+
     def _update(self, batch: Encoded) -> dict[str, float]:
         model = self._model
-        smoothing = _clamp(
-            noise.normal(batch.actions.shape) * float(model.target_policy_noise), model.target_noise_clip
-        )
-        next_actions = _clamp(self._actor_target(batch.next_inputs) + smoothing, 1.0)
-        targets = batch.targets(critics.smallest(self._critic_targets, _joined(batch.next_inputs, next_actions)))
+        spread, limit = float(model.target_policy_noise), float(model.target_noise_clip)
+        next_actions = self._actor_target(batch.next_inputs)
+        _smooth(next_actions, noise.normal(next_actions.shape), spread, limit)
+        next_values = critics.smallest(self._critic_targets, critics.joined(batch.next_inputs, next_actions))
+        targets = critics.targets_of(batch, next_values)
 
-        inputs = _joined(batch.inputs, batch.actions)
+        inputs = critics.joined(batch.inputs, batch.actions)
         loss = critics.fit(
             self._critics, self._critic_optimizer, inputs, targets, huber_delta=model.huber_delta, squared_scale=1.0
         )
         logs = {"critic_loss": loss}
 
         if model._n_updates % model.policy_delay == 0:
-            values = self._critics[0].forward(_joined(batch.inputs, self._actor.forward(batch.inputs)))
-            logs["actor_loss"] = require_finite(-float(values.sum()) / len(values), "the actor loss")
+            values = self._critics[0].forward(critics.joined(batch.inputs, self._actor.forward(batch.inputs)))
+            logs["actor_loss"] = require_finite(-critics.mean(values), "the actor loss")
             slopes = self._critics[0].backward(np.full_like(values, -1 / len(values)), to_weights=False, to_inputs=True)
             self._actor.backward(slopes[:, self._encode.width :].copy())
             self._actor_optimizer.step("the actor loss")
             self._follow(model.tau)
         return logs
-
-
-def _joined(inputs: np.ndarray, actions: np.ndarray) -> np.ndarray:
-    return np.concatenate((inputs, actions), axis=1)
-
-
-def _clamp(values: np.ndarray, limit: float) -> np.ndarray:
-    clamped: np.ndarray = np.minimum(np.maximum(values, -float(limit)), float(limit))  # Quicker than `np.clip`.
-    return clamped

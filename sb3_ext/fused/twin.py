@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 import numpy as np
-from gymnasium import spaces
 from torch import nn
 
 from sb3_ext.fused import allowed, threads
@@ -34,6 +33,7 @@ class Twin(ABC):
         if model.use_sde:
             raise Unsupported("use_sde=True has no fused form")
         self._encode = Encoder(model.observation_space)
+        self._action_width = math.prod(model.action_space.shape)
         allowed.own_methods(model, self._replaces, self._training)
         allowed.no_global_hooks(self._acting)
         allowed.module(model.policy, self._policies, "the policy", self._acting)
@@ -67,11 +67,6 @@ class Twin(ABC):
         model = self._model
         rows = getattr(model, "batch_size", model.n_steps * model.n_envs)
         return threads.limited_for(rows * max(weight.numel() for weight in model.policy.parameters()))
-
-
-def action_width(space: spaces.Space[Any]) -> int:
-    assert space.shape is not None
-    return math.prod(space.shape)
 
 
 def all_finite(values: np.ndarray) -> bool:

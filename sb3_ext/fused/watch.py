@@ -1,6 +1,7 @@
 """Noticing, within microseconds, that a model is no longer what a twin was built for."""
 
-from collections.abc import Mapping, Sized
+from collections.abc import Iterable, Mapping, Sized
+from itertools import chain
 from operator import attrgetter, getitem, is_
 from typing import Any
 
@@ -23,6 +24,8 @@ class Watch:
         self._mappings: list[Any] = []
         self._keys: list[Any] = []
         self._values: list[Any] = []
+        self._views: list[Iterable[Any]] = []
+        self._contents: list[Any] = []
         self._tensors: list[Tensor] = []
         self._addresses: list[int] = []
         self._memory: list[Tensor] = []
@@ -41,6 +44,12 @@ class Watch:
                 self._mappings.append(mapping)
                 self._keys.append(key)
                 self._values.append(mapping[key])
+
+    def contents(self, mapping: Mapping[Any, Any]) -> None:
+        """It holds the same objects. Unlike ``entries`` this hashes no key, which for a tensor is slow."""
+        self._views.append(mapping.values())
+        self._contents += mapping.values()
+        self.length(mapping)
 
     def address(self, tensor: Tensor) -> int:
         """Where the tensor's memory is. It stays allocated for as long as the watch lives."""
@@ -67,6 +76,7 @@ class Watch:
             return (
                 list(map(len, self._containers)) == self._lengths
                 and all(map(is_, map(getitem, self._mappings, self._keys), self._values))
+                and all(map(is_, chain.from_iterable(self._views), self._contents))
                 and list(map(Tensor.data_ptr, self._tensors)) == self._addresses
                 and all(map(_REQUIRES_GRAD, self._trained))
                 # torch numbers all hooks from one counter, which spares looking in hundreds of places.

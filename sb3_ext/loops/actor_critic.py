@@ -34,11 +34,11 @@ class TorchActorCritic:
         return self._offsets.observations_to_network(obs_as_tensor(observations, self._policy.device))
 
     @torch.no_grad()
-    def act(self, observations: Observations) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Sampled actions, the critic's outputs and the actions' log-probabilities."""
+    def act(self, observations: Observations, value_scale: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Sampled actions, values in units of reward, and the actions' log-probabilities."""
         with _reporting_nan_outputs():
             actions, values, log_probs = self._policy(self._tensors(observations))
-        return actions.cpu().numpy(), values.cpu().numpy().ravel(), log_probs.cpu().numpy().ravel()
+        return actions.cpu().numpy(), values.cpu().numpy().ravel() * value_scale, log_probs.cpu().numpy().ravel()
 
     @torch.no_grad()
     def values(self, observations: Observations) -> np.ndarray:

@@ -9,6 +9,7 @@ from sb3_ext.fused import FusedTwin, Unsupported
 Backend: TypeAlias = Literal["auto", "torch", "fused"]
 
 _Twin = TypeVar("_Twin", bound=FusedTwin)
+_UNATTENDED_INTERVAL = 32
 
 
 class BackendChoice(Generic[_Twin]):
@@ -18,6 +19,9 @@ class BackendChoice(Generic[_Twin]):
         self.twin: _Twin | None = None
         self.reason = ""
         self._asked: Backend | None = None
+        self.unattended = False
+        """Set while training runs with no callback and no subclass, when only an env could change the model."""
+        self._calls = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A twin holds the addresses of the original's weights, so a copied model must make its own.
@@ -32,8 +36,13 @@ class BackendChoice(Generic[_Twin]):
 
         :param acting: look only for the changes that bear on choosing actions, which is quicker
         """
-        if asked == self._asked and (self.twin is None or self.twin.is_current(acting)):
-            return self.twin
+        if asked == self._asked:
+            if self.unattended:
+                self._calls, acting = self._calls + 1, False
+                if self._calls % _UNATTENDED_INTERVAL:
+                    return self.twin
+            if self.twin is None or self.twin.is_current(acting):
+                return self.twin
         self.twin, self._asked, self.reason = None, None, "backend='torch' was asked for"
         if asked != "torch":
             try:

@@ -150,6 +150,7 @@ class Loop(Saving, Generic[_Twin]):
             print(f"Using the {self.active_backend} backend: {self.backend_reason}")
         interval: Any = self._log_interval if log_interval is ... else log_interval
         name = type(self).__name__ if tb_log_name is None else tb_log_name
+        self._backend_choice.unattended = not callback and not self._is_customised()
         try:
             with nullcontext() if twin is None else twin.threads():
                 return super().learn(  # type: ignore[safe-super]
@@ -159,6 +160,13 @@ class Loop(Saving, Generic[_Twin]):
             self._last_obs = None  # The envs have moved on, so a further `learn` must reset them.
             error.args = (f"Training stopped after {self.num_timesteps} steps: {error}. The weights are unharmed.",)
             raise
+        finally:
+            self._backend_choice.unattended = False
+
+    def _is_customised(self) -> bool:
+        """Whether the user's code may run as one of the model's methods."""
+        cls = type(self)
+        return cls.__name__ != self._library_name() or any(callable(getattr(cls, name, None)) for name in vars(self))
 
     def _setup_learn(
         self,

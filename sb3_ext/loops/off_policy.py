@@ -1,7 +1,7 @@
 """The off-policy loop: act and store, then sample, update and log."""
 
 from abc import abstractmethod
-from collections import defaultdict
+from statistics import fmean
 from typing import Any, ClassVar
 
 import numpy as np
@@ -73,8 +73,12 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Replaying):
         if isinstance(self.action_noise, VectorizedActionNoise) and self.action_noise.n_envs != self.n_envs:
             self.action_noise = self.action_noise.base_noise  # Saved under another number of envs.
         self._apply_critic_rate(1.0)
+        self._is_continuous = isinstance(self.action_space, spaces.Box)
         if self.env is not None:
             self._buffer_as_configured()  # Now, so that a mistake in its options shows now.
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_is_continuous"]
 
     @classmethod
     def _corrections(cls, archive: Archive) -> dict[str, Any]:
@@ -143,10 +147,21 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Replaying):
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
-        actions, buffer_actions = super()._sample_action(learning_starts, action_noise, n_envs)
-        if isinstance(self.action_space, spaces.Box):
-            return actions, buffer_actions
-        return actions, self._offsets.actions_to_network(buffer_actions)
+        twin = self._twin(acting=True)
+        # SB3 explores through `predict`, so an override of it must be obeyed.
+        if twin is None or self.num_timesteps < learning_starts or self._overrides_predict():
+            actions, stored = super()._sample_action(learning_starts, action_noise, n_envs)
+            return actions, stored if self._is_continuous else self._offsets.actions_to_network(stored)
+        assert self._last_obs is not None
+        stored = twin.explore(self._last_obs)
+        if not self._is_continuous:
+            return self._offsets.actions_to_env(stored), stored
+        if action_noise is not None:
+            stored = np.minimum(np.maximum(stored + action_noise(), -1), 1)
+        return self.policy.unscale_action(stored), stored
+
+    def _overrides_predict(self) -> bool:
+        return "predict" in vars(self) or type(self).predict is not Loop.predict
 
     def _store_transition(
         self,
@@ -173,17 +188,15 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Replaying):
         if (rate := self._apply_critic_rate()) is not None:
             self.logger.record("train/critic_learning_rate", rate)
 
-        history = defaultdict(list)
+        size, history = batch_size or self.batch_size, []
         for _ in range(gradient_steps):
-            batch = adapter.draw_batch(buffer, batch_size or self.batch_size, self.gamma, self._vec_normalize_env)
             self._n_updates += 1
-            logs = self._update(self._as_tensors(batch)) if twin is None else twin.update(adapter.as_arrays(batch))
-            for name, value in logs.items():
-                history[name].append(value)
+            history.append(self._update(self._draw(buffer, size)) if twin is None else twin.update(buffer, size))
 
-        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-        for name, values in history.items():
-            self.logger.record(f"train/{name}", sum(values) / len(values))
+        record = self.logger.record
+        record("train/n_updates", self._n_updates, exclude="tensorboard")
+        for name, value in (history[0] if len(history) == 1 else _averages(history)).items():
+            record(f"train/{name}", value)
 
     def _apply_critic_rate(self, progress_remaining: float | None = None) -> float | None:
         if self.critic_learning_rate is None:
@@ -193,10 +206,17 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Replaying):
             update_learning_rate(optimizer, rate)
         return rate
 
-    def _as_tensors(self, batch: Batch[Any]) -> Batch[Tensor]:
+    def _draw(self, buffer: ReplayBuffer, size: int) -> Batch[Tensor]:
+        batch = adapter.draw_batch(buffer, size, self.gamma, self._vec_normalize_env)
         parts: list[Any] = [map_parts(lambda part: torch.as_tensor(part, device=self.device), field) for field in batch]
         tensors = Batch(*parts)
         return tensors._replace(
             observations=self._offsets.observations_to_network(tensors.observations),
             next_observations=self._offsets.observations_to_network(tensors.next_observations),
         )
+
+
+def _averages(history: list[dict[str, float]]) -> dict[str, float]:
+    """Each entry's mean over the updates that logged it."""
+    names = {name: None for logs in history for name in logs}
+    return {name: fmean(logs[name] for logs in history if name in logs) for name in names}

@@ -2,6 +2,7 @@
 
 import warnings
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -116,13 +117,13 @@ class OnPolicyLoop(Loop[ActorCriticTwin], ReturnScale):
 
         stepper, listening = Stepper(env), is_listening(callback)
         self._time_limits, self._value_scale = [], self._current_scale()
+        for_env, store = self._action_translator(), rollouts.writer(rollout_buffer)
         n_steps = 0
         while n_steps < n_rollout_steps:
             if self.use_sde and self.sde_sample_freq > 0 and n_steps % self.sde_sample_freq == 0:
                 self.policy.reset_noise(env.num_envs)
-            actions, values, log_probs = self._engine(acting=True).act(self._last_obs)
-            values = values * self._value_scale
-            clipped_actions = self._actions_for_env(actions)
+            actions, values, log_probs = self._engine(acting=True).act(self._last_obs, self._value_scale)
+            clipped_actions = for_env(actions)
             new_obs, rewards, dones, infos = stepper.step(clipped_actions)
             self.num_timesteps += env.num_envs
 
@@ -132,10 +133,8 @@ class OnPolicyLoop(Loop[ActorCriticTwin], ReturnScale):
                     self._last_obs, self._last_episode_starts = new_obs, dones
                     return False
             self._update_info_buffer(infos, dones)
-            stored_rewards = self._bootstrap_time_limits(n_steps, rewards, dones, infos)
-            rollouts.append(
-                rollout_buffer, self._last_obs, actions, stored_rewards, self._last_episode_starts, values, log_probs
-            )
+            stored = self._bootstrap_time_limits(n_steps, rewards, dones, infos) if True in dones.tolist() else rewards
+            store(self._last_obs, actions, stored, self._last_episode_starts, values, log_probs)
             self._last_obs, self._last_episode_starts = new_obs, dones
             n_steps += 1
 
@@ -145,13 +144,13 @@ class OnPolicyLoop(Loop[ActorCriticTwin], ReturnScale):
         callback.on_rollout_end()
         return True
 
-    def _actions_for_env(self, actions: np.ndarray) -> np.ndarray:
-        if not isinstance(self.action_space, spaces.Box):
-            return self._offsets.actions_to_env(actions)
+    def _action_translator(self) -> Callable[[np.ndarray], np.ndarray]:
+        """From the policy's actions to those that the env takes."""
+        if not isinstance(space := self.action_space, spaces.Box):
+            return self._offsets.actions_to_env
         if self.policy.squash_output:
-            return self.policy.unscale_action(actions)
-        clipped: np.ndarray = np.minimum(np.maximum(actions, self.action_space.low), self.action_space.high)
-        return clipped
+            return self.policy.unscale_action
+        return lambda actions: np.minimum(np.maximum(actions, space.low), space.high)
 
     def _with_tensors(self, variables: dict[str, Any]) -> dict[str, Any]:
         """The collector's variables, with tensors where SB3's collector has them."""

@@ -14,6 +14,7 @@ from sb3_ext.functional.observations import Observations, named_parts
 
 Step: TypeAlias = tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]
 
+_FEW = 64  # A sum is finite only if its terms are, and for so few terms Python adds faster than NumPy starts.
 _IMMUTABLE = frozenset({bool, int, float, str, type(None), np.bool_, np.int64, np.float32, np.float64})
 _DUMMY_METHODS = frozenset({"step", "step_async", "step_wait", "_save_obs", "_obs_from_buf"})
 
@@ -24,10 +25,11 @@ class Stepper:
     def __init__(self, env: VecEnv) -> None:
         self.env = env
         self._normalizer = unwrap_vec_normalize(env)
-        self._is_dummy = type(env) is DummyVecEnv and _DUMMY_METHODS.isdisjoint(vars(env))
+        self._is_dummy = type(env) is DummyVecEnv and vars(env).keys().isdisjoint(_DUMMY_METHODS)
 
     def step(self, actions: np.ndarray) -> Step:
-        _require_finite(actions, "action that the policy chose")
+        if actions.dtype.kind == "f":
+            _require_finite(actions, "action that the policy chose")
         if self._normalizer is None:
             step = _step_dummy(self.env, actions) if self._is_dummy else self.env.step(actions)
         else:
@@ -69,7 +71,8 @@ def _step_dummy(env: Any, actions: np.ndarray) -> Step:
         if done:
             info["terminal_observation"] = observation
             observation, env.reset_infos[index] = single.reset()
-        env._save_obs(index, observation)
+        for key, part in arrays.items():
+            part[index] = observation if key is None else observation[key]
         env.buf_infos[index] = info
         infos.append(info.copy() if _IMMUTABLE.issuperset(map(type, info.values())) else deepcopy(info))
     observations = arrays[None].copy() if None in arrays else {key: part.copy() for key, part in arrays.items()}
@@ -77,6 +80,13 @@ def _step_dummy(env: Any, actions: np.ndarray) -> Step:
 
 
 def _check_step(observations: Any, rewards: np.ndarray, dones: np.ndarray, infos: list[dict[str, Any]]) -> None:
+    if (
+        type(observations) is np.ndarray
+        and observations.size <= _FEW
+        and True not in dones.tolist()
+        and math.isfinite(sum(observations.ravel().tolist()) + sum(rewards.tolist()))
+    ):
+        return
     _require_finite(observations, "observation")
     _require_finite(rewards, "reward")
     for index, done in enumerate(dones.tolist()):
@@ -91,8 +101,7 @@ def _require_finite(values: Observations, what: str, env_index: int | None = Non
             _require_finite(part, f"{what} {key!r}", env_index)
         return
     values = np.asarray(values)
-    # A sum is finite only if its terms are, and for a few terms Python adds faster than NumPy starts.
-    if values.dtype.kind != "f" or (values.size <= 64 and math.isfinite(sum(values.ravel().tolist()))):
+    if values.dtype.kind != "f" or (values.size <= _FEW and math.isfinite(sum(values.ravel().tolist()))):
         return
     if not (finite := np.isfinite(values)).all():
         rows = values if env_index is None else values[None]

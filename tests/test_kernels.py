@@ -1,0 +1,299 @@
+"""Every kernel against torch and autograd, over drawn shapes and values."""
+
+import copy
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
+from torch import distributions, nn
+
+from sb3_ext import NonFiniteError
+from sb3_ext.functional import critics as torch_critics
+from sb3_ext.functional import policy_gradient, soft_values
+from sb3_ext.fused import advantages, critics, discrete_sac, ppo
+from sb3_ext.fused.distributions import Bernoulli, Categorical, Gaussian
+from sb3_ext.fused.jit import compile_kernels
+from sb3_ext.fused.network import Follower, Network, Trained
+from sb3_ext.fused.optimizer import Optimizer
+from sb3_ext.fused.watch import Watch
+
+seeds = st.integers(0, 2**31 - 1)
+rows = st.integers(1, 40)
+clips = st.floats(0.01, 2)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _compiled():
+    compile_kernels()
+
+
+def random(*shape, scale=1.0):
+    return (scale * torch.randn(shape)).requires_grad_()
+
+
+def array(tensor):
+    return tensor.detach().numpy().copy()
+
+
+def assert_close(ours, theirs, atol=2e-6):
+    theirs = array(theirs) if isinstance(theirs, torch.Tensor) else theirs
+    np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=atol)
+
+
+@st.composite
+def mlps(draw):
+    torch.manual_seed(draw(seeds))
+    widths = draw(st.lists(st.integers(1, 70), min_size=2, max_size=6))
+    layers = []
+    for n_in, n_out in zip(widths, widths[1:], strict=False):
+        layers += [nn.Linear(n_in, n_out), *(kind() for kind in draw(st.sampled_from([[], [nn.ReLU], [nn.Tanh]])))]
+    return nn.Sequential(*layers)
+
+
+def fuse(mlp):
+    return Network([mlp], mlp[0].in_features, None, Watch())
+
+
+@given(mlps(), rows)
+def test_forward_and_backward(mlp, count):
+    inputs, network = random(count, mlp[0].in_features), fuse(mlp)
+    outputs = mlp(inputs)
+    slopes = torch.randn_like(outputs)
+    outputs.backward(slopes)
+
+    assert_close(network.forward(array(inputs)), outputs)
+    assert_close(network(2 * array(inputs)), mlp(2 * inputs))  # Must leave the recorded pass alone.
+    assert_close(network.backward(array(slopes), to_weights=False, to_inputs=True), inputs.grad)
+    assert not any(gradient.any() for _, gradient in network.parameters)
+    network.backward(array(slopes))
+    for weight, gradient in network.parameters:
+        assert_close(gradient, weight.grad, atol=2e-5)
+
+
+def through(activation, values):
+    layer = nn.Linear(1, 1)
+    nn.init.ones_(layer.weight), nn.init.zeros_(layer.bias)
+    return fuse(nn.Sequential(layer, activation))(np.float32(values)[:, None]).ravel()
+
+
+def test_tanh_holds_float32_accuracy():
+    values = np.float32([*np.linspace(-12, 12, 400_001), *np.geomspace(1e-30, 1e30, 999), np.inf, -np.inf])
+    found, exact = through(nn.Tanh(), values), np.tanh(values.astype(np.float64))
+    assert np.all(abs(found - exact) <= 4 * np.finfo(np.float32).eps * abs(exact))
+    assert abs(found).max() <= 1
+
+
+@pytest.mark.parametrize("activation", [nn.Tanh, nn.ReLU])
+def test_nan_passes_through(activation):
+    assert np.isnan(through(activation(), [0, np.nan] * 50)).tolist() == [False, True] * 50
+
+
+def test_wrong_shapes_and_types_never_reach_a_kernel():
+    network = fuse(nn.Sequential(nn.Linear(3, 2)))
+    for shape in [(5, 4), (5, 2), (0, 3), (3,)]:
+        with pytest.raises(ValueError, match="expected|not enough"):
+            network(np.zeros(shape, np.float32))
+    for inputs in [np.zeros((5, 3)), np.zeros((5, 6), np.float32)[:, ::2]]:
+        with pytest.raises(TypeError, match="No matching definition"):
+            network(inputs)
+    network.forward(np.zeros((5, 3), np.float32))
+    with pytest.raises(ValueError, match=r"gradient of the shape \(5, 2\)"):
+        network.backward(np.zeros((4, 2), np.float32))
+    for distribution in (Categorical([2]), Bernoulli(2)):
+        with pytest.raises(ValueError, match="do not go with"):
+            distribution.evaluate(np.zeros((5, 2), np.float32), np.zeros((5, 3), np.float32))
+    for action in (-1, 2, np.nan):
+        with pytest.raises(ValueError, match="outside the action space"):
+            Categorical([2]).evaluate(np.zeros((1, 2), np.float32), np.float32([[action]]))
+
+
+shared = {"lr": st.floats(1e-4, 0.1), "eps": st.floats(1e-6, 1e-2), "weight_decay": st.sampled_from([0, 0.1])}
+adam_settings = st.fixed_dictionaries({**shared, "betas": st.tuples(st.floats(0, 0.99), st.floats(0.5, 0.999))})
+rms_settings = st.fixed_dictionaries(
+    {**shared, "alpha": st.floats(0.6, 0.999), "momentum": st.sampled_from([0, 0.9]), "centered": st.booleans()}
+)
+
+
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.AdamW, torch.optim.RMSprop, RMSpropTFLike])
+@given(data=st.data(), mlp=mlps(), max_norm=st.sampled_from([0.5, 1e3, math.inf]))
+def test_optimizers_and_clipping(kind, data, mlp, max_norm):
+    settings = [data.draw(adam_settings if issubclass(kind, torch.optim.Adam) else rms_settings) for _ in range(2)]
+    ours, theirs = list(mlp.parameters()), list(copy.deepcopy(mlp).parameters())
+    optimizers = [kind([{"params": each[half::2], **settings[half]} for half in (0, 1)]) for each in (ours, theirs)]
+    trained = [Trained.of(weight) for weight in ours]
+    fused = Optimizer(optimizers[0], trained, Watch())
+    for _ in range(4):
+        for (_, gradient), weight in zip(trained, theirs, strict=True):
+            weight.grad = gradient.normal_().clone()
+        fused.step("the loss", max_norm)
+        nn.utils.clip_grad_norm_(theirs, max_norm)
+        optimizers[1].step()
+    torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-3 * max(each["lr"] for each in settings) + 1e-6)
+    torch.testing.assert_close([each.grad for each in ours], [each.grad for each in theirs])
+    torch.testing.assert_close(*(each.state_dict()["state"] for each in optimizers), rtol=2e-3, atol=2e-3)
+
+
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.RMSprop])
+def test_moments_of_dead_units_never_become_denormal(kind):
+    trained = Trained.of(nn.Parameter(torch.ones(20)))
+    optimizer = kind([trained.weight], **({"betas": (0.5, 0.5)} if kind is torch.optim.Adam else {"alpha": 0.5}))
+    fused = Optimizer(optimizer, [trained], Watch())
+    trained.gradient.fill_(1)
+    for _ in range(200):
+        fused.step("the loss")
+        trained.gradient.zero_()
+        for moment in optimizer.state[trained.weight].values():
+            assert ((moment == 0) | (moment.abs() >= torch.finfo(torch.float32).tiny)).all()
+
+
+@pytest.mark.parametrize("bad", [math.nan, math.inf])
+def test_a_bad_gradient_does_not_reach_the_weights(bad):
+    trained = Trained.of(nn.Parameter(torch.ones(100)))
+    trained.gradient[57] = bad
+    with pytest.raises(NonFiniteError, match="the gradient of the loss"):
+        Optimizer(torch.optim.Adam([trained.weight]), [trained], Watch()).step("the loss", 0.5)
+    assert (trained.weight == 1).all()
+
+
+@given(mlps(), st.floats(0, 1))
+def test_polyak(source, tau):
+    target = copy.deepcopy(source)
+    for weight in target.parameters():
+        nn.init.normal_(weight)
+    expected = [torch.lerp(old, new, tau) for old, new in zip(target.parameters(), source.parameters(), strict=True)]
+    Follower([fuse(source)], [fuse(target)])(tau)
+    torch.testing.assert_close(list(target.parameters()), expected)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "categorical", "bernoulli"])
+@given(seeds, rows, st.lists(st.integers(1, 5), min_size=1, max_size=3), st.floats(-1, 1))
+def test_distributions(family, seed, count, sizes, entropy_slope):
+    torch.manual_seed(seed)
+    outputs, log_std = random(count, sum(sizes), scale=2), random(sum(sizes), scale=0.5)
+    if family == "gaussian":
+        ours, parts = Gaussian(log_std, sum(sizes), Watch()), [distributions.Normal(outputs, log_std.exp())]
+    elif family == "bernoulli":
+        ours, parts = Bernoulli(sum(sizes)), [distributions.Bernoulli(logits=outputs)]
+    else:
+        ours, parts = Categorical(sizes), [distributions.Categorical(logits=part) for part in outputs.split(sizes, 1)]
+
+    def joined(columns):
+        return torch.cat([column.reshape(count, -1).float() for column in columns], dim=1)
+
+    torch.manual_seed(seed)
+    samples = [part.sample() for part in parts]
+    torch.manual_seed(seed)
+    actions = ours.sample(array(outputs))
+    assert_close(actions, joined(samples))
+    assert_close(ours.mode(array(outputs)), joined(part.mode for part in parts))
+
+    log_probs = joined(part.log_prob(sample) for part, sample in zip(parts, samples, strict=True)).sum(1)
+    entropies, slopes = joined(part.entropy() for part in parts).sum(1), torch.randn(count)
+    (slopes @ log_probs + entropy_slope * entropies.sum()).backward()
+    assert_close(ours.evaluate(array(outputs), actions), torch.stack([log_probs, entropies]), atol=2e-5)
+    assert_close(ours.backward(array(outputs), actions, array(slopes), entropy_slope), outputs.grad, atol=2e-5)
+    for weight, gradient in ours.parameters:
+        assert_close(gradient, weight.grad, atol=1e-4)
+
+
+@given(seeds, rows, clips, st.none() | st.floats(1.01, 5))
+def test_surrogate(seed, count, clip, dual_clip):
+    torch.manual_seed(seed)
+    log_probs, old, advantage = random(count), random(count), random(count)
+    loss = -policy_gradient.dual_clip_objective((log_probs - old).exp(), advantage, clip, dual_clip).mean()
+    loss.backward()
+    slopes = np.empty(count, np.float32)
+    found = ppo.surrogate_loss(*map(array, (log_probs, old, advantage)), clip, dual_clip or math.inf, slopes)
+    assert_close(found[0], loss)
+    assert_close(slopes, log_probs.grad)
+
+
+@given(seeds, rows, st.none() | clips, st.booleans())
+def test_value_loss(seed, count, clip, pessimistic):
+    torch.manual_seed(seed)
+    values, old, targets = random(count), random(count), random(count)
+    loss = policy_gradient.value_error(values, old, targets, policy_gradient.Clips(0, None, clip, pessimistic)).mean()
+    loss.backward()
+    slopes = np.empty(count, np.float32)
+    assert_close(ppo.value_loss(*map(array, (values, old, targets)), clip or math.inf, pessimistic, slopes), loss)
+    assert_close(slopes, values.grad)
+
+
+@given(seeds, rows)
+def test_standardize(seed, count):
+    torch.manual_seed(seed)
+    ours = array(theirs := random(count, scale=50))
+    advantages.standardize(ours)
+    assert_close(ours, policy_gradient.standardize(theirs), atol=1e-4)
+
+
+@given(seeds, rows, st.integers(1, 4), st.floats(0, 1), st.floats(0, 1))
+def test_generalized_advantages(seed, steps, n_envs, gamma, gae_lambda):
+    generator = np.random.default_rng(seed)
+    rewards, values = generator.normal(size=(2, steps + 1, n_envs)).astype(np.float32)
+    starts = generator.random((steps + 1, n_envs)) < 0.2
+    found = np.empty((steps, n_envs), np.float32)
+    stored = rewards[:-1], values[:-1], np.float32(starts[:-1])
+    advantages.generalized_advantages(*stored, values[-1], starts[-1], gamma, gae_lambda, found)
+    errors = rewards[:-1] + gamma * values[1:] * ~starts[1:] - values[:-1]
+    for step in range(steps):
+        reach = np.cumprod([np.ones(n_envs), *(gamma * gae_lambda * ~starts[step + 1 : -1])], axis=0)
+        assert_close(found[step], (reach * errors[step:]).sum(axis=0), atol=1e-5)
+
+
+@given(seeds, rows, st.integers(1, 4), st.none() | clips)
+def test_critic_loss(seed, count, width, delta):
+    torch.manual_seed(seed)
+    outputs, targets, columns = random(count, width), random(count), torch.randint(width, (count,))
+    loss = torch_critics.critic_loss((outputs[range(count), columns] - targets)[None], delta, squared_scale=0.5)
+    loss.backward()
+    gradient = np.zeros((count, width), np.float32)
+    assert_close(
+        critics.regression_loss(*map(array, (outputs, columns, targets)), delta or math.inf, 1, gradient), loss
+    )
+    assert_close(gradient, outputs.grad)
+
+
+@given(seeds, rows, st.integers(1, 6), st.floats(0, 3))
+def test_soft_values(seed, count, width, temperature):
+    assume(width > 1)
+    torch.manual_seed(seed)
+    logits, q_values = random(count, width, scale=3), random(count, width)
+    expected = soft_values.soft_value(logits, q_values, temperature)
+    (-expected.mean()).backward()
+    values, gradient, entropy = discrete_sac.soft_values(array(logits), array(q_values), temperature)
+    assert_close(values, expected)
+    assert_close(gradient, logits.grad)
+    assert_close(entropy, soft_values.entropy(logits).mean())
+
+
+class TestWorkedValues:
+    def test_dual_clip(self):
+        slopes = np.empty(1, np.float32)
+        for ratio, advantage, objective, slope in [(1, 1, 1, 1), (10, 1, 1.2, 0), (2, -1, -2, -2), (10, -1, -3, 0)]:
+            loss, *_ = ppo.surrogate_loss(*np.float32([[math.log(ratio)], [0], [advantage]]), 0.2, 3, slopes)
+            assert (-loss, -slopes[0]) == pytest.approx((objective, slope))
+
+    @pytest.mark.parametrize(("pessimistic", "loss", "gradient"), [(True, 2.25, 3), (False, 1.44, 0)])
+    def test_value_clip(self, pessimistic, loss, gradient):
+        slopes = np.empty(1, np.float32)
+        found = ppo.value_loss(*np.float32([[0.5], [0], [-1]]), 0.2, pessimistic, slopes)
+        assert (found, slopes[0]) == pytest.approx((loss, gradient))
+
+    @pytest.mark.parametrize(
+        ("delta", "error", "loss"), [(1, 1, 0.5), (1, 10, 9.5), (1, -1, 0.5), (1, -2, 1.5), (0.1, 0.2, 0.015)]
+    )
+    def test_huber(self, delta, error, loss):
+        arrays = np.float32([[error]]), np.zeros(1, np.int64), np.zeros(1, np.float32)
+        assert critics.regression_loss(*arrays, delta, 1, np.zeros((1, 1), np.float32)) == pytest.approx(loss)
+
+    def test_impossible_actions(self):
+        _, gradient, entropy = discrete_sac.soft_values(
+            np.float32([[0, -np.inf, -np.inf]]), np.float32([[1, 2, 3]]), 0.5
+        )
+        assert entropy == 0
+        assert np.isfinite(gradient).all()

@@ -2,7 +2,8 @@
 
 import difflib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class NonFiniteError(FloatingPointError, ValueError):
@@ -22,6 +23,17 @@ def require_finite(value: float, what: str) -> float:
     if not math.isfinite(value):
         raise NonFiniteError(f"{what} is {value}")
     return value
+
+
+@contextmanager
+def reporting_nan_outputs() -> Iterator[None]:
+    """torch's distributions refuse NaN parameters themselves, in words that do not point to divergence."""
+    try:
+        yield
+    except ValueError as error:
+        if str(error).startswith("Expected parameter") and "found invalid values" in str(error):
+            raise NonFiniteError("the policy's output is not a valid distribution") from error
+        raise
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

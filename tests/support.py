@@ -5,11 +5,23 @@ from typing import Any
 
 import torch
 from gymnasium import spaces
-from stable_baselines3 import A2C, PPO, TD3
+from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
-from sb3_ext import DiscreteSAC, DualClipPPO, HuberTD3, ReturnNormA2C, ValueClipPPO
+from sb3_ext import (
+    CategoricalDQN,
+    DiscreteSAC,
+    DoubleDQN,
+    DualClipPPO,
+    HuberDDPG,
+    HuberSAC,
+    HuberTD3,
+    Rainbow,
+    ReturnNormA2C,
+    ValueClipPPO,
+    ValueSAC,
+)
 from tests.envs import TORQUE, VECTOR, Noise
 
 DISCRETE = (spaces.Discrete(3), spaces.Discrete(3, start=-5))
@@ -23,6 +35,7 @@ ANY_ACTION = (
 )
 SHORT_PPO = {"n_steps": 16, "batch_size": 8, "n_epochs": 2}
 SHORT_REPLAY = {"learning_starts": 10, "batch_size": 8, "buffer_size": 300}
+SHORT_DQN = {**SHORT_REPLAY, "train_freq": 1, "target_update_interval": 6}
 
 
 @dataclass(frozen=True)
@@ -58,11 +71,19 @@ VALUE_CLIP = Subject(ValueClipPPO, ANY_ACTION, SHORT_PPO, PPO, {"value_clip": No
 NORM_A2C = Subject(ReturnNormA2C, ANY_ACTION, {"n_steps": 8}, A2C, {"normalize_returns": False})
 HUBER_TD3 = Subject(HuberTD3, CONTINUOUS, SHORT_REPLAY, TD3, {"huber_delta": None})
 DISCRETE_SAC = Subject(DiscreteSAC, DISCRETE, {**SHORT_REPLAY, "train_freq": 1})
+HUBER_DDPG = Subject(HuberDDPG, CONTINUOUS, SHORT_REPLAY, DDPG, {"huber_delta": None})
+HUBER_SAC = Subject(HuberSAC, CONTINUOUS, SHORT_REPLAY, SAC, {"huber_delta": None})
+VALUE_SAC = Subject(ValueSAC, CONTINUOUS, SHORT_REPLAY)
+DOUBLE_DQN = Subject(DoubleDQN, DISCRETE, SHORT_DQN, DQN, {"double_q": False})
+CATEGORICAL = Subject(CategoricalDQN, DISCRETE, SHORT_DQN)
+RAINBOW = Subject(Rainbow, DISCRETE, SHORT_DQN)
 
 # A class joins every shared suite by its entry here.
 SUBJECTS = [DUAL_CLIP, VALUE_CLIP, NORM_A2C, HUBER_TD3, DISCRETE_SAC]
+SUBJECTS += [HUBER_DDPG, HUBER_SAC, VALUE_SAC, DOUBLE_DQN, CATEGORICAL, RAINBOW]
 ON_POLICY = [subject for subject in SUBJECTS if subject.on_policy]
 OFF_POLICY = [subject for subject in SUBJECTS if not subject.on_policy]
+ACTOR_CRITICS = [subject for subject in OFF_POLICY if not issubclass(subject.cls, DQN)]
 WITH_PARENT = [subject for subject in SUBJECTS if subject.parent]
 
 
@@ -78,7 +99,11 @@ def learned_state(model):
             moments = entries["state"].items()
             entries = {f"{index}.{key}": value for index, values in moments for key, value in values.items()}
         state |= {f"{name}.{key}": torch.as_tensor(value).clone() for key, value in entries.items()}
-    return state | {name: getattr(model, name).detach().clone() for name in ["log_ent_coef"] if hasattr(model, name)}
+    return state | {
+        name: getattr(model, name).detach().clone()
+        for name in ["log_ent_coef"]
+        if getattr(model, name, None) is not None
+    }
 
 
 def assert_identical(ours, theirs):

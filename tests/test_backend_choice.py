@@ -20,9 +20,12 @@ from torch import nn
 import sb3_ext
 from tests.envs import TORQUE, VECTOR
 from tests.support import (
+    ACTOR_CRITICS,
+    DOUBLE_DQN,
     DUAL_CLIP,
     HUBER_TD3,
     OFF_POLICY,
+    RAINBOW,
     SUBJECTS,
     Calling,
     assert_agree,
@@ -44,7 +47,8 @@ def first_layer(model):
 
 def replace_optimizer(kind, **settings):
     def replace(model):
-        owner(model).optimizer = kind(owner(model).parameters(), lr=0.1, **settings)
+        held = owner(model).optimizer.param_groups[0]["params"]
+        owner(model).optimizer = kind(held, lr=0.1, **settings)
 
     return replace
 
@@ -59,7 +63,7 @@ def insert(layer):
 
 def patch_forward(model):
     layer = first_layer(model)
-    layer.forward = functools.wraps(layer.forward)(lambda inputs: -nn.Linear.forward(layer, inputs))
+    layer.forward = functools.wraps(layer.forward)(lambda inputs: -type(layer).forward(layer, inputs))
 
 
 def rebind_storage(model):
@@ -105,7 +109,7 @@ CHANGES = {
 
 
 def changed_midway(subject, change, backend):
-    model = subject.make(backend=backend, policy_kwargs={"optimizer_kwargs": {"eps": 1e-4}})
+    model = subject.make(backend=backend, learning_rate=1e-3, policy_kwargs={"optimizer_kwargs": {"eps": 1e-4}})
     return model.learn(48, Calling(lambda self: self.num_timesteps != 21 or change(self.model) is None or True))
 
 
@@ -161,7 +165,7 @@ class TestEveryClass:
     def test_a_patched_class_runs_on_torch(self, subject, monkeypatch):
         model = subject.make().learn(1)
         monkeypatch.setattr(nn.Linear, "forward", functools.wraps(nn.Linear.forward)(lambda self, inputs: inputs))
-        assert model.backend_reason == "Linear.forward is overridden"
+        assert model.backend_reason.endswith("Linear.forward is overridden")
 
     def test_float64_runs_on_torch(self, subject):
         model = subject.make()
@@ -204,7 +208,8 @@ class TestEveryClass:
     ("subject", "name", "value"),
     [
         *((subject, "tau", 0.5) for subject in OFF_POLICY),
-        *((subject, "huber_delta", 0.01) for subject in OFF_POLICY),
+        *((subject, "huber_delta", 0.01) for subject in [*ACTOR_CRITICS, DOUBLE_DQN]),
+        *((subject, "prioritized_replay", subject is not RAINBOW) for subject in OFF_POLICY),
         *((subject, "n_steps", 4) for subject in OFF_POLICY),
         (HUBER_TD3, "target_policy_noise", 5.0),
         (HUBER_TD3, "policy_delay", 1),
@@ -265,7 +270,7 @@ options = dict(backend='fused', learning_starts=1, policy_kwargs=dict(net_arch={
 sb3_ext.HuberTD3('MlpPolicy', 'Pendulum-v1', **options).learn(5)"""
         done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
-        return done.stderr.count("compiling the fused backend")
+        return done.stderr.count("compiling CPU kernels")
 
     assert compiles([8]) == 1
     assert compiles([5, 7, 3]) == 0

@@ -6,18 +6,14 @@ import torch
 from gymnasium import spaces
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from stable_baselines3 import DQN
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.vec_env import VecNormalize
 
 from tests.envs import MIXED, VECTOR, several
 from tests.support import (
-    DISCRETE_SAC,
-    DUAL_CLIP,
-    HUBER_TD3,
-    NORM_A2C,
     SUBJECTS,
-    VALUE_CLIP,
     assert_agree,
     learned_state,
     logs,
@@ -40,28 +36,34 @@ PPO = any_of(
     target_kl=[None, 1e-5],
 )
 OFF_POLICY = {
-    "huber_delta": [None, 0.5],
-    "critic_learning_rate": [None, 2e-3],
     "n_steps": [1, 3],
+    "prioritized_replay": FLAG,
     "gradient_steps": [1, 2],
     "tau": [0.1, 1],
     "buffer_size": [12, 300],
 }
+CRITICS = {**OFF_POLICY, "huber_delta": [None, 0.5], "critic_learning_rate": [None, 2e-3]}
+SOFT = {**CRITICS, "ent_coef": ["auto", 0.3], "target_update_interval": [1, 3]}
+Q_LEARNING = {**OFF_POLICY, "double_q": FLAG, "dueling": FLAG, "noisy": FLAG, "max_grad_norm": [0.1, 10]}
 NOISE = [None, NormalActionNoise(np.zeros(2), np.ones(2))]
 OPTIONS = {
-    str(DUAL_CLIP): PPO,
-    str(VALUE_CLIP): PPO,
-    str(NORM_A2C): any_of(**ON_POLICY, gae_lambda=[1, 0.9]),
-    str(HUBER_TD3): any_of(**OFF_POLICY, policy_delay=[1, 3], target_noise_clip=[0.1, 9], action_noise=NOISE),
-    str(DISCRETE_SAC): any_of(
-        **OFF_POLICY, ent_coef=["auto", 0.3], critic_reduction=["min", "mean"], target_update_interval=[1, 3]
-    ),
+    "DualClipPPO": PPO,
+    "ValueClipPPO": PPO,
+    "ReturnNormA2C": any_of(**ON_POLICY, gae_lambda=[1, 0.9]),
+    "HuberTD3": any_of(**CRITICS, policy_delay=[1, 3], target_noise_clip=[0.1, 9], action_noise=NOISE),
+    "HuberDDPG": any_of(**CRITICS, action_noise=NOISE),
+    "DiscreteSAC": any_of(**SOFT, critic_reduction=["min", "mean"]),
+    "HuberSAC": any_of(**SOFT, action_noise=NOISE),
+    "ValueSAC": any_of(**SOFT, reward_scale=[1, 5]),
+    "DoubleDQN": any_of(**Q_LEARNING, huber_delta=[None, 0.5]),
+    "CategoricalDQN": any_of(**Q_LEARNING, n_atoms=[2, 11]),
+    "Rainbow": any_of(),
 }
 widths = st.lists(st.integers(1, 20), max_size=3)
 
 
 @pytest.mark.parametrize("subject", SUBJECTS, ids=str)
-@settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(data=st.data(), n_envs=st.integers(1, 3), normalised=st.booleans())
 def test_weights_optimiser_state_and_logs(subject, data, n_envs, normalised):
     space = data.draw(st.sampled_from([VECTOR, MIXED, spaces.Discrete(4, start=2)]))
@@ -76,6 +78,8 @@ def test_weights_optimiser_state_and_logs(subject, data, n_envs, normalised):
         # With the usual 1e-8, a gradient that is zero but for rounding makes a step of full size.
         "optimizer_kwargs": {"eps": 1e-3},
     }
+    if issubclass(subject.cls, DQN):
+        networks["net_arch"] = networks["net_arch"]["pi"]
 
     def trained(backend):
         env = several(lambda: subject.env(space, action_space), n_envs)

@@ -9,11 +9,16 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from sb3_ext import NonFiniteError
 from tests.envs import TORQUE, VECTOR, Spoilt, Steady
 from tests.support import (
+    CATEGORICAL,
     DISCRETE_SAC,
+    DOUBLE_DQN,
     DUAL_CLIP,
+    HUBER_SAC,
     HUBER_TD3,
     NORM_A2C,
+    RAINBOW,
     SUBJECTS,
+    VALUE_SAC,
     Calling,
     assert_identical,
     learned_state,
@@ -40,6 +45,16 @@ IMPOSSIBLE = [
     (DISCRETE_SAC, {"critic_reduction": "max"}, "critic_reduction must be 'min' or 'mean'"),
     (DISCRETE_SAC, {"ent_coef": "automatic"}, "ent_coef must be"),
     (DISCRETE_SAC, {"ent_coef": -1}, "ent_coef must be"),
+    (HUBER_SAC, {"target_entropy": "low"}, "target_entropy must be 'auto' or a number"),
+    (VALUE_SAC, {"reward_scale": 0}, "reward_scale must be a number above 0"),
+    (DOUBLE_DQN, {"double_q": "yes"}, "double_q must be True or False"),
+    (
+        RAINBOW,
+        {"prioritized_replay_alpha": 1.5},
+        "prioritized_replay_alpha must be a number of at least 0 and at most 1",
+    ),
+    (RAINBOW, {"prioritized_replay_beta0": -0.1}, "prioritized_replay_beta0 must be"),
+    (RAINBOW, {"prioritized_replay_eps": 0}, "prioritized_replay_eps must be a number above 0"),
     *((subject, {"gamma": 1.5}, "gamma must be") for subject in SUBJECTS),
     *((subject, {"backend": "jax"}, "backend must be 'auto' or 'torch' or 'fused'") for subject in SUBJECTS),
 ]
@@ -115,6 +130,8 @@ class TestNonFinite:
 
     @pytest.mark.filterwarnings("ignore:overflow", "ignore:invalid value")
     def test_in_the_loss(self, subject, backend):
+        if subject in (CATEGORICAL, RAINBOW):
+            pytest.skip("a categorical target is clipped to its support, so no finite reward overflows it")
         squared = {} if subject.on_policy else {"huber_delta": None}
         model = subject.make(Steady(subject.action_spaces[0], reward=3e38), backend=backend, gamma=1.0, **squared)
         before = weights(model)

@@ -6,20 +6,26 @@ import math
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
+from stable_baselines3.sac.policies import SACPolicy
 from torch import distributions, nn
 
 from sb3_ext import NonFiniteError
+from sb3_ext._jit import compile_kernels
+from sb3_ext.functional import categorical, policy_gradient, soft_values
 from sb3_ext.functional import critics as torch_critics
-from sb3_ext.functional import policy_gradient, soft_values
-from sb3_ext.fused import advantages, critics, discrete_sac, ppo
+from sb3_ext.fused import advantages, categorical_dqn, critics, discrete_sac, ppo
 from sb3_ext.fused.distributions import Bernoulli, Categorical, Gaussian
-from sb3_ext.fused.jit import compile_kernels
-from sb3_ext.fused.network import Follower, Network, Trained
+from sb3_ext.fused.network import Follower, Network, Trained, parameters_of
 from sb3_ext.fused.optimizer import Optimizer
+from sb3_ext.fused.q_network import QStreams
+from sb3_ext.fused.squashed import SquashedActor
 from sb3_ext.fused.watch import Watch
+from sb3_ext.policies import ExtDQNPolicy
+from sb3_ext.policies.noisy import set_noise
 
 seeds = st.integers(0, 2**31 - 1)
 rows = st.integers(1, 40)
@@ -249,13 +255,74 @@ def test_generalized_advantages(seed, steps, n_envs, gamma, gae_lambda):
 def test_critic_loss(seed, count, width, delta):
     torch.manual_seed(seed)
     outputs, targets, columns = random(count, width), random(count), torch.randint(width, (count,))
-    loss = torch_critics.critic_loss((outputs[range(count), columns] - targets)[None], delta, squared_scale=0.5)
+    weights, errors = torch.rand(count) if seed % 2 else None, outputs[range(count), columns] - targets
+    loss = torch_critics.critic_loss(errors[None], weights, delta, squared_scale=0.5)
     loss.backward()
-    gradient = np.zeros((count, width), np.float32)
-    assert_close(
-        critics.regression_loss(*map(array, (outputs, columns, targets)), delta or math.inf, 1, gradient), loss
-    )
+    gradient, sizes = np.empty((count, width), np.float32), np.zeros(count)
+    arrays = map(array, (outputs, columns[:, None].float(), targets, torch.empty(0) if weights is None else weights))
+    assert_close(critics.regression_loss(*arrays, delta or math.inf, 1, gradient, sizes, 1), loss)
     assert_close(gradient, outputs.grad)
+    assert_close(sizes, errors.abs())
+
+
+@given(seeds, rows, st.integers(2, 60))
+def test_projection(seed, count, atoms):
+    torch.manual_seed(seed)
+    support, logits = torch.linspace(-3, 4, atoms), random(count, atoms, scale=3)
+    given = random(count, scale=2), torch.rand(count).round(decimals=1), logits.softmax(1), support
+    expected, clipped = categorical.project(*given)
+    targets = np.zeros((count, atoms), np.float32)
+    assert_close(categorical_dqn.project(*map(array, given), targets), clipped.mean(), atol=1e-4)
+    assert_close(targets, expected, atol=2e-5)
+    assert_close(
+        targets @ array(support),
+        (given[2] * (given[0][:, None] + given[1][:, None] * support).clamp(-3, 4)).sum(1),
+        atol=1e-5,
+    )
+    assert_close(categorical_dqn.softmax(array(logits)), given[2])
+
+
+@given(seeds, rows, st.integers(1, 4), st.lists(st.integers(1, 9), max_size=2), st.sampled_from([-1.0, 2.0]))
+def test_squashed_actor(seed, count, width, hidden, spread):
+    torch.manual_seed(seed)
+    space = spaces.Box(-1, 1, (width,))
+    actor = SACPolicy(space, space, lambda _: 0.0, net_arch=hidden).actor
+    nn.init.constant_(actor.log_std.bias, spread)
+    inputs, slopes, ours = random(count, width), torch.randn(count, width), SquashedActor(actor, width, width, Watch())
+    torch.manual_seed(seed)
+    actions, log_probs = actor.action_log_prob(inputs)
+    ((slopes * actions).sum() + 0.3 * log_probs.sum()).backward()
+    torch.manual_seed(seed)
+    found = ours.sample(array(inputs), for_gradient=True)
+    assert_close(found[0], actions, atol=1e-5)
+    # Where tanh saturates, float32 keeps no digit of 1 - tanh², on either backend.
+    steep = (actions.abs() < 0.999).all(dim=1).numpy()
+    assert_close(found[1][steep], array(log_probs)[steep], atol=1e-3)
+    if steep.all():
+        ours.backward(array(slopes), 0.3)
+        for weight, gradient in ours.parameters:
+            assert_close(gradient, weight.grad, atol=2e-3)
+
+
+@given(seeds, rows, st.booleans(), st.booleans(), st.sampled_from([None, (-1.0, 1.0, 5)]))
+def test_dueling_and_noisy_streams(seed, count, dueling, noisy, support):
+    assume(dueling or noisy or support)
+    torch.manual_seed(seed)
+    heads = {"dueling": dueling, "noisy": noisy, "support": support}
+    network = ExtDQNPolicy(spaces.Box(-1, 1, (3,)), spaces.Discrete(4), lambda _: 0.0, net_arch=[7], **heads).q_net
+    inputs, ours = random(count, 3), QStreams(network, 3, 4, Watch())
+    for on in (False, True):
+        torch.manual_seed(seed)
+        set_noise(network, on)
+        torch.manual_seed(seed)
+        ours.set_noise(on)
+        outputs = network.atoms(inputs).flatten(1)
+        assert_close(ours.forward(array(inputs)), outputs)
+    outputs.backward(slopes := torch.randn_like(outputs))
+    ours.backward(array(slopes))
+    assert len(parameters_of(ours.networks)) == len(list(network.parameters()))
+    for weight, gradient in parameters_of(ours.networks):
+        assert_close(gradient, weight.grad, atol=2e-5)
 
 
 @given(seeds, rows, st.integers(1, 6), st.floats(0, 3))
@@ -288,8 +355,23 @@ class TestWorkedValues:
         ("delta", "error", "loss"), [(1, 1, 0.5), (1, 10, 9.5), (1, -1, 0.5), (1, -2, 1.5), (0.1, 0.2, 0.015)]
     )
     def test_huber(self, delta, error, loss):
-        arrays = np.float32([[error]]), np.zeros(1, np.int64), np.zeros(1, np.float32)
-        assert critics.regression_loss(*arrays, delta, 1, np.zeros((1, 1), np.float32)) == pytest.approx(loss)
+        assert self.regression([error], [], delta)[0] == pytest.approx(loss)
+
+    def regression(self, errors, weights, delta):
+        outputs, sizes = np.float32(errors)[:, None].copy(), np.zeros(len(errors))
+        given = outputs, np.zeros_like(outputs), np.zeros(len(errors), np.float32), np.float32(weights)
+        return critics.regression_loss(*given, delta, 1, np.empty_like(outputs), sizes, 1), sizes.tolist()
+
+    def test_importance_weights(self):
+        assert self.regression([1.5, 3.5], [1, 0.25], 1) == (0.875, [1.5, 3.5])
+
+    @pytest.mark.parametrize(("reward", "expected"), [(0, [0, 1, 0]), (5, [0, 0, 1])])
+    def test_projection(self, reward, expected):
+        targets = np.zeros((1, 3), np.float32)
+        categorical_dqn.project(
+            *np.float32([[reward], [0]]), np.float32([[0.2, 0.3, 0.5]]), np.float32([-1, 0, 1]), targets
+        )
+        assert targets[0] == pytest.approx(expected)
 
     def test_impossible_actions(self):
         _, gradient, entropy = discrete_sac.soft_values(

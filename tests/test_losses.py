@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sb3_ext.functional import critics, policy_gradient, soft_values
+from sb3_ext.functional import categorical, critics, policy_gradient, soft_values
 from sb3_ext.functional.moments import Moments
 from sb3_ext.functional.policy_gradient import Clips
 
@@ -40,8 +40,8 @@ def test_huber():
 
 def test_critics_are_averaged_over_the_batch_and_summed():
     errors = leaf([[1, 10], [-1, -2]])
-    assert critics.critic_loss(errors, 1, squared_scale=1).item() == 5 + 1
-    assert critics.critic_loss(errors, None, squared_scale=0.5).item() == (101 + 5) / 4
+    assert critics.critic_loss(errors, None, 1, squared_scale=1).item() == 5 + 1
+    assert critics.critic_loss(errors, None, None, squared_scale=0.5).item() == (101 + 5) / 4
 
 
 def test_soft_value():
@@ -69,3 +69,18 @@ def test_running_moments_are_those_of_all_values(batches):
         moments = moments.including(np.array(batch))
     values = np.concatenate(batches)
     assert moments == pytest.approx((len(values), values.mean(), values.var()), rel=1e-6, abs=1e-6)
+
+
+def test_importance_weights_go_with_their_samples():
+    assert critics.weighted_mean(leaf([1, 3]), leaf([1, 0.25])).item() == 0.875
+    with pytest.raises(ValueError, match="one weight per sample"):
+        critics.weighted_mean(leaf([1, 3]), leaf([[1], [0.25]]))
+
+
+@pytest.mark.parametrize(
+    ("reward", "discount", "expected", "clipped"),
+    [(0, 0, [0, 1, 0], 0), (5, 0, [0, 0, 1], 1), (-0.25, 0, [0.25, 0.75, 0], 0), (0.5, 1, [0.1, 0.25, 0.65], 0.5)],
+)
+def test_categorical_projection(reward, discount, expected, clipped):
+    found = categorical.project(leaf([reward]), leaf([discount]), leaf([[0.2, 0.3, 0.5]]), leaf([-1, 0, 1]))
+    assert (found[0][0].tolist(), found[1].item()) == (pytest.approx(expected), pytest.approx(clipped))

@@ -11,9 +11,15 @@ from stable_baselines3.common.noise import NormalActionNoise
 
 from tests.envs import MIXED, Counter, Steady, several
 from tests.support import (
+    ACTOR_CRITICS,
+    CATEGORICAL,
     DISCRETE_SAC,
+    DOUBLE_DQN,
+    HUBER_SAC,
     HUBER_TD3,
     OFF_POLICY,
+    RAINBOW,
+    VALUE_SAC,
     Calling,
     assert_agree,
     assert_identical,
@@ -28,9 +34,18 @@ from tests.support import (
 @pytest.mark.parametrize(
     ("subject", "change"),
     [
-        *((subject, {"huber_delta": 0.1}) for subject in OFF_POLICY),
-        *((subject, {"critic_learning_rate": 0.01}) for subject in OFF_POLICY),
-        *((subject, {"n_steps": 3}) for subject in OFF_POLICY),
+        *((subject, {"huber_delta": 0.1}) for subject in [*ACTOR_CRITICS, DOUBLE_DQN]),
+        *((subject, {"critic_learning_rate": 0.01}) for subject in ACTOR_CRITICS),
+        *((subject, {"n_steps": 2}) for subject in OFF_POLICY),
+        *((subject, {"prioritized_replay": subject is not RAINBOW}) for subject in OFF_POLICY),
+        *((subject, {"double_q": subject is CATEGORICAL}) for subject in (DOUBLE_DQN, CATEGORICAL, RAINBOW)),
+        *((subject, {"target_update_interval": 9}) for subject in (HUBER_SAC, VALUE_SAC)),
+        (VALUE_SAC, {"reward_scale": 0.1}),
+        (RAINBOW, {"prioritized_replay_alpha": 0.1}),
+        (RAINBOW, {"prioritized_replay_beta0": 0}),
+        (RAINBOW, {"prioritized_replay_eps": 5}),
+        (RAINBOW, {"v_max": 20}),
+        (RAINBOW, {"max_grad_norm": 1e-7}),
         (HUBER_TD3, {"huber_delta": None}),
         (DISCRETE_SAC, {"critic_reduction": "min"}),
         (DISCRETE_SAC, {"ent_coef": 0.01}),
@@ -43,7 +58,8 @@ from tests.support import (
     ids=str,
 )
 def test_each_option_changes_the_update(subject, change, backend):
-    base = {"huber_delta": 2.0, "critic_reduction": "mean"} if subject is DISCRETE_SAC else {"huber_delta": 2.0}
+    base = {"critic_reduction": "mean", "ent_coef": "auto"} if subject is DISCRETE_SAC else {}
+    base |= {} if subject in (CATEGORICAL, RAINBOW) else {"huber_delta": 2.0}
     plain, changed = (
         subject.make(backend=backend, learning_rate=3e-3, **base | extra).learn(60) for extra in ({}, change)
     )
@@ -82,13 +98,6 @@ def test_td3_delay_counts_gradient_steps_and_is_saved(backend):
 
 @pytest.mark.parametrize("subject", OFF_POLICY, ids=str)
 class TestEveryClass:
-    def test_the_critics_keep_their_own_rate(self, subject, backend):
-        model = subject.make(backend=backend, learning_rate=1e-3, critic_learning_rate=lambda left: 0.01 + left).learn(
-            20
-        )
-        assert model.actor.optimizer.param_groups[0]["lr"] == 1e-3
-        assert model.critic.optimizer.param_groups[0]["lr"] == logs(model)["train/critic_learning_rate"] == 0.01
-
     def test_load_gives_the_buffer_the_new_options(self, subject):
         subject.make(n_steps=2).learn(12).save("agent")
         buffer = subject.cls.load("agent", subject.env(), gamma=0.5, n_steps=5).replay_buffer
@@ -116,10 +125,11 @@ class TestEveryClass:
         assert buffer.observations[: buffer.pos].ravel().tolist() == [0, 1, 2, 3, 4]
         assert buffer.next_observations[: buffer.pos].ravel().tolist() == [1, 2, 3, 4, 5]
 
-    def test_hindsight_replay(self, subject):
+    @pytest.mark.parametrize("options", [{}, {"prioritized_replay": True, "n_steps": 3}], ids=["sb3s", "ours"])
+    def test_hindsight_replay(self, subject, options):
         def trained(backend):
             env = BitFlippingEnv(4, continuous=isinstance(subject.action_spaces[0], spaces.Box), max_steps=4)
-            return subject.make(env, backend=backend, replay_buffer_class=HerReplayBuffer).learn(30)
+            return subject.make(env, backend=backend, replay_buffer_class=HerReplayBuffer, **options).learn(30)
 
         model = trained("fused")
         assert_agree(weights(model), weights(trained("torch")))
@@ -134,7 +144,7 @@ class TestEveryClass:
             pass
 
         with pytest.warns(UserWarning, match="n_steps=3 is ignored"):
-            subject.make(replay_buffer_class=Custom, n_steps=3)
+            subject.make(replay_buffer_class=Custom, n_steps=3, prioritized_replay=False)
 
     def test_a_saved_buffer_comes_back_whole(self, subject):
         model = subject.make(n_steps=3).learn(30)
@@ -156,3 +166,10 @@ def test_saved_action_noise_fits_another_number_of_envs():
     noise = NormalActionNoise(np.zeros(2), np.ones(2))
     HUBER_TD3.make(several(HUBER_TD3.env, 2), action_noise=noise).learn(16).save("agent")
     assert HUBER_TD3.cls.load("agent", several(HUBER_TD3.env, 3)).learn(18).action_noise.n_envs == 3
+
+
+@pytest.mark.parametrize("subject", ACTOR_CRITICS, ids=str)
+def test_the_critics_keep_their_own_rate(subject, backend):
+    model = subject.make(backend=backend, learning_rate=1e-3, critic_learning_rate=lambda left: 0.01 + left).learn(20)
+    assert model.actor.optimizer.param_groups[0]["lr"] == 1e-3
+    assert model.critic.optimizer.param_groups[0]["lr"] == logs(model)["train/critic_learning_rate"] == 0.01

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from stable_baselines3 import A2C, PPO, TD3, HerReplayBuffer
+from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3, HerReplayBuffer
 from stable_baselines3.common.buffers import ReplayBuffer, RolloutBuffer
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
@@ -20,7 +20,9 @@ from sb3_ext.algorithms import kwargs
 from tests.envs import IMAGE, MIXED, TORQUE, VECTOR, several
 from tests.support import (
     ANY_ACTION,
+    DOUBLE_DQN,
     DUAL_CLIP,
+    HUBER_SAC,
     HUBER_TD3,
     NORM_A2C,
     WITH_PARENT,
@@ -165,15 +167,42 @@ def test_td3_with_n_steps_and_noise_on_several_envs():
     assert_parity(HUBER_TD3, lambda: several(HUBER_TD3.env), steps=120, n_steps=4, buffer_size=60, action_noise=noise)
 
 
-def test_td3_with_hindsight():
-    make_env = functools.partial(BitFlippingEnv, n_bits=4, continuous=True, max_steps=4)
-    assert_parity(HUBER_TD3, make_env, replay_buffer_class=HerReplayBuffer)
+@pytest.mark.parametrize("subject", [HUBER_TD3, HUBER_SAC, DOUBLE_DQN], ids=str)
+def test_hindsight(subject):
+    make_env = functools.partial(BitFlippingEnv, n_bits=4, continuous=subject is not DOUBLE_DQN, max_steps=4)
+    assert_parity(subject, make_env, replay_buffer_class=HerReplayBuffer)
 
 
 @pytest.mark.parametrize(
-    ("typed", "parent"), [(kwargs.PPOKwargs, PPO), (kwargs.A2CKwargs, A2C), (kwargs.TD3Kwargs, TD3)]
+    ("typed", "parent"),
+    [
+        (kwargs.PPOKwargs, PPO),
+        (kwargs.A2CKwargs, A2C),
+        (kwargs.TD3Kwargs, TD3),
+        (kwargs.DDPGKwargs, DDPG),
+        (kwargs.SACKwargs, SAC),
+        (kwargs.DQNKwargs, DQN),
+    ],
 )
 def test_keyword_types_are_the_parents(typed, parent):
     theirs = {name: each.annotation for name, each in inspect.signature(parent).parameters.items()}
     del theirs["policy"], theirs["env"]
-    assert typed.__annotations__ == theirs
+    ours = {name: kind for name, kind in typed.__annotations__.items() if not name.startswith("prioritized_replay")}
+    assert ours == theirs
+
+
+@pytest.mark.parametrize(
+    ("subject", "options"),
+    [
+        (HUBER_SAC, {"ent_coef": 0.3}),
+        (HUBER_SAC, {"ent_coef": "auto_0.3", "target_entropy": -5, "batch_size": 7}),
+        (HUBER_SAC, {"use_sde": True, "sde_sample_freq": 2, "train_freq": 4, "use_sde_at_warmup": True}),
+        (HUBER_SAC, {"policy_kwargs": {"features_extractor_class": Normalising, "share_features_extractor": True}}),
+        (HUBER_SAC, {"n_steps": 3}),
+        (DOUBLE_DQN, {"n_steps": 3, "batch_size": 7}),
+        (DOUBLE_DQN, {"tau": 0.3, "max_grad_norm": 0.1, "exploration_final_eps": 0.5, "gradient_steps": 2}),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_sac_and_dqn_options(subject, options):
+    assert_parity(subject, **options)

@@ -8,13 +8,13 @@ from stable_baselines3.common.type_aliases import GymEnv
 from torch import Tensor
 from typing_extensions import Unpack
 
+from sb3_ext._options import Flag, Number, Rule, options_of
 from sb3_ext.algorithms.kwargs import A2CKwargs
 from sb3_ext.buffers.batches import Minibatch
 from sb3_ext.functional.policy_gradient import squared_error
 from sb3_ext.fused import ActorCriticTwin
 from sb3_ext.loops.backend import Backend
 from sb3_ext.loops.on_policy import OnPolicyLoop
-from sb3_ext.loops.options import Flag, Number, Rule, options_of
 
 
 class ReturnNormA2C(OnPolicyLoop, A2C):

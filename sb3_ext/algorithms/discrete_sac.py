@@ -11,14 +11,14 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from sb3_ext._errors import OptionError
-from sb3_ext.algorithms.kwargs import ReplayKwargs
-from sb3_ext.buffers.batches import Batch
+from sb3_ext._options import Choice, Number, Rule
+from sb3_ext.algorithms.kwargs import DiscreteSACKwargs
+from sb3_ext.buffers.batches import Batch, Outcome
 from sb3_ext.functional.critics import bootstrapped_target, critic_loss
 from sb3_ext.functional.soft_values import entropy, soft_value
 from sb3_ext.fused import OffPolicyTwin
 from sb3_ext.loops.backend import Backend
 from sb3_ext.loops.optimizing import descend, follow
-from sb3_ext.loops.options import Choice, Number, Rule
 from sb3_ext.loops.temperature import TemperatureLoop
 from sb3_ext.policies import DiscreteSACCnnPolicy, DiscreteSACMultiInputPolicy, DiscreteSACPolicy
 from sb3_ext.policies.discrete_sac import DiscreteActor, DiscreteCritic
@@ -27,8 +27,8 @@ from sb3_ext.policies.discrete_sac import DiscreteActor, DiscreteCritic
 class DiscreteSAC(TemperatureLoop):
     """SAC with exact expectations over the actions (Christodoulou, 2019, https://arxiv.org/abs/1910.07207).
 
-    Takes the arguments of ``stable_baselines3.SAC`` other than those for action noise and gSDE. The defaults named
-    here were chosen by measurement, and some differ from SAC's.
+    Takes the arguments of ``stable_baselines3.SAC`` other than those for action noise and gSDE, and the
+    ``prioritized_replay`` options. The defaults named here were chosen by measurement, and some differ from SAC's.
 
     :param ent_coef: the temperature: a number, ``"auto"`` to learn it, or ``"auto_X"`` to learn it starting from X
     :param target_entropy_ratio: the entropy that a learned temperature aims for, as a share of the largest possible,
@@ -46,8 +46,9 @@ class DiscreteSAC(TemperatureLoop):
         "CnnPolicy": DiscreteSACCnnPolicy,
         "MultiInputPolicy": DiscreteSACMultiInputPolicy,
     }
-    _parent_options = frozenset(ReplayKwargs.__annotations__)
+    _parent_options = frozenset(DiscreteSACKwargs.__annotations__)
     _loads = ("DiscreteSAC",)
+    _members = ("actor", "critic", "critic_target")
     _rules: ClassVar[dict[str, Rule]] = {
         **TemperatureLoop._rules,
         "target_entropy_ratio": Number(above=0, below=1, schedule=True),
@@ -55,6 +56,9 @@ class DiscreteSAC(TemperatureLoop):
     }
 
     policy: DiscreteSACPolicy
+    actor: DiscreteActor
+    critic: DiscreteCritic
+    critic_target: DiscreteCritic
     action_space: spaces.Discrete[Any]
 
     def __init__(
@@ -77,7 +81,7 @@ class DiscreteSAC(TemperatureLoop):
         huber_delta: float | None = None,
         critic_learning_rate: float | Schedule | None = None,
         backend: Backend = "auto",
-        **kwargs: Unpack[ReplayKwargs],
+        **kwargs: Unpack[DiscreteSACKwargs],
     ) -> None:
         self.ent_coef = ent_coef
         self.target_entropy_ratio = target_entropy_ratio
@@ -107,7 +111,7 @@ class DiscreteSAC(TemperatureLoop):
         if set_up:
             self._setup_model()
 
-    def _update(self, batch: Batch[Tensor]) -> dict[str, float]:
+    def _update(self, batch: Batch[Tensor]) -> Outcome[Tensor]:
         temperature = self._temperature()
         with torch.no_grad():
             next_q_values = self._reduce(self.critic_target(batch.next_observations))
@@ -115,7 +119,8 @@ class DiscreteSAC(TemperatureLoop):
             targets = bootstrapped_target(batch.rewards, batch.discounts, next_values)
 
         taken = self.critic(batch.observations).take_along_dim(batch.actions.long().view(1, -1, 1), dim=2).squeeze(2)
-        loss = critic_loss(taken - targets, self.huber_delta, squared_scale=0.5)
+        errors = taken - targets
+        loss = critic_loss(errors, batch.weights, self.huber_delta, squared_scale=0.5)
         logs = {"ent_coef": temperature, "critic_loss": descend(self.critic.optimizer, loss, "critic loss")}
 
         with torch.no_grad():
@@ -129,7 +134,7 @@ class DiscreteSAC(TemperatureLoop):
         logs |= self._adjust_temperature(entropies, self._entropy_target())
         if self._n_updates % self.target_update_interval == 0:
             follow(self.critic, self.critic_target, self.tau)
-        return logs
+        return Outcome(logs, errors)
 
     def _reduce(self, q_values: Tensor) -> Tensor:
         return q_values.amin(dim=0) if self.critic_reduction == "min" else q_values.mean(dim=0)
@@ -148,21 +153,6 @@ class DiscreteSAC(TemperatureLoop):
                 f"target_entropy must be 'auto' or, with {self.action_space.n} actions, {reachable}; "
                 f"got {self.target_entropy!r}."
             )
-
-    @property
-    def actor(self) -> DiscreteActor:  # type: ignore[override]
-        return self.policy.actor
-
-    @property
-    def critic(self) -> DiscreteCritic:
-        return self.policy.critic
-
-    @property
-    def critic_target(self) -> DiscreteCritic:
-        return self.policy.critic_target
-
-    def _optimizers(self) -> list[torch.optim.Optimizer]:
-        return [self.actor.optimizer, self.critic.optimizer, self.ent_coef_optimizer]
 
     def _critic_optimizers(self) -> list[torch.optim.Optimizer]:
         return [self.critic.optimizer]

@@ -11,7 +11,6 @@ from typing_extensions import TypedDict
 
 class CommonKwargs(TypedDict, total=False):
     gamma: float
-    stats_window_size: int
     tensorboard_log: str | None
     policy_kwargs: dict[str, Any] | None
     verbose: int
@@ -20,7 +19,11 @@ class CommonKwargs(TypedDict, total=False):
     _init_setup_model: bool
 
 
-class OnPolicyKwargs(CommonKwargs, total=False):
+class StatsKwargs(TypedDict, total=False):
+    stats_window_size: int  # SB3's DDPG alone lacks it.
+
+
+class OnPolicyKwargs(CommonKwargs, StatsKwargs, total=False):
     learning_rate: float | Schedule
     n_steps: int
     gae_lambda: float
@@ -47,11 +50,24 @@ class A2CKwargs(OnPolicyKwargs, total=False):
     use_rms_prop: bool
 
 
-class ReplayKwargs(CommonKwargs, total=False):
+class PriorityKwargs(TypedDict, total=False):
+    """Ours, on every off-policy class."""
+
+    prioritized_replay: bool
+    prioritized_replay_alpha: float
+    prioritized_replay_beta0: float
+    prioritized_replay_eps: float
+
+
+class ReplayKwargs(CommonKwargs, PriorityKwargs, total=False):
     buffer_size: int
     replay_buffer_class: type[ReplayBuffer] | None
     replay_buffer_kwargs: dict[str, Any] | None
     optimize_memory_usage: bool
+
+
+class DiscreteSACKwargs(ReplayKwargs, StatsKwargs):
+    pass
 
 
 class OffPolicyKwargs(ReplayKwargs, total=False):
@@ -64,8 +80,28 @@ class OffPolicyKwargs(ReplayKwargs, total=False):
     n_steps: int
 
 
-class TD3Kwargs(OffPolicyKwargs, total=False):
+class DDPGKwargs(OffPolicyKwargs, total=False):
     action_noise: ActionNoise | None
+
+
+class TD3Kwargs(DDPGKwargs, StatsKwargs, total=False):
     policy_delay: int
     target_policy_noise: float
     target_noise_clip: float
+
+
+class SACKwargs(DDPGKwargs, StatsKwargs, total=False):
+    ent_coef: str | float
+    target_update_interval: int
+    target_entropy: str | float
+    use_sde: bool
+    sde_sample_freq: int
+    use_sde_at_warmup: bool
+
+
+class DQNKwargs(OffPolicyKwargs, StatsKwargs, total=False):
+    target_update_interval: int
+    exploration_fraction: float
+    exploration_initial_eps: float
+    exploration_final_eps: float
+    max_grad_norm: float

@@ -11,6 +11,7 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from sb3_ext._errors import OptionError
+from sb3_ext._options import COUNT, Flag, Number, Rule, options_of
 from sb3_ext.algorithms.kwargs import PPOKwargs
 from sb3_ext.buffers.batches import Minibatch
 from sb3_ext.functional import policy_gradient
@@ -18,7 +19,6 @@ from sb3_ext.functional.policy_gradient import Clips
 from sb3_ext.fused import ActorCriticTwin
 from sb3_ext.loops.backend import Backend
 from sb3_ext.loops.on_policy import OnPolicyLoop
-from sb3_ext.loops.options import COUNT, Flag, Number, Rule, options_of
 
 
 class DualClipPPO(OnPolicyLoop, PPO):

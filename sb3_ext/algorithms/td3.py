@@ -9,20 +9,21 @@ from stable_baselines3.td3.policies import TD3Policy
 from torch import Tensor
 from typing_extensions import Unpack
 
+from sb3_ext._options import COUNT, Number, Rule, options_of
 from sb3_ext.algorithms.kwargs import TD3Kwargs
-from sb3_ext.buffers.batches import Batch
-from sb3_ext.functional.critics import bootstrapped_target, critic_loss
+from sb3_ext.buffers.batches import Batch, Outcome
+from sb3_ext.functional.critics import bootstrapped_target, critic_loss, smallest, stacked
 from sb3_ext.fused import OffPolicyTwin
 from sb3_ext.loops.backend import Backend
 from sb3_ext.loops.off_policy import OffPolicyLoop
 from sb3_ext.loops.optimizing import descend, follow
-from sb3_ext.loops.options import COUNT, Number, Rule, options_of
 
 
 class HuberTD3(OffPolicyLoop, TD3):
     """TD3 (Fujimoto et al., 2018, https://arxiv.org/abs/1802.09477) whose critics are not thrown by large errors.
 
-    Takes all of ``stable_baselines3.TD3``'s arguments as keywords, with its defaults.
+    Takes all of ``stable_baselines3.TD3``'s arguments as keywords, with its defaults, and the ``prioritized_replay``
+    options.
 
     :param huber_delta: the error beyond which the critics' loss grows linearly; ``None`` for the squared error.
         A Huber loss does not estimate the mean: it underweights rare large rewards.
@@ -31,8 +32,8 @@ class HuberTD3(OffPolicyLoop, TD3):
     """
 
     _parent_options = options_of(TD3)
-    _loads = ("HuberTD3", "TD3")
-    _additions = ("huber_delta", "critic_learning_rate")
+    _loads: ClassVar[tuple[str, ...]] = ("HuberTD3", "HuberDDPG", "TD3", "DDPG")
+    _additions = ("huber_delta", "critic_learning_rate", "prioritized_replay")
     _rules: ClassVar[dict[str, Rule]] = {
         **OffPolicyLoop._rules,
         "policy_delay": COUNT,
@@ -55,16 +56,16 @@ class HuberTD3(OffPolicyLoop, TD3):
         self.backend = backend
         super().__init__(policy, env, **self._forwarded(kwargs))
 
-    def _update(self, batch: Batch[Tensor]) -> dict[str, float]:
+    def _update(self, batch: Batch[Tensor]) -> Outcome[Tensor]:
         with torch.no_grad():
             noise = torch.empty_like(batch.actions).normal_(0, self.target_policy_noise)
             noise = noise.clamp(-self.target_noise_clip, self.target_noise_clip)
             next_actions = (self.actor_target(batch.next_observations) + noise).clamp(-1, 1)
-            next_values = _stacked(self.critic_target(batch.next_observations, next_actions)).amin(dim=0)
+            next_values = smallest(self.critic_target(batch.next_observations, next_actions))
             targets = bootstrapped_target(batch.rewards, batch.discounts, next_values)
 
-        errors = _stacked(self.critic(batch.observations, batch.actions)) - targets
-        loss = critic_loss(errors, self.huber_delta, squared_scale=1.0)
+        errors = stacked(self.critic(batch.observations, batch.actions)) - targets
+        loss = critic_loss(errors, batch.weights, self.huber_delta, squared_scale=1.0)
         logs = {"critic_loss": descend(self.critic.optimizer, loss, "critic loss")}
 
         if self._n_updates % self.policy_delay == 0:
@@ -72,7 +73,7 @@ class HuberTD3(OffPolicyLoop, TD3):
             logs["actor_loss"] = descend(self.actor.optimizer, -values.mean(), "actor loss")
             follow(self.critic, self.critic_target, self.tau)
             follow(self.actor, self.actor_target, self.tau)
-        return logs
+        return Outcome(logs, errors)
 
     def _optimizers(self) -> list[torch.optim.Optimizer]:
         return [self.actor.optimizer, self.critic.optimizer]
@@ -84,8 +85,3 @@ class HuberTD3(OffPolicyLoop, TD3):
         from sb3_ext.fused.td3 import FusedTD3
 
         return FusedTD3(self)
-
-
-def _stacked(columns: tuple[Tensor, ...]) -> Tensor:
-    """SB3's critics return one ``(batch, 1)`` column each; this is ``(critics, batch)``."""
-    return torch.stack(columns).squeeze(2)

@@ -1,13 +1,13 @@
 """One way to use any replay buffer: ours, SB3's, or a user's."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
-from torch import Tensor
 
 from sb3_ext.buffers import ring
 from sb3_ext.buffers.batches import Batch
@@ -27,32 +27,49 @@ def is_plain(buffer: ReplayBuffer) -> bool:
     )
 
 
-def draw_batch(buffer: ReplayBuffer, size: int, gamma: float, normalizer: VecNormalize | None) -> Batch[Any]:
-    """Sample a batch: of arrays from a plain buffer, and of tensors from any other."""
-    if not is_plain(buffer):
-        return _from_samples(buffer.sample(size, env=normalizer), gamma)
-    return ring.read(
-        buffer, ring.uniform_slots(buffer, size), getattr(buffer, "n_steps", 1), gamma, normalizer
-    ).as_batch()
+def choose(buffer: ReplayBuffer, size: int) -> tuple[np.ndarray, np.ndarray | None]:
+    """Slots of a plain buffer, and their importance weights if it is prioritized."""
+    return buffer._choose(size) if type(buffer) is ExtReplayBuffer else (ring.uniform_slots(buffer, size), None)
 
 
-def _from_samples(samples: Any, gamma: float) -> Batch[Tensor]:
-    discounts = getattr(samples, "discounts", None)
-    discounts = (1 - samples.dones.flatten()) * (gamma if discounts is None else discounts.flatten())
-    return Batch(samples.observations, samples.actions, samples.rewards.flatten(), discounts, samples.next_observations)
+def read(buffer: ReplayBuffer, slots: np.ndarray, gamma: float, normalizer: VecNormalize | None) -> ring.Transitions:
+    """What a plain buffer holds at those slots."""
+    if type(buffer) is ExtReplayBuffer:
+        return buffer._read(slots, normalizer)
+    return ring.fold(buffer, ring.gather(buffer, slots, 1), gamma, normalizer)
 
 
-def as_arrays(batch: Batch[Any]) -> Batch[np.ndarray]:
-    """The batch as arrays, whichever kind ``draw_batch`` gave."""
-    if isinstance(batch.rewards, np.ndarray):
-        return batch
-    parts: list[Any] = [map_parts(lambda tensor: tensor.detach().cpu().numpy(), field) for field in batch]
+def draw_batch(
+    buffer: ReplayBuffer, size: int, gamma: float, normalizer: VecNormalize | None
+) -> tuple[Batch[Any], Any]:
+    """A batch, as arrays from a plain buffer and tensors from any other; and its indices, if it is prioritized."""
+    if is_plain(buffer):
+        slots, weights = choose(buffer, size)
+        return read(buffer, slots, gamma, normalizer).as_batch(weights), None if weights is None else slots
+
+    samples: Any = buffer.sample(size, env=normalizer)
+    discounts, weights = getattr(samples, "discounts", None), getattr(samples, "weights", None)
+    batch = Batch(
+        observations=samples.observations,
+        actions=samples.actions,
+        rewards=samples.rewards.flatten(),
+        discounts=(1 - samples.dones.flatten()) * (gamma if discounts is None else discounts.flatten()),
+        next_observations=samples.next_observations,
+        weights=None if weights is None else weights.flatten(),
+    )
+    return batch, getattr(samples, "indices", None) if hasattr(buffer, "update_priorities") else None
+
+
+def converted(batch: Batch[Any], convert: Callable[[Any], Any]) -> Batch[Any]:
+    parts: list[Any] = [None if field is None else map_parts(convert, field) for field in batch]
     return Batch(*parts)
 
 
 def end_episodes(buffer: ReplayBuffer) -> None:
     """Tell a buffer that looks along episodes that the envs were reset in the middle of one."""
-    if isinstance(buffer, HerReplayBuffer):
+    if isinstance(buffer, ExtReplayBuffer):
+        buffer._end_episodes()
+    elif isinstance(buffer, HerReplayBuffer):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The last trajectory")
             buffer.truncate_last_trajectory()

@@ -19,6 +19,17 @@ class Batch(NamedTuple, Generic[Array]):
     discounts: Array
     """The factor on the value of ``next_observations``: zero after a termination."""
     next_observations: Array | dict[str, Array]
+    weights: Array | None
+    """The importance weights of a prioritized sample."""
+
+
+class Outcome(NamedTuple, Generic[Array]):
+    """What one off-policy update reports."""
+
+    logs: dict[str, float]
+    """To be recorded under ``train/``."""
+    errors: Array
+    """``(critics, batch)``, before weights and any Huber loss. Their mean size sets the priorities."""
 
 
 class Minibatch(NamedTuple, Generic[Array]):

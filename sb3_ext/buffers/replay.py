@@ -1,27 +1,65 @@
-"""The replay buffer for what SB3's own cannot do."""
+"""The replay buffer in which priorities, n-step returns and hindsight goals compose."""
 
-from typing import Any
+import math
+import warnings
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
-from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.type_aliases import PyTorchObs
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.her import GoalSelectionStrategy
+from torch import Tensor
 
+from sb3_ext._errors import OptionError
+from sb3_ext._options import COUNT, FRACTION, Flag, Number, Rule, check_values
 from sb3_ext.buffers import ring
+from sb3_ext.buffers.hindsight import Hindsight
+from sb3_ext.buffers.memory import require_room
 from sb3_ext.functional.observations import map_parts
 
 FORMAT_VERSION = 1
+_RULES: dict[str, Rule] = {
+    "n_steps": COUNT,
+    "gamma": FRACTION,
+    "prioritized": Flag(),
+    "alpha": FRACTION,
+    "beta": FRACTION,
+    "eps": Number(above=0, below=1e100),
+}
+
+
+class Samples(NamedTuple):
+    """SB3's fields in SB3's shapes, and two more."""
+
+    observations: PyTorchObs
+    actions: Tensor
+    next_observations: PyTorchObs
+    dones: Tensor
+    rewards: Tensor
+    discounts: Tensor
+    weights: Tensor
+    """``(batch, 1)`` importance weights, all 1 without priorities."""
+    indices: np.ndarray
+    """``(batch,)``, for ``update_priorities``."""
 
 
 class ExtReplayBuffer(ReplayBuffer):
-    """A replay buffer with n-step returns for flat and Dict observations alike, in SB3's layout.
+    """A replay buffer for flat and Dict observations alike, in SB3's layout.
 
-    Saved buffers name this class and module, so neither may move.
+    The algorithms of this package build and configure one when their options need it. Saved buffers name this class
+    and module, so neither may move.
 
     :param n_steps: the most steps that one sampled transition spans
-    :param gamma: the discount within a window
+    :param gamma: the discount within those steps
+    :param prioritized: sample in proportion to ``(|error| + eps) ** alpha``, as set by ``update_priorities``
+    :param beta: the exponent of the importance weights; may be assigned at any time
+    :param goal_selection_strategy: ``"future"``, ``"final"`` or ``"episode"`` for hindsight goals; ``None`` for none
+    :param n_sampled_goal: relabelled transitions for each real one, on average
+    :param copy_info_dict: keep each step's info, for the env's ``compute_reward``
+    :param env: the env whose ``compute_reward`` scores hindsight goals
     """
 
     def __init__(
@@ -36,32 +74,68 @@ class ExtReplayBuffer(ReplayBuffer):
         *,
         n_steps: int = 1,
         gamma: float = 0.99,
+        prioritized: bool = False,
+        alpha: float = 0.6,
+        beta: float = 0.4,
+        eps: float = 1e-6,
+        goal_selection_strategy: str | GoalSelectionStrategy | None = None,
+        n_sampled_goal: int = 4,
+        copy_info_dict: bool = False,
+        env: VecEnv | None = None,
     ) -> None:
+        check_values(_RULES, locals())
         if optimize_memory_usage:
-            raise NotImplementedError("optimize_memory_usage=True cannot be combined with n_steps above 1.")
+            raise OptionError("optimize_memory_usage=True cannot be combined with prioritized replay or n_steps.")
+        extra = 10 * prioritized + 16 * (goal_selection_strategy is not None)
+        require_room(buffer_size, observation_space, action_space, copies=2, extra=extra)
         # ReplayBuffer's own constructor allocates flat observations only.
         BaseBuffer.__init__(self, max(buffer_size // n_envs, 1), observation_space, action_space, device, n_envs)
         self.optimize_memory_usage = False
         self.handle_timeout_termination = handle_timeout_termination
-        self.n_steps = n_steps
-        self.gamma = gamma
-
         self.observations, self.next_observations = self._observation_storage(), self._observation_storage()
         self.actions = self._storage((self.action_dim,), self._maybe_cast_dtype(action_space.dtype))
         self.rewards, self.dones, self.timeouts = (self._storage((), np.float32) for _ in range(3))
 
-    @classmethod
-    def adopt(cls, plain: ReplayBuffer) -> "ExtReplayBuffer":
-        """A buffer of this class on the arrays of one of SB3's."""
-        buffer = cls(1, plain.observation_space, plain.action_space, plain.device)
-        vars(buffer).update(vars(plain))
-        return buffer
+        self._env, self._hindsight = env, None
+        if goal_selection_strategy is not None:
+            self._hindsight = Hindsight(self, goal_selection_strategy, n_sampled_goal, copy_info_dict)
+        self._priorities: Any = None
+        self._first_sampled_at: float | None = None
+        self._configure(n_steps, gamma, prioritized, alpha, beta, eps)
 
     def _storage(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         return np.zeros((self.buffer_size, self.n_envs, *shape), dtype=dtype)
 
     def _observation_storage(self) -> Any:
-        return map_parts(lambda shape, space: self._storage(shape, space.dtype), self.obs_shape, self.observation_space)
+        is_dict = isinstance(self.observation_space, spaces.Dict)
+        shapes: Any = self.obs_shape if is_dict else tuple(self.obs_shape)
+        return map_parts(lambda shape, space: self._storage(shape, space.dtype), shapes, self.observation_space)
+
+    def _configure(self, n_steps: int, gamma: float, prioritized: bool, alpha: float, beta: float, eps: float) -> None:
+        """Priorities are kept up once they exist, so that a model without them does not lose a loaded buffer's."""
+        self.n_steps, self.gamma, self.beta, self._prioritized, self._eps = n_steps, gamma, beta, prioritized, eps
+        if prioritized and (self._priorities is None or self._priorities.alpha != alpha):
+            fresh = {"values": np.ones(self.size() * self.n_envs), "alpha": alpha, "largest": 1.0}
+            self._restore_priorities(fresh if self._priorities is None else self._priorities.state(), alpha)
+
+    def _restore_priorities(self, state: dict[str, Any], alpha: float) -> None:
+        from sb3_ext.buffers.priorities import Priorities  # Numba is imported only by those who need it.
+
+        self._priorities = Priorities.restored(self.dones.size, state, alpha)
+
+    @classmethod
+    def _adopt(cls, stock: ReplayBuffer) -> "ExtReplayBuffer":
+        """A buffer of this class on the arrays of one of SB3's, with its hindsight if it has that."""
+        buffer = cls(1, stock.observation_space, stock.action_space, stock.device)
+        vars(buffer).update({name: value for name, value in vars(stock).items() if name in vars(buffer)})
+        if hasattr(her := stock, "goal_selection_strategy"):
+            buffer._hindsight = Hindsight.of_stock(buffer, her)
+            buffer._env = vars(her)["env"]
+        return buffer
+
+    def set_env(self, env: VecEnv) -> None:
+        """Give a buffer with hindsight goals its env, which is not saved with it."""
+        self._env = env
 
     def add(
         self,
@@ -72,29 +146,88 @@ class ExtReplayBuffer(ReplayBuffer):
         done: np.ndarray,
         infos: list[dict[str, Any]],
     ) -> None:
+        first = self.pos * self.n_envs
         ring.append(self, obs, next_obs, action, reward, done, infos)
+        if self._priorities is not None:
+            self._priorities.admit(first, first + self.n_envs)
+        if self._hindsight is not None:
+            self._hindsight.record(done, infos)
 
-    def draw(self, batch_size: int, normalizer: VecNormalize | None) -> ring.Transitions:
-        """What ``sample`` returns, as arrays."""
-        return ring.read(self, ring.uniform_slots(self, batch_size), self.n_steps, self.gamma, normalizer)
+    def reset(self) -> None:
+        super().reset()
+        if self._priorities is not None:
+            self._priorities = type(self._priorities)(self.dones.size, self._priorities.alpha)
+        if self._hindsight is not None:
+            self._hindsight.time = self._hindsight.running_since[:] = 0
 
-    def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
-        drawn = self.draw(batch_size, env)
-        samples: Any = DictReplayBufferSamples if isinstance(drawn.observations, dict) else ReplayBufferSamples
-        return samples(
-            observations=map_parts(self.to_torch, drawn.observations),
-            actions=self.to_torch(drawn.actions),
-            next_observations=map_parts(self.to_torch, drawn.next_observations),
-            dones=self._column(drawn.terminated),
-            rewards=self._column(drawn.rewards),
-            discounts=self._column(np.broadcast_to(drawn.discounts, batch_size)),
-        )
+    def _end_episodes(self) -> None:
+        ring.cut_episodes(self)
+        if self._hindsight is not None:
+            self._hindsight.end_episodes(np.ones(self.n_envs))
 
-    def _column(self, values: np.ndarray) -> torch.Tensor:
-        return self.to_torch(values.astype(np.float32)[:, None], copy=False)
+    def _choose(self, count: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """Slots, and their importance weights unless they were drawn uniformly."""
+        if self._prioritized:
+            return self._priorities.draw(count, self.beta)  # type: ignore[no-any-return]
+        return ring.uniform_slots(self, count), None
+
+    def _read(self, slots: np.ndarray, normalizer: VecNormalize | None) -> ring.Transitions:
+        windows = ring.gather(self, slots, self.n_steps)
+        if self._hindsight is not None:
+            self._hindsight.relabel(self, windows, self._env)
+        return ring.fold(self, windows, self.gamma, normalizer)
+
+    def sample(self, batch_size: int, env: VecNormalize | None = None) -> Samples:  # type: ignore[override]
+        """Draw transitions with replacement.
+
+        :param env: normalises the observations, and each reward before they are summed
+        """
+        self._warn_if_never_updated()
+        slots, weights = self._choose(batch_size)
+        drawn = self._read(slots, env)
+        scalars = np.empty((4, batch_size, 1), np.float32)
+        scalars[0, :, 0], scalars[1, :, 0], scalars[2, :, 0] = drawn.terminated, drawn.rewards, drawn.discounts
+        scalars[3, :, 0] = 1 if weights is None else weights
+        dones, rewards, discounts, weights_column = map(self._tensor, scalars)
+        seen, following = map_parts(self._tensor, drawn.observations), map_parts(self._tensor, drawn.next_observations)
+        return Samples(seen, self._tensor(drawn.actions), following, dones, rewards, discounts, weights_column, slots)
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array) if self.device.type == "cpu" else self.to_torch(array)
+
+    def update_priorities(self, indices: np.ndarray | Tensor, errors: np.ndarray | Tensor) -> None:
+        """Set the priorities of sampled transitions. Does nothing if the buffer is not prioritized.
+
+        :param indices: those of a sample
+        :param errors: one TD error for each, before importance weights and any Huber loss
+        :raises NonFiniteError: if an error is NaN or infinite; no priority has then changed
+        """
+        if self._prioritized:
+            self._priorities.update(_vector(indices, np.int64), _vector(errors, np.float64), self._eps)
+            self._first_sampled_at = math.inf
+
+    def _warn_if_never_updated(self) -> None:
+        if not self._prioritized or self._first_sampled_at == math.inf:
+            return
+        if self._first_sampled_at not in (None, self.pos):
+            self._first_sampled_at = math.inf
+            warnings.warn(
+                "This buffer is prioritized, but whatever trains on it never calls update_priorities(), as SB3's own "
+                "algorithms do not. Use a class from sb3_ext with prioritized_replay=True.",
+                stacklevel=3,
+            )
+        else:
+            self._first_sampled_at = self.pos
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "format_version": FORMAT_VERSION}
+        return {
+            **vars(self),
+            "format_version": FORMAT_VERSION,
+            "_priorities": self._priorities and self._priorities.state(),
+            "_hindsight": self._hindsight and vars(self._hindsight),
+            "_env": None,
+            "_first_sampled_at": None,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if (version := state.pop("format_version")) > FORMAT_VERSION:
@@ -103,3 +236,13 @@ class ExtReplayBuffer(ReplayBuffer):
                 "Upgrade sb3-ext to open it."
             )
         vars(self).update(state)
+        if state["_priorities"]:
+            self._restore_priorities(state["_priorities"], state["_priorities"]["alpha"])
+        if state["_hindsight"]:
+            self._hindsight = Hindsight.__new__(Hindsight)
+            vars(self._hindsight).update(state["_hindsight"])
+
+
+def _vector(values: Any, dtype: type) -> np.ndarray:
+    array = values.detach().cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)
+    return array.astype(dtype, "C", "same_kind").ravel()

@@ -14,6 +14,18 @@ from sb3_ext.functional.observations import Observations
 from sb3_ext.functional.windows import fold_rewards, window_lengths
 
 
+class Windows(NamedTuple):
+    """Runs of consecutive steps, copied out of the buffer."""
+
+    slots: np.ndarray
+    """``(batch, n_steps)``, of which only the first ``lengths`` count."""
+    lengths: np.ndarray
+    lasts: np.ndarray
+    observations: Observations
+    next_observations: Observations
+    rewards: np.ndarray
+
+
 class Transitions(NamedTuple):
     """Windows of steps, each folded into one transition and normalised."""
 
@@ -25,9 +37,9 @@ class Transitions(NamedTuple):
     discounts: np.ndarray | float
     """Gamma to the length of the window, whether or not it terminated."""
 
-    def as_batch(self) -> Batch[np.ndarray]:
+    def as_batch(self, weights: np.ndarray | None) -> Batch[np.ndarray]:
         discounts = np.multiply(~self.terminated, self.discounts, dtype=np.float32)
-        return Batch(self.observations, self.actions, self.rewards, discounts, self.next_observations)
+        return Batch(self.observations, self.actions, self.rewards, discounts, self.next_observations, weights)
 
 
 def write(storage: Observations, row: int, values: Any) -> None:
@@ -35,7 +47,7 @@ def write(storage: Observations, row: int, values: Any) -> None:
     if isinstance(storage, dict):
         for key, part in storage.items():
             write(part, row, values[key])
-    elif values.ndim + 1 == storage.ndim:
+    elif (values := np.asarray(values)).ndim + 1 == storage.ndim:
         storage[row] = values
     else:
         storage[row] = values.reshape(storage.shape[1:])
@@ -85,31 +97,25 @@ def take(storage: Any, slots: np.ndarray) -> Any:
     return storage.reshape(-1, *storage.shape[2:]).take(slots, axis=0)
 
 
-def walk(buffer: ReplayBuffer, slots: np.ndarray, n_steps: int) -> tuple[np.ndarray, np.ndarray]:
-    """The ``(batch, n_steps)`` slots that follow each of ``slots`` in its env, and how many of them are its window."""
-    windows = (slots[:, None] + buffer.n_envs * np.arange(n_steps)) % buffer.dones.size
-    newest = windows // buffer.n_envs == (buffer.pos - 1) % buffer.buffer_size
-    return windows, window_lengths(newest | (buffer.dones.take(windows) != 0))
-
-
-def read(
-    buffer: ReplayBuffer, slots: np.ndarray, n_steps: int, gamma: float, normalizer: VecNormalize | None
-) -> Transitions:
-    """The transitions that start at ``slots``: walk the windows, gather, normalise, fold."""
-    windows, lasts = slots, slots
+def gather(buffer: ReplayBuffer, slots: np.ndarray, n_steps: int) -> Windows:
+    """Walk on from each slot within its env, as far as the episode, the newest row and ``n_steps`` allow."""
+    windows, lengths, lasts = slots[:, None], np.ones(len(slots), np.int64), slots
     if n_steps > 1:
-        windows, lengths = walk(buffer, slots, n_steps)
+        windows = (windows + buffer.n_envs * np.arange(n_steps)) % buffer.dones.size
+        newest = windows // buffer.n_envs == (buffer.pos - 1) % buffer.buffer_size
+        lengths = window_lengths(newest | (buffer.dones.take(windows) != 0))
         lasts = windows[np.arange(len(slots)), lengths - 1]
-
     observations, next_observations = take(buffer.observations, slots), take(buffer.next_observations, lasts)
-    rewards = buffer.rewards.take(windows)
+    return Windows(windows, lengths, lasts, observations, next_observations, buffer.rewards.take(windows))
+
+
+def fold(buffer: ReplayBuffer, windows: Windows, gamma: float, normalizer: VecNormalize | None) -> Transitions:
+    """Normalise, and make one transition of each window."""
+    slots, lengths, lasts, observations, next_observations, rewards = windows
     if normalizer is not None:
         observations = normalizer.normalize_obs(observations)
         next_observations = normalizer.normalize_obs(next_observations)
         rewards = normalizer.normalize_reward(rewards)  # One by one, since it clips.
-
-    discounts: np.ndarray | float = float(gamma)
-    if n_steps > 1:
-        rewards, discounts = fold_rewards(rewards, lengths, gamma)
+    total, discounts = (rewards[:, 0], float(gamma)) if slots.shape[1] == 1 else fold_rewards(rewards, lengths, gamma)
     terminated = buffer.dones.take(lasts) > buffer.timeouts.take(lasts)
-    return Transitions(observations, take(buffer.actions, slots), next_observations, terminated, rewards, discounts)
+    return Transitions(observations, take(buffer.actions, slots[:, 0]), next_observations, terminated, total, discounts)

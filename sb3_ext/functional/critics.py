@@ -1,5 +1,7 @@
 """The loss that fits a set of critics to one target."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -11,15 +13,35 @@ def huber(error: Tensor, delta: float) -> Tensor:
     return torch.nn.functional.huber_loss(error, torch.zeros_like(error), reduction="none", delta=delta)
 
 
-def critic_loss(errors: Tensor, huber_delta: float | None, *, squared_scale: float) -> Tensor:
+def weighted_mean(losses: Tensor, weights: Tensor | None) -> Tensor:
+    """The mean over the last axis, which is the batch."""
+    if weights is None:
+        return losses.mean(dim=-1)
+    if weights.shape != losses.shape[-1:]:
+        raise ValueError(f"expected one weight per sample, got {tuple(weights.shape)} for {tuple(losses.shape)}")
+    return (weights * losses).mean(dim=-1)
+
+
+def stacked(columns: Sequence[Tensor]) -> Tensor:
+    """SB3's critics return one ``(batch, 1)`` column each; this is ``(critics, batch)``."""
+    return torch.stack(tuple(columns)).squeeze(2)
+
+
+def smallest(columns: Sequence[Tensor]) -> Tensor:
+    """The most pessimistic critic's value for each sample. At a tie, the first takes the gradient."""
+    return stacked(columns).min(dim=0).values
+
+
+def critic_loss(errors: Tensor, weights: Tensor | None, huber_delta: float | None, *, squared_scale: float) -> Tensor:
     """Average each critic's loss over the batch, and add the critics up.
 
     :param errors: predictions less targets, ``(critics, batch)``
+    :param weights: one importance weight per sample, if any
     :param huber_delta: where the loss turns linear; ``None`` for the squared error
     :param squared_scale: the factor on the squared error, which in SB3 is 1 for TD3 and 0.5 for SAC
     """
     losses = squared_scale * errors.square() if huber_delta is None else huber(errors, huber_delta)
-    return losses.mean(dim=1).sum()
+    return weighted_mean(losses, weights).sum()
 
 
 def bootstrapped_target(reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor:

@@ -18,6 +18,6 @@ def soft_value(logits: Tensor, q_values: Tensor, temperature: float) -> Tensor:
     return (logits.softmax(dim=1) * q_values).sum(dim=1) + temperature * entropy(logits)
 
 
-def temperature_loss(log_temperature: Tensor, mean_entropy: Tensor, target_entropy: float) -> Tensor:
+def temperature_loss(log_temperature: Tensor, entropies: Tensor, target_entropy: float) -> Tensor:
     """Descending it raises the temperature while the entropy is below its target, and lowers it above."""
-    return log_temperature.sum() * (mean_entropy - target_entropy)
+    return -(log_temperature * (target_entropy - entropies)).mean()

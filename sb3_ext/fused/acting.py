@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from sb3_ext._jit import kernel
 from sb3_ext.fused import distribution_kernels as distributions
-from sb3_ext.fused.jit import kernel
 from sb3_ext.fused.mlp_kernels import N_OUT, forward
 
 GAUSSIAN, CATEGORICAL, BERNOULLI = range(3)

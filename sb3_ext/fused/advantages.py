@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from sb3_ext.fused.jit import kernel
+from sb3_ext._jit import kernel
 
 
 @kernel("void(f4[:, ::1], f4[:, ::1], f4[:, ::1], f4[::1], b1[::1], f8, f8, f4[:, ::1])", checked=True)

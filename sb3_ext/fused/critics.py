@@ -3,29 +3,55 @@
 import math
 from collections.abc import Sequence
 from functools import reduce
+from typing import Protocol
 
 import numpy as np
 
 from sb3_ext._errors import require_finite
-from sb3_ext.fused.jit import kernel
+from sb3_ext._jit import helper, kernel
 from sb3_ext.fused.network import Network
 from sb3_ext.fused.optimizer import Optimizer
 from sb3_ext.fused.replay import Encoded
 
 
-@kernel("f8(f4[:, ::1], i8[::1], f4[::1], f8, f8, f4[:, ::1])", checked=True)
+class Fittable(Protocol):
+    def forward(self, inputs: np.ndarray) -> np.ndarray: ...
+
+    def backward(self, gradient: np.ndarray) -> object: ...
+
+
+@helper()
+def index_of(action: np.float32, count: int) -> int:
+    if not 0 <= action < count:
+        raise ValueError("An action lies outside the action space.")
+    return int(action)
+
+
+@kernel("f8(f4[:, ::1], f4[:, ::1], f4[::1], f4[::1], f8, f8, f4[:, ::1], f8[::1], f8)", checked=True)
 def regression_loss(
-    outputs: np.ndarray, columns: np.ndarray, targets: np.ndarray, delta: float, scale: float, gradient: np.ndarray
+    outputs: np.ndarray,
+    actions: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    delta: float,
+    scale: float,
+    gradient: np.ndarray,
+    errors: np.ndarray,
+    share: float,
 ) -> float:
-    """The mean of ``scale`` times the Huber loss of one output per row. ``gradient`` must start as zeros."""
-    count, loss = len(outputs), 0.0
+    """``scale`` times the weighted mean Huber loss. Adds ``share`` of each error's size to ``errors``.
+
+    With several outputs to a row, ``actions`` says which to fit.
+    """
+    count, width, loss = len(outputs), outputs.shape[1], 0.0
     for row in range(count):
-        if not 0 <= columns[row] < outputs.shape[1]:
-            raise ValueError("An action lies outside the action space.")
-        error = np.float64(outputs[row, columns[row]]) - targets[row]
+        taken = 0 if width == 1 else index_of(actions[row, 0], width)
+        error, weight = np.float64(outputs[row, taken]) - targets[row], weights[row] if len(weights) else 1.0
         slope = math.copysign(delta, error) if abs(error) > delta else error
-        loss += slope * (error - slope / 2)
-        gradient[row, columns[row]] = scale * slope / count
+        loss += weight * slope * (error - slope / 2)
+        errors[row] += share * abs(error)
+        for column in range(width):
+            gradient[row, column] = weight * scale * slope / count if column == taken else 0
     return scale * loss / count
 
 
@@ -55,27 +81,25 @@ def smallest(critics: Sequence[Network], inputs: np.ndarray) -> np.ndarray:
 
 
 def fit(
-    critics: Sequence[Network],
+    critics: Sequence[Fittable],
     optimizer: Optimizer,
     inputs: np.ndarray,
     targets: np.ndarray,
-    *,
-    columns: np.ndarray | None = None,
+    batch: Encoded,
     huber_delta: float | None,
+    *,
     squared_scale: float,
-) -> float:
-    """Take one step, and return the loss.
-
-    :param columns: which output of each row to fit, for critics with one per action
-    """
-    columns = np.zeros(len(inputs), np.int64) if columns is None else columns
+    name: str = "the critic loss",
+    max_grad_norm: float = math.inf,
+) -> tuple[float, np.ndarray]:
+    """Take one step. Returns the loss, and each sample's error as the mean size over the critics."""
     delta, scale = (math.inf, 2 * squared_scale) if huber_delta is None else (float(huber_delta), 1.0)
-    loss = 0.0
+    loss, errors, share = 0.0, np.zeros(len(inputs)), 1 / len(critics)
     for critic in critics:
         outputs = critic.forward(inputs)
-        gradient = np.zeros(outputs.shape, np.float32)
-        loss += regression_loss(outputs, columns, targets, delta, scale, gradient)
+        gradient = np.empty(outputs.shape, np.float32)
+        loss += regression_loss(outputs, batch.actions, targets, batch.weights, delta, scale, gradient, errors, share)
         critic.backward(gradient)
-    require_finite(loss, "the critic loss")
-    optimizer.step("the critic loss")
-    return loss
+    require_finite(loss, name)
+    optimizer.step(name, max_grad_norm)
+    return loss, errors

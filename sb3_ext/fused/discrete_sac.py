@@ -6,11 +6,11 @@ import numpy as np
 from torch import nn
 
 from sb3_ext._errors import NonFiniteError, require_finite
+from sb3_ext._jit import kernel
 from sb3_ext.functional.observations import Observations
 from sb3_ext.fused import allowed, critics
 from sb3_ext.fused.distribution_kernels import softmax
 from sb3_ext.fused.distributions import Categorical
-from sb3_ext.fused.jit import kernel
 from sb3_ext.fused.network import Follower, Network, parameters_of
 from sb3_ext.fused.off_policy import FusedOffPolicy
 from sb3_ext.fused.replay import Encoded
@@ -48,7 +48,7 @@ def soft_values(logits: np.ndarray, q_values: np.ndarray, temperature: float) ->
 
 class FusedDiscreteSAC(FusedOffPolicy):
     _policies = (DiscreteSACPolicy, DiscreteSACMultiInputPolicy)
-    _replaces = (*FusedOffPolicy._replaces, "_reduce", "_adjust_temperature")
+    _replaces = (*FusedOffPolicy._replaces, "_reduce", *Temperature.replaces)
 
     def _bind(self) -> None:
         model = self._model
@@ -62,7 +62,7 @@ class FusedDiscreteSAC(FusedOffPolicy):
         self._follow = Follower(self._critics, self._critic_targets)
 
     def _bind_heads(self, name: str, cls: type, watch: Watch) -> list[Network]:
-        heads = self._member(name, cls, watch).heads
+        heads = self._member(name, (cls,), watch).heads
         allowed.module(heads, [nn.ModuleList], f"the {name}'s heads", watch)
         return [Network([head], self._encode.width, self._distribution.output_width, watch) for head in heads]
 
@@ -82,18 +82,13 @@ class FusedDiscreteSAC(FusedOffPolicy):
             return critics.smallest(networks, inputs)
         return reduce(np.add, [network(inputs) for network in networks]) / len(networks)
 
-    def _update(self, batch: Encoded) -> dict[str, float]:
-        model, temperature = self._model, self._model._temperature()
+    def _update(self, batch: Encoded) -> tuple[dict[str, float], np.ndarray]:
+        model, temperature = self._model, self._temperature.value()
         next_q_values = self._reduced(self._critic_targets, batch.next_inputs)
         next_values, _, _ = soft_values(self._actor(batch.next_inputs), next_q_values, temperature)
-        critic_loss = critics.fit(
-            self._critics,
-            self._critic_optimizer,
-            batch.inputs,
-            critics.targets_of(batch, next_values),
-            columns=batch.actions.ravel().astype(np.int64),
-            huber_delta=model.huber_delta,
-            squared_scale=0.5,
+        targets = critics.targets_of(batch, next_values)
+        critic_loss, errors = critics.fit(
+            self._critics, self._critic_optimizer, batch.inputs, targets, batch, model.huber_delta, squared_scale=0.5
         )
 
         q_values = self._reduced(self._critics, batch.inputs)
@@ -106,4 +101,4 @@ class FusedDiscreteSAC(FusedOffPolicy):
         logs |= self._temperature.adjust(entropy, model._entropy_target())
         if model._n_updates % model.target_update_interval == 0:
             self._follow(model.tau)
-        return logs
+        return logs, errors

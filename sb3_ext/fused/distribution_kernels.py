@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from sb3_ext.fused.jit import helper, kernel
+from sb3_ext._jit import helper, kernel
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 

@@ -9,10 +9,10 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from torch import nn
 
+from sb3_ext._jit import kernel
 from sb3_ext.functional.observations import Observations
 from sb3_ext.fused import allowed
 from sb3_ext.fused.interface import Unsupported
-from sb3_ext.fused.jit import kernel
 from sb3_ext.fused.watch import Watch
 from sb3_ext.policies.offsets import named_spaces
 

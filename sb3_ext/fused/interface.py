@@ -45,8 +45,8 @@ class ActorCriticTwin(FusedTwin, Protocol):
 
 
 class OffPolicyTwin(FusedTwin, Protocol):
-    def update(self, buffer: ReplayBuffer, batch_size: int) -> dict[str, float]:
-        """Draw a batch, and do with it what the algorithm's ``_update`` does."""
+    def update(self, buffer: ReplayBuffer, batch_size: int) -> tuple[dict[str, float], Any, np.ndarray | None]:
+        """Draw a batch and update on it. Returns the logs, and if it is prioritized its indices and errors."""
 
     def explore(self, observations: Observations) -> np.ndarray:
         """Sampled actions as the replay buffer holds them."""

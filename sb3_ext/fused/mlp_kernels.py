@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.polynomial import Polynomial
 
-from sb3_ext.fused.jit import helper, kernel, matrix_at, vector_at
+from sb3_ext._jit import helper, kernel
+from sb3_ext.fused.memory import matrix_at, vector_at
 
 # The table's columns. The first four hold addresses.
 WEIGHT, BIAS, WEIGHT_GRADIENT, BIAS_GRADIENT, N_IN, N_OUT, ACTIVATION = range(7)

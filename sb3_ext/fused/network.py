@@ -47,20 +47,22 @@ class _Workspace:
 _SCRATCH = _Workspace()
 
 
-def _flattened(modules: Iterable[nn.Module], watch: Watch) -> Iterator[nn.Module]:
+def _flattened(modules: Iterable[nn.Module], linear: type, watch: Watch) -> Iterator[nn.Module]:
     for module in modules:
-        allowed.module(module, (nn.Sequential, nn.Linear, *_ACTIVATIONS), "a layer", watch)
-        yield from _flattened(module, watch) if isinstance(module, nn.Sequential) else [module]
+        allowed.module(module, (nn.Sequential, linear, *_ACTIVATIONS), "a layer", watch)
+        yield from _flattened(module, linear, watch) if isinstance(module, nn.Sequential) else [module]
 
 
 class Network:
     """Linear layers, each followed by ReLU, tanh or nothing."""
 
+    _linear: type = nn.Linear
+
     def __init__(self, modules: Iterable[nn.Module], n_in: int, n_out: int | None, watch: Watch) -> None:
         self.n_in = self.n_out = n_in
         self.parameters: list[Trained] = []
         rows: list[list[int]] = []
-        for module in _flattened(modules, watch):
+        for module in _flattened(modules, self._linear, watch):
             if type(module) not in _ACTIVATIONS:
                 rows.append(self._add_layer(module, watch))
             elif rows and rows[-1][mlp_kernels.ACTIVATION] == mlp_kernels.IDENTITY:

@@ -5,51 +5,70 @@ from typing import Any, ClassVar
 
 import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.policies import ContinuousCritic
+from torch import Tensor
 
-from sb3_ext.buffers import adapter, ring
+from sb3_ext.buffers import adapter
 from sb3_ext.buffers.batches import Batch
 from sb3_ext.fused import allowed, replay
 from sb3_ext.fused.interface import Unsupported
+from sb3_ext.fused.network import Network
 from sb3_ext.fused.replay import Encoded
 from sb3_ext.fused.twin import Twin
 from sb3_ext.fused.watch import Watch
 
 
 class FusedOffPolicy(Twin):
-    _replaces: ClassVar[tuple[str, ...]] = ("_update", "_draw")
+    _replaces: ClassVar[tuple[str, ...]] = ("_update", "_update_on_torch")
 
     @abstractmethod
-    def _update(self, batch: Encoded) -> dict[str, float]:
-        """One gradient step."""
+    def _update(self, batch: Encoded) -> tuple[dict[str, float], np.ndarray]:
+        """One gradient step. Returns the logs, and each sample's error as the mean size over the critics."""
 
-    def _member(self, name: str, cls: type, watch: Watch) -> Any:
+    def _member(self, name: str, classes: tuple[type, ...], watch: Watch) -> Any:
         """One of the policy's models, once it and its extractor have passed the allow-list."""
         member = getattr(self._model.policy, name)
         if getattr(self._model, name) is not member:
             raise Unsupported(f"model.{name} is not model.policy.{name}")
         self._training.entries(vars(self._model), name)
-        allowed.module(member, [cls], f"the {name}", watch)
+        allowed.module(member, classes, f"the {name}", watch)
         self._encode.stands_for(member.features_extractor, watch)
         return member
 
-    def update(self, buffer: ReplayBuffer, batch_size: int) -> dict[str, float]:
-        return self._update(self._draw(buffer, batch_size))
+    def _continuous_critics(self, name: str) -> list[Network]:
+        critic, watch = self._member(name, (ContinuousCritic,), self._training), self._training
+        watch.entries(vars(critic), "q_networks")
+        watch.length(critic.q_networks)
+        return [Network([layers], self._encode.width + self._action_width, 1, watch) for layers in critic.q_networks]
 
-    def _draw(self, buffer: ReplayBuffer, size: int) -> Encoded:
-        model, normalizer = self._model, self._model._vec_normalize_env
-        if not adapter.is_plain(buffer):
-            return self._encoded(adapter.as_arrays(adapter.draw_batch(buffer, size, model.gamma, normalizer)))
-        slots, n_steps = ring.uniform_slots(buffer, size), getattr(buffer, "n_steps", 1)
-        batch = None
-        if normalizer is None and self._encode.is_identity and buffer.action_dim == self._action_width:
-            batch = replay.gather(buffer, slots, n_steps, model.gamma, self._encode.width)
-        return batch or self._encoded(ring.read(buffer, slots, n_steps, model.gamma, normalizer).as_batch())
+    def update(self, buffer: ReplayBuffer, batch_size: int) -> tuple[dict[str, float], Any, np.ndarray | None]:
+        batch, indices = self._draw(buffer, batch_size)
+        logs, errors = self._update(batch)
+        return logs, indices, errors
+
+    def _draw(self, buffer: ReplayBuffer, size: int) -> tuple[Encoded, Any]:
+        gamma, normalizer = self._model.gamma, self._model._vec_normalize_env
+        if normalizer is None and self._encode.is_identity and adapter.is_plain(buffer):
+            slots, weights = adapter.choose(buffer, size)
+            batch = replay.gather(buffer, slots, weights, gamma, self._encode.width)
+            if batch is None or buffer.action_dim != self._action_width:
+                batch = self._encoded(adapter.read(buffer, slots, gamma, None).as_batch(weights))
+            return batch, None if weights is None else slots
+        drawn, indices = adapter.draw_batch(buffer, size, gamma, normalizer)
+        return self._encoded(adapter.converted(drawn, _as_array)), indices
 
     def _encoded(self, batch: Batch[np.ndarray]) -> Encoded:
         inputs, next_inputs = self._encode(batch.observations), self._encode(batch.next_observations)
-        rows = len(inputs)
-        actions, rewards, discounts = (np.array(part, np.float32, order="C") for part in batch[1:4])
-        shapes = (actions.shape, rewards.shape, discounts.shape, next_inputs.shape[:1])
-        if shapes != ((rows, self._action_width), (rows,), (rows,), (rows,)):
+        rows, weights = len(inputs), replay.UNWEIGHTED if batch.weights is None else batch.weights
+        actions, rewards, discounts, weights = (
+            np.array(part, np.float32, order="C") for part in (*batch[1:4], weights)
+        )
+        shapes = [part.shape for part in (actions, rewards, discounts, next_inputs)]
+        expected = [(rows, self._action_width), (rows,), (rows,), inputs.shape]
+        if shapes != expected or weights.shape not in ((0,), (rows,)):
             raise ValueError(f"With {rows} observations, the replay buffer gave parts of the shapes {shapes}.")
-        return Encoded(inputs, actions, rewards, discounts, next_inputs)
+        return Encoded(inputs, actions, rewards, discounts, next_inputs, weights)
+
+
+def _as_array(part: np.ndarray | Tensor) -> np.ndarray:
+    return part.detach().cpu().numpy() if isinstance(part, Tensor) else part

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from sb3_ext._jit import kernel
 from sb3_ext.buffers.batches import Minibatch
 from sb3_ext.functional.policy_gradient import Clips
 from sb3_ext.fused.actor_critic import FusedActorCritic
-from sb3_ext.fused.jit import kernel
 
 
 @kernel("UniTuple(f8, 4)(f4[::1], f4[::1], f4[::1], f8, f8, f4[::1])", checked=True)

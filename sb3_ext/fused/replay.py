@@ -1,11 +1,11 @@
-"""Reading a batch from a replay buffer's arrays, as ``buffers.ring.read`` does."""
+"""Reading a batch from a replay buffer's arrays, as ``buffers.ring`` does."""
 
 from typing import NamedTuple
 
 import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 
-from sb3_ext.fused.jit import kernel
+from sb3_ext._jit import kernel
 
 
 class Encoded(NamedTuple):
@@ -16,8 +16,11 @@ class Encoded(NamedTuple):
     rewards: np.ndarray
     discounts: np.ndarray
     next_inputs: np.ndarray
+    weights: np.ndarray
+    """Empty unless the sample is prioritized."""
 
 
+UNWEIGHTED = np.empty(0, np.float32)
 _ARRAYS = "f4[:, :, ::1], f4[:, :, ::1], f4[:, ::1], f4[:, ::1], f4[:, ::1]"
 
 
@@ -53,18 +56,34 @@ def _gather(
             next_inputs[sample, column] = next_observations[last, env, column]
 
 
-def gather(buffer: ReplayBuffer, slots: np.ndarray, n_steps: int, gamma: float, width: int) -> Encoded | None:
+def gather(
+    buffer: ReplayBuffer, slots: np.ndarray, weights: np.ndarray | None, gamma: float, width: int
+) -> Encoded | None:
     """The transitions at ``slots``; ``None`` unless observations are stored as the networks take them."""
     observations, count = buffer.observations, len(slots)
-    if type(observations) is not np.ndarray or observations.shape[2:] != (width,):
+    if (
+        getattr(buffer, "_hindsight", None)
+        or type(observations) is not np.ndarray
+        or observations.shape[2:] != (width,)
+    ):
         return None
     inputs, next_inputs = np.empty((count, width), np.float32), np.empty((count, width), np.float32)
     rewards, discounts = np.empty(count, np.float32), np.empty(count, np.float32)
     arrays = observations, buffer.next_observations, buffer.rewards, buffer.dones, buffer.timeouts
     newest = (buffer.pos - 1) % buffer.buffer_size
     try:
-        _gather(*arrays, slots, newest, int(n_steps), float(gamma), inputs, rewards, discounts, next_inputs)
+        _gather(
+            *arrays,
+            slots,
+            newest,
+            int(getattr(buffer, "n_steps", 1)),
+            float(gamma),
+            inputs,
+            rewards,
+            discounts,
+            next_inputs,
+        )
     except TypeError:  # Not contiguous float32.
         return None
     actions = buffer.actions.reshape(-1, buffer.action_dim).take(slots, 0).astype(np.float32, copy=False)
-    return Encoded(inputs, actions, rewards, discounts, next_inputs)
+    return Encoded(inputs, actions, rewards, discounts, next_inputs, UNWEIGHTED if weights is None else weights)

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from sb3_ext.fused.jit import helper, kernel, vector_at
+from sb3_ext._jit import helper, kernel
+from sb3_ext.fused.memory import vector_at
 
 # The table's columns. All but the first hold addresses, which are 0 for state that an optimiser does not keep.
 SIZE, WEIGHT, GRADIENT, STEP, MEAN, SQUARE, MOMENTUM = range(7)

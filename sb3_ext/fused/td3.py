@@ -3,13 +3,12 @@
 import math
 
 import numpy as np
-from stable_baselines3.common.policies import ContinuousCritic
 from stable_baselines3.td3.policies import Actor, MultiInputPolicy, TD3Policy
 
 from sb3_ext._errors import require_finite
+from sb3_ext._jit import kernel
 from sb3_ext.functional.observations import Observations
 from sb3_ext.fused import critics, noise
-from sb3_ext.fused.jit import kernel
 from sb3_ext.fused.network import Follower, Network, parameters_of
 from sb3_ext.fused.off_policy import FusedOffPolicy
 from sb3_ext.fused.replay import Encoded
@@ -30,20 +29,17 @@ class FusedTD3(FusedOffPolicy):
     def _bind(self) -> None:
         self._actor = self._bind_actor("actor", self._acting)
         self._actor_target = self._bind_actor("actor_target", self._training)
-        self._critics, self._critic_targets = self._bind_critics("critic"), self._bind_critics("critic_target")
+        self._critics, self._critic_targets = (
+            self._continuous_critics("critic"),
+            self._continuous_critics("critic_target"),
+        )
         self._actor_optimizer = self._optimizer(self._model.actor, self._actor.parameters)
         self._critic_optimizer = self._optimizer(self._model.critic, parameters_of(self._critics))
         self._follow = Follower([self._actor, *self._critics], [self._actor_target, *self._critic_targets])
 
     def _bind_actor(self, name: str, watch: Watch) -> Network:
-        layers = [self._member(name, Actor, watch).mu]
+        layers = [self._member(name, (Actor,), watch).mu]
         return Network(layers, self._encode.width, self._action_width, watch)
-
-    def _bind_critics(self, name: str) -> list[Network]:
-        critic, watch = self._member(name, ContinuousCritic, self._training), self._training
-        watch.entries(vars(critic), "q_networks")
-        watch.length(critic.q_networks)
-        return [Network([layers], self._encode.width + self._actor.n_out, 1, watch) for layers in critic.q_networks]
 
     def _choose(self, inputs: np.ndarray, deterministic: bool) -> np.ndarray:
         actions = self._actor(inputs).reshape(-1, *self._model.action_space.shape)
@@ -52,7 +48,7 @@ class FusedTD3(FusedOffPolicy):
     def explore(self, observations: Observations) -> np.ndarray:
         return self._actor(self._encode(observations)).reshape(-1, *self._model.action_space.shape)
 
-    def _update(self, batch: Encoded) -> dict[str, float]:
+    def _update(self, batch: Encoded) -> tuple[dict[str, float], np.ndarray]:
         model = self._model
         spread, limit = float(model.target_policy_noise), float(model.target_noise_clip)
         next_actions = self._actor_target(batch.next_inputs)
@@ -61,8 +57,8 @@ class FusedTD3(FusedOffPolicy):
         targets = critics.targets_of(batch, next_values)
 
         inputs = critics.joined(batch.inputs, batch.actions)
-        loss = critics.fit(
-            self._critics, self._critic_optimizer, inputs, targets, huber_delta=model.huber_delta, squared_scale=1.0
+        loss, errors = critics.fit(
+            self._critics, self._critic_optimizer, inputs, targets, batch, model.huber_delta, squared_scale=1.0
         )
         logs = {"critic_loss": loss}
 
@@ -73,4 +69,4 @@ class FusedTD3(FusedOffPolicy):
             self._actor.backward(slopes[:, self._encode.width :].copy())
             self._actor_optimizer.step("the actor loss")
             self._follow(model.tau)
-        return logs
+        return logs, errors

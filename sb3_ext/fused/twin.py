@@ -6,13 +6,14 @@ from collections.abc import Collection
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
+import numba
 import numpy as np
 from torch import nn
 
+from sb3_ext._jit import compile_kernels
 from sb3_ext.fused import allowed, threads
 from sb3_ext.fused.encoder import Encoder
 from sb3_ext.fused.interface import Unsupported
-from sb3_ext.fused.jit import compile_kernels
 from sb3_ext.fused.network import Trained
 from sb3_ext.fused.optimizer import Optimizer
 from sb3_ext.fused.watch import Watch
@@ -30,6 +31,8 @@ class Twin(ABC):
         self._acting, self._training = Watch(), Watch()
         if model.device.type != "cpu":
             raise Unsupported(f"the model is on {model.device}, not the CPU")
+        if numba.config.DISABLE_JIT:
+            raise Unsupported("NUMBA_DISABLE_JIT is set")
         if model.use_sde:
             raise Unsupported("use_sde=True has no fused form")
         self._encode = Encoder(model.observation_space)

@@ -1,7 +1,6 @@
 """The torch backend of the on-policy loop. ``sb3_ext.fused.actor_critic`` offers the same methods."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.utils import obs_as_tensor
 from torch import Tensor
 
-from sb3_ext._errors import NonFiniteError, require_finite
+from sb3_ext._errors import reporting_nan_outputs, require_finite
 from sb3_ext.buffers.batches import Minibatch
 from sb3_ext.functional.observations import Observations
 from sb3_ext.policies.offsets import Offsets
@@ -36,7 +35,7 @@ class TorchActorCritic:
     @torch.no_grad()
     def act(self, observations: Observations, value_scale: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Sampled actions, values in units of reward, and the actions' log-probabilities."""
-        with _reporting_nan_outputs():
+        with reporting_nan_outputs():
             actions, values, log_probs = self._policy(self._tensors(observations))
         return actions.cpu().numpy(), values.cpu().numpy().ravel() * value_scale, log_probs.cpu().numpy().ravel()
 
@@ -62,7 +61,7 @@ class TorchActorCritic:
 
     def losses(self, minibatch: Minibatch[Tensor], settings: Any) -> dict[str, float]:
         """Evaluate the loss that ``descend`` will step on, and read all its parts from the device at once."""
-        with _reporting_nan_outputs():
+        with reporting_nan_outputs():
             losses = self._losses(minibatch, settings)
         self._loss = losses["loss"]
         with torch.no_grad():
@@ -74,14 +73,3 @@ class TorchActorCritic:
         norm = torch.nn.utils.clip_grad_norm_(self._policy.parameters(), max_grad_norm)
         require_finite(norm.item(), "the gradient of train/loss")
         self._policy.optimizer.step()
-
-
-@contextmanager
-def _reporting_nan_outputs() -> Iterator[None]:
-    """torch's distributions refuse NaN parameters themselves, in words that do not point to divergence."""
-    try:
-        yield
-    except ValueError as error:
-        if str(error).startswith("Expected parameter") and "found invalid values" in str(error):
-            raise NonFiniteError("the policy's output is not a valid distribution") from error
-        raise

@@ -67,6 +67,8 @@ class Archive:
         """The name of the class that saved it."""
         if not self.is_stock:
             return str(self.entries[HEADER_KEY]["algorithm"])
+        if (self.entries.get("policy_delay"), self.entries.get("target_noise_clip")) == (1, 0):
+            return "DDPG"
         return next((name for mark, name in _STOCK_MARKS.items() if mark in self.entries), "an unknown algorithm")
 
     def refuse_foreign_bytecode(self, replaced: Collection[str]) -> None:

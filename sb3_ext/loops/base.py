@@ -12,10 +12,10 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from typing_extensions import Self
 
 from sb3_ext._errors import NonFiniteError
+from sb3_ext._options import FRACTION, RATE, Choice, Number, Rule, check_names, check_values, copy_dicts
 from sb3_ext.functional.observations import Observations
 from sb3_ext.fused import FusedTwin, Unsupported
 from sb3_ext.loops.backend import Backend, BackendChoice
-from sb3_ext.loops.options import FRACTION, RATE, Choice, Number, Rule, check_names, check_values, copy_dicts
 from sb3_ext.loops.saving import Saving
 from sb3_ext.loops.spaces import check_spaces
 from sb3_ext.loops.stepping import Stepper
@@ -122,7 +122,7 @@ class Loop(Saving, Generic[_Twin]):
         twin = self._twin(acting=True)
         actions = None if twin is None else twin.predict(observation, deterministic)
         if actions is None:
-            return super().predict(observation, state, episode_start, deterministic)
+            return self.policy.predict(observation, state, episode_start, deterministic)
         return self._offsets.actions_to_env(actions), state
 
     def learn(

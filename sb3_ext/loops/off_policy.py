@@ -1,6 +1,7 @@
 """The off-policy loop: act and store, then sample, update and log."""
 
 from abc import abstractmethod
+from functools import partial
 from statistics import fmean
 from typing import Any, ClassVar
 
@@ -15,14 +16,14 @@ from stable_baselines3.common.utils import should_collect_more_steps, update_lea
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
-from sb3_ext._errors import OptionError
+from sb3_ext._errors import OptionError, reporting_nan_outputs
+from sb3_ext._options import COUNT, FRACTION, Flag, Number, Rule
 from sb3_ext.buffers import adapter, ring
-from sb3_ext.buffers.batches import Batch
-from sb3_ext.functional.observations import map_parts
+from sb3_ext.buffers.batches import Batch, Outcome
+from sb3_ext.buffers.replay import ExtReplayBuffer
 from sb3_ext.fused import OffPolicyTwin
 from sb3_ext.loops.archive import Archive
 from sb3_ext.loops.base import Loop, is_listening
-from sb3_ext.loops.options import COUNT, FRACTION, Number, Rule
 from sb3_ext.loops.replaying import Replaying, stock_n_step_corrections
 from sb3_ext.loops.stepping import Stepper
 
@@ -40,14 +41,36 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Replaying):
         "n_steps": COUNT,
         "huber_delta": Number(above=0, optional=True),
         "critic_learning_rate": Number(at_least=0, schedule=True, optional=True),
+        "prioritized_replay": Flag(),
+        "prioritized_replay_alpha": FRACTION,
+        "prioritized_replay_beta0": FRACTION,
+        "prioritized_replay_eps": Number(above=0),
     }
     _log_interval = 4
 
     critic_learning_rate: Any = None
 
+    def __init__(
+        self,
+        *args: Any,
+        prioritized_replay: bool = False,
+        prioritized_replay_alpha: float = 0.6,
+        prioritized_replay_beta0: float = 0.4,
+        prioritized_replay_eps: float = 1e-6,
+        **kwargs: Any,
+    ) -> None:
+        self.prioritized_replay = prioritized_replay
+        self.prioritized_replay_alpha = prioritized_replay_alpha
+        self.prioritized_replay_beta0 = prioritized_replay_beta0
+        self.prioritized_replay_eps = prioritized_replay_eps
+        super().__init__(*args, **kwargs)
+
     @abstractmethod
-    def _update(self, batch: Batch[Tensor]) -> dict[str, float]:
-        """One gradient step, which ``_n_updates`` already counts. Returns what to log under ``train/``."""
+    def _update(self, batch: Batch[Tensor]) -> Outcome[Tensor]:
+        """One gradient step, which ``_n_updates`` already counts."""
+
+    def _after_update(self, logs: dict[str, float]) -> None:
+        """Called after each update, on either backend."""
 
     @abstractmethod
     def _optimizers(self) -> list[torch.optim.Optimizer]:
@@ -67,12 +90,15 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Replaying):
         if self.train_freq.frequency < 1:
             raise OptionError(f"train_freq must be at least 1; got {self.train_freq.frequency}.")
 
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        self._apply_critic_rate(1.0)
+
     def _setup_parts(self) -> None:
         with self._replay_hidden_from_sb3():
             super()._setup_parts()
         if isinstance(self.action_noise, VectorizedActionNoise) and self.action_noise.n_envs != self.n_envs:
             self.action_noise = self.action_noise.base_noise  # Saved under another number of envs.
-        self._apply_critic_rate(1.0)
         self._is_continuous = isinstance(self.action_space, spaces.Box)
         if self.env is not None:
             self._buffer_as_configured()  # Now, so that a mistake in its options shows now.
@@ -107,12 +133,16 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Replaying):
         # Callbacks read the local variables, so these keep the names that SB3 gives them.
         if self.policy.training:
             self.policy.set_training_mode(False)
+        if self.use_sde:
+            self.actor.reset_noise(env.num_envs)  # type: ignore[operator]
         callback.on_rollout_start()
 
         stepper, listening = Stepper(env), is_listening(callback)
         num_collected_steps = num_collected_episodes = 0
         continue_training = True
         while continue_training and should_collect_more_steps(train_freq, num_collected_steps, num_collected_episodes):
+            if self.use_sde and self.sde_sample_freq > 0 and num_collected_steps % self.sde_sample_freq == 0:
+                self.actor.reset_noise(env.num_envs)  # type: ignore[operator]
             actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
             new_obs, rewards, dones, infos = stepper.step(actions)
             self.num_timesteps += env.num_envs
@@ -150,18 +180,22 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Replaying):
         twin = self._twin(acting=True)
         # SB3 explores through `predict`, so an override of it must be obeyed.
         if twin is None or self.num_timesteps < learning_starts or self._overrides_predict():
-            actions, stored = super()._sample_action(learning_starts, action_noise, n_envs)
+            with reporting_nan_outputs():
+                actions, stored = super()._sample_action(learning_starts, action_noise, n_envs)
             return actions, stored if self._is_continuous else self._offsets.actions_to_network(stored)
-        assert self._last_obs is not None
-        stored = twin.explore(self._last_obs)
+        stored = self._explore(twin)
         if not self._is_continuous:
             return self._offsets.actions_to_env(stored), stored
         if action_noise is not None:
             stored = np.minimum(np.maximum(stored + action_noise(), -1), 1)
         return self.policy.unscale_action(stored), stored
 
+    def _explore(self, twin: OffPolicyTwin) -> np.ndarray:
+        assert self._last_obs is not None
+        return twin.explore(self._last_obs)
+
     def _overrides_predict(self) -> bool:
-        return "predict" in vars(self) or type(self).predict is not Loop.predict
+        return "predict" in vars(self) or not type(self).predict.__module__.startswith("sb3_ext.")
 
     def _store_transition(
         self,
@@ -176,7 +210,8 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Replaying):
             super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
             return
         # Most steps have nothing to unnormalise and no final observation to put in.
-        ring.append(replay_buffer, self._last_obs, new_obs, buffer_action, reward, dones, infos)
+        add: Any = replay_buffer.add if type(replay_buffer) is ExtReplayBuffer else partial(ring.append, replay_buffer)
+        add(self._last_obs, new_obs, buffer_action, reward, dones, infos)
         self._last_original_obs, self._last_obs = self._last_obs, new_obs
 
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
@@ -191,10 +226,16 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Replaying):
         size, history = batch_size or self.batch_size, []
         for _ in range(gradient_steps):
             self._n_updates += 1
-            history.append(self._update(self._draw(buffer, size)) if twin is None else twin.update(buffer, size))
+            logs, indices, errors = self._update_on_torch(buffer, size) if twin is None else twin.update(buffer, size)
+            if indices is not None:
+                buffer.update_priorities(indices, errors)  # type: ignore[attr-defined]
+            self._after_update(logs)
+            history.append(logs)
 
         record = self.logger.record
         record("train/n_updates", self._n_updates, exclude="tensorboard")
+        if self.prioritized_replay:
+            record("train/prioritized_replay_beta", buffer.beta)  # type: ignore[attr-defined]
         for name, value in (history[0] if len(history) == 1 else _averages(history)).items():
             record(f"train/{name}", value)
 
@@ -206,14 +247,17 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Replaying):
             update_learning_rate(optimizer, rate)
         return rate
 
-    def _draw(self, buffer: ReplayBuffer, size: int) -> Batch[Tensor]:
-        batch = adapter.draw_batch(buffer, size, self.gamma, self._vec_normalize_env)
-        parts: list[Any] = [map_parts(lambda part: torch.as_tensor(part, device=self.device), field) for field in batch]
-        tensors = Batch(*parts)
-        return tensors._replace(
-            observations=self._offsets.observations_to_network(tensors.observations),
-            next_observations=self._offsets.observations_to_network(tensors.next_observations),
+    def _update_on_torch(self, buffer: ReplayBuffer, size: int) -> tuple[dict[str, float], Any, Tensor | None]:
+        """The logs, and for a prioritized sample its indices and the size of its errors."""
+        batch, indices = adapter.draw_batch(buffer, size, self.gamma, self._vec_normalize_env)
+        batch = adapter.converted(batch, partial(torch.as_tensor, device=self.device))
+        batch = batch._replace(
+            observations=self._offsets.observations_to_network(batch.observations),
+            next_observations=self._offsets.observations_to_network(batch.next_observations),
         )
+        with reporting_nan_outputs():
+            logs, errors = self._update(batch)
+        return logs, indices, None if indices is None else errors.detach().abs().mean(dim=0)
 
 
 def _averages(history: list[dict[str, float]]) -> dict[str, float]:

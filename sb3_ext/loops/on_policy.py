@@ -15,6 +15,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
 from sb3_ext._errors import require_finite
+from sb3_ext._options import COUNT, FRACTION, Flag, Number, Rule
 from sb3_ext.buffers import rollouts
 from sb3_ext.buffers.batches import Minibatch
 from sb3_ext.functional.observations import Observations, map_parts
@@ -22,7 +23,6 @@ from sb3_ext.functional.policy_gradient import standardize
 from sb3_ext.fused import ActorCriticTwin
 from sb3_ext.loops.actor_critic import TorchActorCritic
 from sb3_ext.loops.base import Loop, is_listening, progress_remaining
-from sb3_ext.loops.options import COUNT, FRACTION, Flag, Number, Rule
 from sb3_ext.loops.return_scale import ReturnScale
 from sb3_ext.loops.stepping import Stepper
 

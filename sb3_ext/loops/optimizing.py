@@ -7,14 +7,17 @@ from torch import Tensor, nn
 from sb3_ext._errors import require_finite
 
 
-def descend(optimizer: torch.optim.Optimizer, loss: Tensor, name: str) -> float:
+def descend(optimizer: torch.optim.Optimizer, loss: Tensor, name: str, max_grad_norm: float | None = None) -> float:
     """Take one step down ``loss``, unless it or its gradient is not finite. Returns the loss."""
     trained = [weight for group in optimizer.param_groups for weight in group["params"] if weight.requires_grad]
     optimizer.zero_grad()
     if trained:
         # Naming the inputs spares the gradients of networks that the loss only passes through.
         loss.backward(inputs=trained)
-    sums = [weight.grad.sum() for weight in trained if weight.grad is not None]
+    if max_grad_norm is None:
+        sums = [weight.grad.sum() for weight in trained if weight.grad is not None]
+    else:
+        sums = [nn.utils.clip_grad_norm_(trained, max_grad_norm).to(loss.device)]
     value, *gradient_sums = torch.stack([loss.detach(), *sums]).tolist()
     require_finite(value, f"the {name}")
     require_finite(sum(gradient_sums), f"the gradient of the {name}")

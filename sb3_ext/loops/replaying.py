@@ -10,39 +10,52 @@ from typing import Any
 
 from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
-from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
+from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.save_util import load_from_pkl
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_ext._errors import OptionError
 from sb3_ext._files import replacing
 from sb3_ext.buffers import adapter
+from sb3_ext.buffers.memory import require_room
 from sb3_ext.buffers.replay import ExtReplayBuffer
 from sb3_ext.loops.archive import Archive, destination
 
 _DEFAULT_CLASSES = (None, ReplayBuffer, DictReplayBuffer)
+# ExtReplayBuffer's arguments, and the model's options that set them.
+_SETTINGS = {
+    "n_steps": "n_steps",
+    "gamma": "gamma",
+    "prioritized": "prioritized_replay",
+    "alpha": "prioritized_replay_alpha",
+    "beta": "prioritized_replay_beta0",
+    "eps": "prioritized_replay_eps",
+}
 
 
 class Replaying(OffPolicyAlgorithm):
     """``replay_buffer_class`` and its kwargs stay as the user gave them, so that ``load(n_steps=5)`` chooses anew."""
 
+    prioritized_replay: bool
+    prioritized_replay_alpha: float
+    prioritized_replay_beta0: float
+    prioritized_replay_eps: float
+
     @cached_property
     def replay_buffer(self) -> ReplayBuffer:  # type: ignore[override]
         """Built on first use, so that a model loaded only to predict allocates none."""
-        buffer_class, kwargs = self.replay_buffer_class, dict(self.replay_buffer_kwargs or {})
-        if buffer_class in _DEFAULT_CLASSES and self.n_steps > 1:
-            buffer_class = ExtReplayBuffer
-            kwargs.update(self._replay_settings())
-        elif buffer_class is None:
-            buffer_class = DictReplayBuffer if isinstance(self.observation_space, spaces.Dict) else ReplayBuffer
-        elif self.n_steps > 1 and kwargs.get("n_steps") != self.n_steps:
-            warnings.warn(
-                f"n_steps={self.n_steps} is ignored, because replay_buffer_class={buffer_class.__name__} does its own "
-                "sampling. If that class has n-step returns, set them in replay_buffer_kwargs.",
-                stacklevel=2,
-            )
-        if issubclass(buffer_class, HerReplayBuffer):
+        buffer_class, kwargs = self._buffer_class(), dict(self.replay_buffer_kwargs or {})
+        if self.replay_buffer_class is HerReplayBuffer:
+            kwargs.setdefault("goal_selection_strategy", "future")
+        if issubclass(buffer_class, HerReplayBuffer) or kwargs.get("goal_selection_strategy") is not None:
             kwargs["env"] = self._env_for_hindsight()
+        if issubclass(buffer_class, ExtReplayBuffer):
+            for name, option in _SETTINGS.items():
+                if kwargs.setdefault(name, getattr(self, option)) != getattr(self, option):
+                    raise OptionError(f"Give the model {option}, in place of replay_buffer_kwargs[{name!r}].")
+        else:
+            self._check_foreign_buffer(buffer_class, kwargs)
         return buffer_class(
             self.buffer_size,
             self.observation_space,
@@ -53,16 +66,48 @@ class Replaying(OffPolicyAlgorithm):
             **kwargs,
         )
 
-    def _replay_settings(self) -> dict[str, Any]:
-        return {"n_steps": self.n_steps, "gamma": self.gamma}
+    def _needs_our_buffer(self) -> bool:
+        return self.n_steps > 1 or self.prioritized_replay
+
+    def _buffer_class(self) -> type[ReplayBuffer]:
+        if self._needs_our_buffer() and self.replay_buffer_class in (*_DEFAULT_CLASSES, HerReplayBuffer):
+            return ExtReplayBuffer
+        is_dict = isinstance(self.observation_space, spaces.Dict)
+        return self.replay_buffer_class or (DictReplayBuffer if is_dict else ReplayBuffer)
+
+    def _check_foreign_buffer(self, buffer_class: type[ReplayBuffer], kwargs: dict[str, Any]) -> None:
+        if buffer_class.__module__.startswith("stable_baselines3."):  # Another may compress, or live on disk.
+            copies = 1 if self.optimize_memory_usage else 2
+            require_room(self.buffer_size, self.observation_space, self.action_space, copies)
+        self._refuse_priorities_for(buffer_class)
+        if self.n_steps > 1 and kwargs.get("n_steps") != self.n_steps:
+            warnings.warn(
+                f"n_steps={self.n_steps} is ignored, because replay_buffer_class={buffer_class.__name__} does its own "
+                "sampling. If that class has n-step returns, set them in replay_buffer_kwargs.",
+                stacklevel=2,
+            )
+
+    def _refuse_priorities_for(self, buffer_class: type[ReplayBuffer]) -> None:
+        if self.prioritized_replay:
+            raise OptionError(
+                f"prioritized_replay=True cannot work with this {buffer_class.__name__}, which does its own sampling. "
+                "Leave replay_buffer_class out, or subclass sb3_ext.ExtReplayBuffer."
+            )
 
     def _buffer_as_configured(self) -> ReplayBuffer:
         """The buffer, following the model's options even if they were changed, or it came from another model."""
         buffer = self.replay_buffer
-        if self.n_steps > 1 and type(buffer) is not ExtReplayBuffer and adapter.is_plain(buffer):
-            buffer = self.replay_buffer = ExtReplayBuffer.adopt(buffer)
-        if type(buffer) is ExtReplayBuffer:
-            vars(buffer).update(self._replay_settings())
+        if not isinstance(buffer, ExtReplayBuffer):
+            if not self._needs_our_buffer():
+                return buffer
+            is_stock_n_step = type(buffer) is NStepReplayBuffer and self.replay_buffer_class is not NStepReplayBuffer
+            if not (adapter.is_plain(buffer) or type(buffer) is HerReplayBuffer or is_stock_n_step):
+                self._refuse_priorities_for(type(buffer))
+                return buffer
+            buffer = self.replay_buffer = ExtReplayBuffer._adopt(buffer)
+        beta = 1 - (1 - self.prioritized_replay_beta0) * self._current_progress_remaining
+        alpha, eps = self.prioritized_replay_alpha, self.prioritized_replay_eps
+        buffer._configure(self.n_steps, self.gamma, self.prioritized_replay, alpha, beta, eps)
         return buffer
 
     @contextmanager
@@ -80,7 +125,7 @@ class Replaying(OffPolicyAlgorithm):
 
     def _env_for_hindsight(self) -> VecEnv:
         if self.env is None:
-            raise AssertionError("HerReplayBuffer needs an env. Pass one to load(), or call set_env().")
+            raise AssertionError("Hindsight replay needs an env. Pass one to load(), or call set_env().")
         return self.env
 
     def save_replay_buffer(self, path: str | Path | io.BufferedIOBase) -> None:
@@ -105,7 +150,9 @@ class Replaying(OffPolicyAlgorithm):
                     f"The saved replay buffer has the {name} {getattr(buffer, name)}, "
                     f"and this model has {getattr(self, name)}."
                 )
-        if isinstance(buffer, HerReplayBuffer):
+        if isinstance(buffer, HerReplayBuffer | ExtReplayBuffer) and (
+            isinstance(buffer, HerReplayBuffer) or buffer._hindsight is not None
+        ):
             buffer.set_env(self._env_for_hindsight())
         buffer.device = self.device
         if truncate_last_traj:

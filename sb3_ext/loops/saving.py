@@ -13,10 +13,10 @@ from typing_extensions import Self
 
 from sb3_ext._errors import OptionError
 from sb3_ext._files import replacing
+from sb3_ext._options import check_names, copy_dicts, options_of
 from sb3_ext._version import __version__
 from sb3_ext.loops.archive import FORMAT_VERSION, HEADER_KEY, Archive, destination
 from sb3_ext.loops.generators import Generators
-from sb3_ext.loops.options import check_names, copy_dicts, options_of
 
 
 class Saving(BaseAlgorithm):
@@ -27,7 +27,7 @@ class Saving(BaseAlgorithm):
     _additions: ClassVar[tuple[str, ...]] = ()
     """The options that depart from the SB3 parent when they are set."""
     _fixed_once_built: ClassVar[tuple[str, ...]] = ()
-    """The options that only the constructor reads, which ``load`` would accept and ignore."""
+    """The options that shape what is saved, and so cannot be changed by ``load``."""
 
     _seeded_generators: Generators | None = None
 
@@ -86,9 +86,7 @@ class Saving(BaseAlgorithm):
         if archive.algorithm not in cls._loads:
             raise ValueError(f"{path} was saved by {archive.algorithm}, and {cls.__name__} cannot open it.")
         check_names(f"{cls.__name__}.load()", kwargs, cls._option_names(), tolerated={*archive.entries, "lr_schedule"})
-        for name in cls._fixed_once_built:
-            if name in kwargs:
-                raise OptionError(f"{name} cannot be changed by load(): it chose the optimiser, which is saved.")
+        cls._check_changes(archive, kwargs)
 
         kwargs = copy_dicts(kwargs)
         # SB3 compares a given `policy_kwargs` with the saved one, so that alone must be read.
@@ -105,6 +103,14 @@ class Saving(BaseAlgorithm):
         if archive.algorithm != cls._library_name():
             model._announce_additions(archive)
         return model
+
+    @classmethod
+    def _check_changes(cls, archive: Archive, changes: dict[str, Any]) -> None:
+        for name in cls._fixed_once_built:
+            # A stock zip has none of our options, which is to say that they are off.
+            saved = archive.entries.get(name, False if name in cls._additions else None)
+            if changes.get(name, saved) != saved:
+                raise OptionError(f"{name} cannot be changed by load(): it shaped the saved networks or optimiser.")
 
     @classmethod
     def _corrections(cls, archive: Archive) -> dict[str, Any]:

@@ -6,10 +6,12 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from sb3_ext._errors import OptionError
+from sb3_ext._options import COUNT, Number, Rule
 from sb3_ext.functional.soft_values import temperature_loss
+from sb3_ext.loops.archive import Archive
 from sb3_ext.loops.off_policy import OffPolicyLoop
 from sb3_ext.loops.optimizing import descend
-from sb3_ext.loops.options import COUNT, Number, Rule
 
 
 class EntropyCoefficient:
@@ -19,6 +21,8 @@ class EntropyCoefficient:
         if not isinstance(value, str):
             return Number(at_least=0).allows(value)
         try:
+            if not value.startswith("auto"):
+                return self.allows(float(value))
             return value == "auto" or (value.startswith("auto_") and 0 < float(value.removeprefix("auto_")) < math.inf)
         except ValueError:
             return False
@@ -30,7 +34,8 @@ class EntropyCoefficient:
 class TemperatureLoop(OffPolicyLoop):
     """Keeps the temperature under the names that SB3's SAC uses.
 
-    The learned temperature and its optimiser exist even while ``ent_coef`` is a number, so that ``load`` can switch.
+    Without an SB3 parent to build it, the learned temperature exists even while ``ent_coef`` is a number, so that
+    ``load`` can switch. SB3's SAC saves the one or the other.
     """
 
     _rules: ClassVar[dict[str, Rule]] = {
@@ -38,23 +43,51 @@ class TemperatureLoop(OffPolicyLoop):
         "ent_coef": EntropyCoefficient(),
         "target_update_interval": COUNT,
     }
+    _members: ClassVar[tuple[str, ...]] = ()
+    """The policy's networks that become attributes of a model with no SB3 parent to see to that."""
 
     ent_coef: str | float
+    target_update_interval: int
+    log_ent_coef: Any
+    ent_coef_optimizer: Any
 
     def _setup_parts(self) -> None:
         super()._setup_parts()
-        start = float(self.ent_coef.partition("_")[2] or 1) if isinstance(self.ent_coef, str) else self.ent_coef or 1
-        self.log_ent_coef = torch.full((1,), math.log(start), device=self.device, requires_grad=True)
-        self.ent_coef_optimizer = torch.optim.Adam([self.log_ent_coef], lr=self.lr_schedule(1))
+        if self._members:
+            vars(self).update({name: getattr(self.policy, name) for name in self._members})
+            start = float(str(self.ent_coef).removeprefix("auto").removeprefix("_") or 1) or 1
+            self.log_ent_coef = torch.full((1,), math.log(start), device=self.device, requires_grad=True)
+            self.ent_coef_optimizer = torch.optim.Adam([self.log_ent_coef], lr=self.lr_schedule(1))
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), *self._members]
+
+    @classmethod
+    def _check_changes(cls, archive: Archive, changes: dict[str, Any]) -> None:
+        super()._check_changes(archive, changes)
+        saved = archive.entries.get("ent_coef")
+        if not cls._members and _is_learned(saved) != _is_learned(changes.get("ent_coef", saved)):
+            raise OptionError(f"ent_coef was saved as {saved!r}, and cannot change between learned and fixed.")
+
+    def _optimizers(self) -> list[torch.optim.Optimizer]:
+        optimizers = [self.actor.optimizer, *self._critic_optimizers(), self.ent_coef_optimizer]
+        return [optimizer for optimizer in optimizers if optimizer is not None]
 
     def _learns_temperature(self) -> bool:
-        return isinstance(self.ent_coef, str)
+        learns = _is_learned(self.ent_coef)
+        if learns and self.log_ent_coef is None:
+            raise OptionError(f"This model was built with a fixed ent_coef, which cannot become {self.ent_coef!r}.")
+        return learns
 
     def _temperature(self) -> float:
-        return math.exp(self.log_ent_coef.item()) if self._learns_temperature() else float(self.ent_coef)
+        return float(self.log_ent_coef.detach().exp() if self._learns_temperature() else self.ent_coef)
 
     def _adjust_temperature(self, entropies: Tensor, target: float) -> dict[str, float]:
         if not self._learns_temperature():
             return {}
-        loss = temperature_loss(self.log_ent_coef, entropies.detach().mean(), target)
+        loss = temperature_loss(self.log_ent_coef, entropies.detach(), target)
         return {"ent_coef_loss": descend(self.ent_coef_optimizer, loss, "temperature loss")}
+
+
+def _is_learned(ent_coef: Any) -> bool:
+    return isinstance(ent_coef, str) and ent_coef.startswith("auto")

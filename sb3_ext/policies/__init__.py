@@ -1,5 +1,17 @@
-"""The policies of the algorithms that have no counterpart in SB3. The names in ``__all__`` are public."""
+"""The policies that SB3 does not have. The names in ``__all__`` are public."""
 
 from sb3_ext.policies.discrete_sac import DiscreteSACCnnPolicy, DiscreteSACMultiInputPolicy, DiscreteSACPolicy
+from sb3_ext.policies.dqn import ExtDQNCnnPolicy, ExtDQNMultiInputPolicy, ExtDQNPolicy
+from sb3_ext.policies.value_sac import ValueSACCnnPolicy, ValueSACMultiInputPolicy, ValueSACPolicy
 
-__all__ = ["DiscreteSACCnnPolicy", "DiscreteSACMultiInputPolicy", "DiscreteSACPolicy"]
+__all__ = [
+    "DiscreteSACCnnPolicy",
+    "DiscreteSACMultiInputPolicy",
+    "DiscreteSACPolicy",
+    "ExtDQNCnnPolicy",
+    "ExtDQNMultiInputPolicy",
+    "ExtDQNPolicy",
+    "ValueSACCnnPolicy",
+    "ValueSACMultiInputPolicy",
+    "ValueSACPolicy",
+]

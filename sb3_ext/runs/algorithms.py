@@ -26,6 +26,12 @@ ALGORITHMS = (
     Algorithm("return-norm-a2c", "sb3_ext", "ReturnNormA2C"),
     Algorithm("huber-td3", "sb3_ext", "HuberTD3"),
     Algorithm("discrete-sac", "sb3_ext", "DiscreteSAC"),
+    Algorithm("huber-ddpg", "sb3_ext", "HuberDDPG"),
+    Algorithm("huber-sac", "sb3_ext", "HuberSAC"),
+    Algorithm("value-sac", "sb3_ext", "ValueSAC"),
+    Algorithm("double-dqn", "sb3_ext", "DoubleDQN"),
+    Algorithm("categorical-dqn", "sb3_ext", "CategoricalDQN"),
+    Algorithm("rainbow", "sb3_ext", "Rainbow"),
 )
 
 

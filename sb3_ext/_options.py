@@ -2,13 +2,12 @@
 
 import inspect
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, Protocol
 
 import numpy as np
-from stable_baselines3.common.type_aliases import Schedule
 
 from sb3_ext._errors import OptionError, suggestion
 
@@ -52,7 +51,7 @@ class Number:
         number = f"{'a whole number' if self.whole else 'a number'} {bounds}".strip()
         return ", or ".join([number, *["a schedule"] * self.schedule, *["None"] * self.optional])
 
-    def at(self, name: str, value: float | Schedule, progress_remaining: float) -> float:
+    def at(self, name: str, value: float | Callable[[float], float], progress_remaining: float) -> float:
         """The option's value now. A schedule is held to the limits too, but may run down to the lower one."""
         if not callable(value):
             return float(value)

@@ -6,11 +6,7 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
-import numpy as np
 from numba.core import event
-from numba.extending import intrinsic
-
-from sb3_ext.fused.interface import Unsupported
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -49,7 +45,7 @@ class _Notice(event.Listener):  # type: ignore[misc]
 
     def on_start(self, _: Any) -> None:
         if not self.given:
-            print("sb3-ext: compiling the fused backend. This takes some seconds, and is cached.", file=sys.stderr)
+            print("sb3-ext: compiling CPU kernels. This takes some seconds, and is cached.", file=sys.stderr)
         self.given = True
 
     def on_end(self, _: Any) -> None:
@@ -59,7 +55,7 @@ class _Notice(event.Listener):  # type: ignore[misc]
 def compile_kernels() -> None:
     """Load or compile the kernels of the modules imported so far."""
     if numba.config.DISABLE_JIT:
-        raise Unsupported("NUMBA_DISABLE_JIT is set")
+        return
     with event.install_listener("numba:compile", _Notice()):
         for dispatcher, signature in _pending[:]:
             _compile(dispatcher, signature)
@@ -77,22 +73,3 @@ def _compile(dispatcher: Any, signature: str) -> None:
         if not dispatcher.signatures:  # Otherwise only the saving failed.
             dispatcher.recompile()  # Empties the cache.
             dispatcher.compile(signature)
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _pointer(_: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
-
-    return numba.types.CPointer(numba.float32)(address), generate
-
-
-@helper()
-def vector_at(address: int, size: int) -> np.ndarray:
-    """The float32 memory at an address. Tables of addresses are what lets one kernel serve networks of any depth."""
-    return numba.carray(_pointer(address), size)  # type: ignore[no-any-return]
-
-
-@helper()
-def matrix_at(address: int, rows: int, columns: int) -> np.ndarray:
-    return numba.carray(_pointer(address), (rows, columns))  # type: ignore[no-any-return]

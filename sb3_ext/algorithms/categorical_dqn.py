@@ -1,0 +1,150 @@
+"""DQN that learns the distribution of the return, and Rainbow."""
+
+import warnings
+from typing import Any, ClassVar
+
+import torch
+from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.dqn.policies import DQNPolicy
+from torch import Tensor
+from typing_extensions import Unpack
+
+from sb3_ext._errors import OptionError
+from sb3_ext._options import Number, Rule
+from sb3_ext.algorithms.kwargs import DQNKwargs
+from sb3_ext.buffers.batches import Batch, Outcome
+from sb3_ext.functional import categorical
+from sb3_ext.functional.critics import weighted_mean
+from sb3_ext.fused import OffPolicyTwin
+from sb3_ext.loops.backend import Backend
+from sb3_ext.loops.optimizing import descend
+from sb3_ext.loops.q_learning import QLearningLoop
+from sb3_ext.policies.dqn import ExtQNetwork
+from sb3_ext.policies.noisy import set_noise
+
+# An untrained network spreads its mass evenly, and some tenth of that is clipped even where the support fits.
+_MISFIT_SHARE = 0.2
+
+
+class CategoricalDQN(QLearningLoop):
+    """C51 (Bellemare et al., 2017, https://arxiv.org/abs/1707.06887).
+
+    Takes all of ``stable_baselines3.DQN``'s arguments as keywords, with its defaults, and the ``prioritized_replay``
+    options. ``double_q``, ``dueling``, ``noisy`` and ``backend`` are as in ``DoubleDQN``.
+
+    :param n_atoms: how many returns, evenly spaced from ``v_min`` to ``v_max``, are given a probability
+    :param v_min: the lowest discounted return that the task can give. The defaults suit Atari's clipped rewards.
+    :param v_max: the highest: with a reward of 1 a step and ``gamma=0.99``, 100
+    """
+
+    _loads = ("CategoricalDQN", "Rainbow")
+    _additions = ("double_q", "dueling", "noisy", "prioritized_replay")
+    _fixed_once_built = (*QLearningLoop._fixed_once_built, "n_atoms", "v_min", "v_max")
+    _rules: ClassVar[dict[str, Rule]] = {
+        **QLearningLoop._rules,
+        "n_atoms": Number(at_least=2, whole=True),
+        "v_min": Number(),
+        "v_max": Number(),
+    }
+
+    q_net: ExtQNetwork
+    q_net_target: ExtQNetwork
+    _recently_clipped = 0.0
+
+    def __init__(
+        self,
+        policy: str | type[DQNPolicy],
+        env: GymEnv | str,
+        *,
+        n_atoms: int = 51,
+        v_min: float = -10.0,
+        v_max: float = 10.0,
+        double_q: bool = False,
+        dueling: bool = False,
+        noisy: bool = False,
+        backend: Backend = "auto",
+        **kwargs: Unpack[DQNKwargs],
+    ) -> None:
+        self.n_atoms = n_atoms
+        self.v_min = v_min
+        self.v_max = v_max
+        self.double_q = double_q
+        self.dueling = dueling
+        self.noisy = noisy
+        self.backend = backend
+        super().__init__(policy, env, **self._forwarded(kwargs))
+
+    def _update(self, batch: Batch[Tensor]) -> Outcome[Tensor]:
+        if self.noisy:
+            set_noise(self.q_net, on=True)
+            set_noise(self.q_net_target, on=True)
+        rows, support = torch.arange(len(batch.rewards), device=self.device), self.q_net.support
+        with torch.no_grad():
+            next_probs = self.q_net_target.atoms(batch.next_observations).softmax(dim=2)
+            choosers = self.q_net(batch.next_observations) if self.double_q else next_probs @ support
+            next_probs = next_probs[rows, choosers.argmax(dim=1)]
+            targets, clipped = categorical.project(batch.rewards, batch.discounts, next_probs, support)
+
+        logits = self.q_net.atoms(batch.observations)[rows, batch.actions.long().flatten()]
+        losses, divergences = categorical.cross_entropy(logits, targets)
+        loss = descend(self.policy.optimizer, weighted_mean(losses, batch.weights), "loss", self.max_grad_norm)
+        return Outcome({"loss": loss, "clipped_mass": clipped.mean().item()}, divergences[None])
+
+    def _after_update(self, logs: dict[str, float]) -> None:
+        self._recently_clipped += (logs["clipped_mass"] - self._recently_clipped) / 200
+        if self._recently_clipped > _MISFIT_SHARE:
+            self._recently_clipped = 0.0
+            warnings.warn(  # Python shows a warning with the same words only once.
+                f"Over {_MISFIT_SHARE:.0%} of the target distributions lies outside v_min={self.v_min} and "
+                f"v_max={self.v_max}. Widen them to span the task's discounted returns.",
+                stacklevel=1,
+            )
+
+    def _heads(self) -> dict[str, Any]:
+        return {**super()._heads(), "support": (float(self.v_min), float(self.v_max), int(self.n_atoms))}
+
+    def _check_options(self) -> None:
+        super()._check_options()
+        if self.v_min >= self.v_max:
+            raise OptionError(f"v_min must be below v_max; got {self.v_min} and {self.v_max}.")
+
+    def _build_twin(self) -> OffPolicyTwin:
+        from sb3_ext.fused.categorical_dqn import FusedCategoricalDQN
+
+        return FusedCategoricalDQN(self)
+
+
+class Rainbow(CategoricalDQN):
+    """``CategoricalDQN`` with the additions of Hessel et al. (2018, https://arxiv.org/abs/1710.02298) switched on.
+
+    Those are ``double_q``, ``dueling``, ``noisy``, ``prioritized_replay`` and ``n_steps=3``.
+    """
+
+    def __init__(
+        self,
+        policy: str | type[DQNPolicy],
+        env: GymEnv | str,
+        *,
+        n_atoms: int = 51,
+        v_min: float = -10.0,
+        v_max: float = 10.0,
+        double_q: bool = True,
+        dueling: bool = True,
+        noisy: bool = True,
+        backend: Backend = "auto",
+        **kwargs: Unpack[DQNKwargs],
+    ) -> None:
+        kwargs.setdefault("prioritized_replay", True)
+        kwargs.setdefault("n_steps", 3)
+        super().__init__(
+            policy,
+            env,
+            n_atoms=n_atoms,
+            v_min=v_min,
+            v_max=v_max,
+            double_q=double_q,
+            dueling=dueling,
+            noisy=noisy,
+            backend=backend,
+            **kwargs,
+        )

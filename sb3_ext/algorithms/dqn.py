@@ -1,0 +1,72 @@
+"""DQN with double Q-learning, dueling streams and noisy layers."""
+
+import torch
+from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.dqn.policies import DQNPolicy
+from torch import Tensor
+from typing_extensions import Unpack
+
+from sb3_ext.algorithms.kwargs import DQNKwargs
+from sb3_ext.buffers.batches import Batch, Outcome
+from sb3_ext.functional.critics import bootstrapped_target, critic_loss
+from sb3_ext.fused import OffPolicyTwin
+from sb3_ext.loops.backend import Backend
+from sb3_ext.loops.optimizing import descend
+from sb3_ext.loops.q_learning import QLearningLoop
+from sb3_ext.policies.noisy import set_noise
+
+
+class DoubleDQN(QLearningLoop):
+    """DQN whose target does not pick its own action (van Hasselt et al., 2016, https://arxiv.org/abs/1509.06461).
+
+    Takes all of ``stable_baselines3.DQN``'s arguments as keywords, with its defaults, and the ``prioritized_replay``
+    options.
+
+    :param double_q: let the trained network choose the next action, and the target network value it
+    :param dueling: learn the state's value and the actions' advantages in separate streams (Wang et al., 2016)
+    :param noisy: explore by learned noise on the weights (Fortunato et al., 2018). Epsilon-greedy goes on beside it
+        unless ``exploration_initial_eps`` and ``exploration_final_eps`` are 0.
+    :param huber_delta: the error beyond which the loss grows linearly; ``None`` for half the squared error
+    :param backend: ``"torch"``, ``"fused"``, or ``"auto"`` for the fused one wherever it gives the same algorithm
+    """
+
+    _loads = ("DoubleDQN", "DQN")
+    _additions = ("double_q", "dueling", "noisy", "prioritized_replay")
+
+    def __init__(
+        self,
+        policy: str | type[DQNPolicy],
+        env: GymEnv | str,
+        *,
+        double_q: bool = True,
+        dueling: bool = False,
+        noisy: bool = False,
+        huber_delta: float | None = 1.0,
+        backend: Backend = "auto",
+        **kwargs: Unpack[DQNKwargs],
+    ) -> None:
+        self.double_q = double_q
+        self.dueling = dueling
+        self.noisy = noisy
+        self.huber_delta = huber_delta
+        self.backend = backend
+        super().__init__(policy, env, **self._forwarded(kwargs))
+
+    def _update(self, batch: Batch[Tensor]) -> Outcome[Tensor]:
+        if self.noisy:
+            set_noise(self.q_net, on=True)
+            set_noise(self.q_net_target, on=True)
+        with torch.no_grad():
+            next_q_values = self.q_net_target(batch.next_observations)
+            choosers = self.q_net(batch.next_observations) if self.double_q else next_q_values
+            next_values = next_q_values.gather(1, choosers.argmax(dim=1, keepdim=True)).squeeze(1)
+            targets = bootstrapped_target(batch.rewards, batch.discounts, next_values)
+
+        errors = self.q_net(batch.observations).gather(1, batch.actions.long()).T - targets
+        loss = critic_loss(errors, batch.weights, self.huber_delta, squared_scale=0.5)
+        return Outcome({"loss": descend(self.policy.optimizer, loss, "loss", self.max_grad_norm)}, errors)
+
+    def _build_twin(self) -> OffPolicyTwin:
+        from sb3_ext.fused.dqn import FusedDQN
+
+        return FusedDQN(self)

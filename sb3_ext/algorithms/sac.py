@@ -1,0 +1,71 @@
+"""SAC with a Huber loss on the critics."""
+
+import torch
+from stable_baselines3 import SAC
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.sac.policies import SACPolicy
+from torch import Tensor
+from typing_extensions import Unpack
+
+from sb3_ext._options import options_of
+from sb3_ext.algorithms.kwargs import SACKwargs
+from sb3_ext.buffers.batches import Batch, Outcome
+from sb3_ext.functional.critics import bootstrapped_target, critic_loss, smallest, stacked
+from sb3_ext.fused import OffPolicyTwin
+from sb3_ext.loops.backend import Backend
+from sb3_ext.loops.optimizing import descend, follow
+from sb3_ext.loops.squashed import SquashedActorLoop
+
+
+class HuberSAC(SquashedActorLoop, SAC):
+    """SAC (Haarnoja et al., 2018, https://arxiv.org/abs/1812.05905) whose critics are not thrown by large errors.
+
+    Takes all of ``stable_baselines3.SAC``'s arguments as keywords, with its defaults, and the ``prioritized_replay``
+    options. ``huber_delta``, ``critic_learning_rate`` and ``backend`` are as in ``HuberTD3``.
+    """
+
+    _parent_options = options_of(SAC)
+    _loads = ("HuberSAC", "SAC")
+    _additions = ("huber_delta", "critic_learning_rate", "prioritized_replay")
+
+    def __init__(
+        self,
+        policy: str | type[SACPolicy],
+        env: GymEnv | str,
+        *,
+        huber_delta: float | None = 10.0,
+        critic_learning_rate: float | Schedule | None = None,
+        backend: Backend = "auto",
+        **kwargs: Unpack[SACKwargs],
+    ) -> None:
+        self.huber_delta = huber_delta
+        self.critic_learning_rate = critic_learning_rate
+        self.backend = backend
+        super().__init__(policy, env, **self._forwarded(kwargs))
+
+    def _update(self, batch: Batch[Tensor]) -> Outcome[Tensor]:
+        temperature = self._temperature()
+        actions, log_probs = self._sample_with_fresh_noise(batch.observations)
+        logs = {"ent_coef": temperature, **self._adjust_temperature(-log_probs, self._entropy_target())}
+
+        with torch.no_grad():
+            next_actions, next_log_probs = self.actor.action_log_prob(batch.next_observations)
+            next_q_values = smallest(self.critic_target(batch.next_observations, next_actions))
+            targets = bootstrapped_target(batch.rewards, batch.discounts, next_q_values - temperature * next_log_probs)
+        errors = stacked(self.critic(batch.observations, batch.actions)) - targets
+        loss = critic_loss(errors, batch.weights, self.huber_delta, squared_scale=0.5)
+        logs["critic_loss"] = descend(self.critic.optimizer, loss, "critic loss")
+
+        loss = (temperature * log_probs - smallest(self.critic(batch.observations, actions))).mean()
+        logs["actor_loss"] = descend(self.actor.optimizer, loss, "actor loss")
+        if self._n_updates % self.target_update_interval == 0:
+            follow(self.critic, self.critic_target, self.tau)
+        return Outcome(logs, errors)
+
+    def _critic_optimizers(self) -> list[torch.optim.Optimizer]:
+        return [self.critic.optimizer]
+
+    def _build_twin(self) -> OffPolicyTwin:
+        from sb3_ext.fused.sac import FusedSAC
+
+        return FusedSAC(self)

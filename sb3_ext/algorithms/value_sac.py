@@ -1,0 +1,102 @@
+"""The first form of SAC, with a value network."""
+
+from typing import Any, ClassVar
+
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy, ContinuousCritic
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from torch import Tensor
+from typing_extensions import Unpack
+
+from sb3_ext._options import Number, Rule
+from sb3_ext.algorithms.kwargs import SACKwargs
+from sb3_ext.buffers.batches import Batch, Outcome
+from sb3_ext.functional.critics import bootstrapped_target, critic_loss, smallest, stacked
+from sb3_ext.fused import OffPolicyTwin
+from sb3_ext.loops.backend import Backend
+from sb3_ext.loops.optimizing import descend, follow
+from sb3_ext.loops.squashed import SquashedActorLoop
+from sb3_ext.policies import ValueSACCnnPolicy, ValueSACMultiInputPolicy, ValueSACPolicy
+from sb3_ext.policies.value_sac import ValueNetwork
+
+
+class ValueSAC(SquashedActorLoop):
+    """SAC as first published (Haarnoja et al., 2018, https://arxiv.org/abs/1801.01290): only V has a target network.
+
+    Takes all of ``stable_baselines3.SAC``'s arguments as keywords, with its defaults, and the ``prioritized_replay``
+    options. ``huber_delta``, ``critic_learning_rate`` and ``backend`` are as in ``HuberTD3``, and cover V too.
+
+    :param reward_scale: the factor on rewards. The paper tunes this, with ``ent_coef=1``.
+    """
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
+        "MlpPolicy": ValueSACPolicy,
+        "CnnPolicy": ValueSACCnnPolicy,
+        "MultiInputPolicy": ValueSACMultiInputPolicy,
+    }
+    _parent_options = frozenset(SACKwargs.__annotations__)
+    _loads = ("ValueSAC",)
+    _members = ("actor", "critic", "value", "value_target")
+    _rules: ClassVar[dict[str, Rule]] = {**SquashedActorLoop._rules, "reward_scale": Number(above=0)}
+
+    critic: ContinuousCritic
+    value: ValueNetwork
+    value_target: ValueNetwork
+
+    def __init__(
+        self,
+        policy: str | type[ValueSACPolicy],
+        env: GymEnv | str,
+        *,
+        huber_delta: float | None = 10.0,
+        critic_learning_rate: float | Schedule | None = None,
+        reward_scale: float = 1.0,
+        backend: Backend = "auto",
+        **kwargs: Unpack[SACKwargs],
+    ) -> None:
+        self.huber_delta = huber_delta
+        self.critic_learning_rate = critic_learning_rate
+        self.reward_scale = reward_scale
+        self.backend = backend
+        options: dict[str, Any] = {"learning_rate": 3e-4, **self._forwarded(kwargs)}
+        self.ent_coef = options.pop("ent_coef", "auto")
+        self.target_entropy = options.pop("target_entropy", "auto")
+        self.target_update_interval = options.pop("target_update_interval", 1)
+        set_up = options.pop("_init_setup_model", True)
+        super().__init__(policy, env, supported_action_spaces=(spaces.Box,), support_multi_env=True, **options)
+        if set_up:
+            self._setup_model()
+
+    def _update(self, batch: Batch[Tensor]) -> Outcome[Tensor]:
+        temperature = self._temperature()
+        actions, log_probs = self._sample_with_fresh_noise(batch.observations)
+        logs = {"ent_coef": temperature, **self._adjust_temperature(-log_probs, self._entropy_target())}
+
+        with torch.no_grad():
+            next_values = self.value_target(batch.next_observations)
+            targets = bootstrapped_target(self.reward_scale * batch.rewards, batch.discounts, next_values)
+        errors = stacked(self.critic(batch.observations, batch.actions)) - targets
+        loss = critic_loss(errors, batch.weights, self.huber_delta, squared_scale=0.5)
+        logs["critic_loss"] = descend(self.critic.optimizer, loss, "critic loss")
+
+        soft_values = smallest(self.critic(batch.observations, actions)) - temperature * log_probs
+        value_errors = self.value(batch.observations) - soft_values.detach()
+        loss = critic_loss(value_errors[None], batch.weights, self.huber_delta, squared_scale=0.5)
+        logs["value_loss"] = descend(self.value.optimizer, loss, "value loss")
+        logs["actor_loss"] = descend(self.actor.optimizer, -soft_values.mean(), "actor loss")
+        if self._n_updates % self.target_update_interval == 0:
+            follow(self.value, self.value_target, self.tau)
+        return Outcome(logs, errors)  # Q's errors, since V's do not depend on the reward.
+
+    def _critic_optimizers(self) -> list[torch.optim.Optimizer]:
+        return [self.critic.optimizer, self.value.optimizer]
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        optimizers = ["actor.optimizer", "critic.optimizer", "value.optimizer", "ent_coef_optimizer"]
+        return ["policy", *optimizers], ["log_ent_coef"]
+
+    def _build_twin(self) -> OffPolicyTwin:
+        from sb3_ext.fused.value_sac import FusedValueSAC
+
+        return FusedValueSAC(self)

@@ -1,0 +1,139 @@
+"""Drawing slots in proportion to their priorities (Schaul et al., 2016).
+
+The tree is a float64 heap in which node ``i`` has the children ``8i + 1`` to ``8i + 8``. Eight to a node make it a
+third as deep as a binary tree, and half the size. A parent is always summed anew, so no rounding error builds up.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from sb3_ext._errors import NonFiniteError
+from sb3_ext._jit import compile_kernels, helper, kernel
+
+_FAN = 8
+
+
+@helper()
+def _set(tree: np.ndarray, node: int, priority: float) -> None:
+    tree[node] = priority
+    while node > 0:
+        node, total = (node - 1) // _FAN, 0.0
+        for child in range(_FAN * node + 1, _FAN * node + _FAN + 1):
+            total += tree[child]
+        tree[node] = total
+
+
+@kernel("void(f8[::1], i8, i8, f8)")
+def _fill(tree: np.ndarray, start: int, stop: int, priority: float) -> None:
+    for node in range(start, stop):
+        _set(tree, node, priority)
+
+
+@kernel("f8(f8[::1], i8, i8, i8[::1], f8[::1], f8, f8)")
+def _update(
+    tree: np.ndarray, first_leaf: int, used: int, slots: np.ndarray, errors: np.ndarray, eps: float, alpha: float
+) -> float:
+    """Returns the largest new priority; or, having changed nothing, NaN for a bad error and -1 for a bad slot."""
+    for index in range(len(slots)):
+        if not abs(errors[index]) < 1e200:  # Finite, with room for any number of them to be added up.
+            return math.nan
+        if not 0 <= slots[index] < used:
+            return -1.0
+    largest = 0.0
+    for index in range(len(slots)):
+        priority = (abs(errors[index]) + eps) ** alpha
+        _set(tree, first_leaf + slots[index], priority)
+        largest = max(largest, priority)
+    return largest
+
+
+@kernel("void(f8[::1], i8, f8[::1], f8, i8[::1], f4[::1])")
+def _draw(
+    tree: np.ndarray, first_leaf: int, uniform: np.ndarray, beta: float, nodes: np.ndarray, weights: np.ndarray
+) -> None:
+    """One slot from each of ``len(nodes)`` equal parts of the total. ``uniform`` is overwritten."""
+    count = len(nodes)
+    for index in range(count):
+        nodes[index], uniform[index] = 0, (index + uniform[index]) / count * tree[0]
+    # Level by level for the whole batch, so that the processor waits for many cache lines at once.
+    while nodes[0] < first_leaf:
+        for index in range(count):
+            first, mass, before = _FAN * nodes[index] + 1, uniform[index], 0.0
+            for child in range(first, first + _FAN):
+                # Only a child with priority can be chosen, even if rounding has carried the mass past the last.
+                if tree[child] > 0 and before <= mass:
+                    nodes[index], uniform[index] = child, mass - before
+                before += tree[child]
+    smallest = np.inf
+    for index in range(count):
+        smallest = min(smallest, tree[nodes[index]])
+    for index in range(count):
+        weights[index] = np.float32(smallest / tree[nodes[index]]) ** np.float32(beta)
+        nodes[index] -= first_leaf
+
+
+class Priorities:
+    """The priority of each slot, already raised to ``alpha``. Slots come into use in order, from 0."""
+
+    def __init__(self, capacity: int, alpha: float) -> None:
+        compile_kernels()
+        self._capacity, self._first_leaf, leaves = capacity, 1, _FAN
+        while leaves < capacity:
+            self._first_leaf, leaves = self._first_leaf + leaves, leaves * _FAN
+        self._tree = np.zeros(self._first_leaf + -(-capacity // _FAN) * _FAN)
+        self.alpha = float(alpha)
+        self.largest = 1.0
+        self.used = 0
+
+    @property
+    def total(self) -> float:
+        return float(self._tree[0])
+
+    @property
+    def values(self) -> np.ndarray:
+        return self._tree[self._first_leaf : self._first_leaf + self.used]
+
+    def admit(self, start: int, stop: int) -> None:
+        """Give these slots the largest priority so far, so that each is soon replayed."""
+        if not 0 <= start <= stop <= self._capacity or start > self.used:
+            raise IndexError(f"slots {start} to {stop} do not follow on from the {self.used} in use")
+        _fill(self._tree, self._first_leaf + start, self._first_leaf + stop, self.largest)
+        self.used = max(self.used, stop)
+
+    def draw(self, count: int, beta: float) -> tuple[np.ndarray, np.ndarray]:
+        """Slots, and their importance weights as a share of the batch's largest."""
+        if self.used == 0 or count < 1:
+            raise ValueError(f"Cannot sample {count} transitions from a replay buffer that holds {self.used}.")
+        slots, weights = np.empty(count, np.int64), np.empty(count, np.float32)
+        _draw(self._tree, self._first_leaf, np.random.random(count), float(beta), slots, weights)
+        return slots, weights
+
+    def update(self, slots: np.ndarray, errors: np.ndarray, eps: float) -> None:
+        if len(slots) != len(errors):
+            raise ValueError(f"There are {len(slots)} indices and {len(errors)} errors; give one error for each.")
+        largest = _update(self._tree, self._first_leaf, self.used, slots, errors, float(eps), self.alpha)
+        if math.isnan(largest):
+            raise NonFiniteError(f"the error for a priority is {errors[~(abs(errors) < 1e200)][0]}")
+        if largest < 0:
+            raise IndexError(f"An index lies outside the {self.used} transitions stored.")
+        self.largest = max(self.largest, largest)
+
+    def state(self) -> dict[str, Any]:
+        """Plain values, which do not depend on the shape of the tree."""
+        return {"values": self.values.copy(), "alpha": self.alpha, "largest": self.largest}
+
+    @classmethod
+    def restored(cls, capacity: int, state: dict[str, Any], alpha: float) -> "Priorities":
+        """The priorities of ``state``, as they would be under ``alpha``."""
+        priorities, power = cls(capacity, alpha), alpha / state["alpha"] if state["alpha"] else 1.0
+        priorities.used, priorities.largest = len(state["values"]), state["largest"] ** power
+        priorities.values[:] = np.maximum(state["values"] ** power, np.finfo(np.float64).tiny)
+        tree, first = priorities._tree, priorities._first_leaf
+        while first > 0:
+            stop, first = first, (first - 1) // _FAN
+            children = tree[stop : stop + _FAN * (stop - first)].reshape(-1, _FAN)
+            for column in children.T:  # In the order that `_set` adds them, so that draws go on bit for bit.
+                tree[first : first + len(column)] += column
+        return priorities

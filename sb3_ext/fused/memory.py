@@ -1,0 +1,28 @@
+"""Arrays at addresses. Tables of addresses are what lets one kernel serve networks of any depth."""
+
+from typing import Any
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
+from sb3_ext._jit import helper
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _pointer(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return numba.types.CPointer(numba.float32)(address), generate
+
+
+@helper()
+def vector_at(address: int, size: int) -> np.ndarray:
+    """The float32 memory at an address."""
+    return numba.carray(_pointer(address), size)  # type: ignore[no-any-return]
+
+
+@helper()
+def matrix_at(address: int, rows: int, columns: int) -> np.ndarray:
+    return numba.carray(_pointer(address), (rows, columns))  # type: ignore[no-any-return]

@@ -1,0 +1,99 @@
+"""What the DQN family adds to the off-policy loop: networks shaped by options, and epsilon-greedy acting."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from stable_baselines3 import DQN
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.dqn.policies import CnnPolicy, DQNPolicy, MultiInputPolicy
+
+from sb3_ext._errors import OptionError
+from sb3_ext._options import COUNT, FRACTION, Flag, Number, Rule, options_of
+from sb3_ext.functional.observations import Observations, named_parts
+from sb3_ext.fused import OffPolicyTwin
+from sb3_ext.loops.off_policy import OffPolicyLoop
+from sb3_ext.policies import ExtDQNCnnPolicy, ExtDQNMultiInputPolicy, ExtDQNPolicy
+
+_OURS = {DQNPolicy: ExtDQNPolicy, CnnPolicy: ExtDQNCnnPolicy, MultiInputPolicy: ExtDQNMultiInputPolicy}
+
+
+class QLearningLoop(OffPolicyLoop, DQN):
+    """As in SB3, the target network follows by env steps, in ``_on_step``."""
+
+    _parent_options = options_of(DQN)
+    _fixed_once_built: ClassVar[tuple[str, ...]] = ("dueling", "noisy")
+    _rules: ClassVar[dict[str, Rule]] = {
+        **OffPolicyLoop._rules,
+        "target_update_interval": COUNT,
+        "exploration_fraction": Number(above=0),
+        "exploration_initial_eps": FRACTION,
+        "exploration_final_eps": FRACTION,
+        "max_grad_norm": Number(at_least=0, infinite=True),
+        "double_q": Flag(),
+        "dueling": Flag(),
+        "noisy": Flag(),
+    }
+
+    double_q: bool
+    dueling: bool
+    noisy: bool
+
+    def _heads(self) -> dict[str, Any]:
+        """The options that shape the networks, as the policy takes them."""
+        return {"dueling": bool(self.dueling), "noisy": bool(self.noisy), "support": None}
+
+    def _setup_parts(self) -> None:
+        given = self.policy_class, self.policy_kwargs
+        if clash := self._heads().keys() & self.policy_kwargs.keys():
+            raise OptionError(f"{clash.pop()} is set by the options of {type(self).__name__}, not by policy_kwargs.")
+        if any(self._heads().values()):
+            policy_class: type[BasePolicy] = _OURS.get(self.policy_class, self.policy_class)  # type: ignore[arg-type]
+            if not issubclass(policy_class, ExtDQNPolicy):
+                raise OptionError(
+                    f"Dueling, noisy and categorical networks need a subclass of sb3_ext.policies.ExtDQNPolicy; "
+                    f"got {policy_class.__name__}."
+                )
+            self.policy_class, self.policy_kwargs = policy_class, {**self.policy_kwargs, **self._heads()}
+        try:
+            super()._setup_parts()
+        finally:
+            self.policy_class, self.policy_kwargs = given
+
+    def _before_learning(self, resets_envs: bool) -> None:
+        built = getattr(self.policy, "_heads", {"dueling": False, "noisy": False, "support": None})
+        if built != self._heads():
+            raise OptionError(f"The networks were built with {built}, which cannot be changed to {self._heads()}.")
+        super()._before_learning(resets_envs)
+
+    def _optimizers(self) -> list[torch.optim.Optimizer]:
+        return [self.policy.optimizer]
+
+    def predict(
+        self,
+        observation: Observations,
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        """Choose an action for an observation, or for each of a batch.
+
+        :param deterministic: be greedy, with neither random actions nor noise on the weights
+        :return: the action, and ``state`` as it was given
+        """
+        if deterministic or not self._explores_at_random():
+            return super().predict(observation, state, episode_start, deterministic)
+        if not self.policy.is_vectorized_observation(observation):
+            return np.array(self.action_space.sample()), state
+        return self._random_actions(len(named_parts(observation)[0][1])), state
+
+    def _explores_at_random(self) -> bool:
+        return bool(np.random.random() < self.exploration_rate)  # One toss for all envs, as in SB3.
+
+    def _random_actions(self, count: int) -> np.ndarray:
+        return np.array([self.action_space.sample() for _ in range(count)])
+
+    def _explore(self, twin: OffPolicyTwin) -> np.ndarray:
+        if self._explores_at_random():
+            return self._offsets.actions_to_network(self._random_actions(self.n_envs))
+        return super()._explore(twin)

@@ -1,0 +1,23 @@
+# The settings under which CleanRL published its C51 scores.
+CartPole-v1: &cleanrl
+  n_timesteps: 500000
+  policy: MlpPolicy
+  n_atoms: 101
+  v_min: -100
+  v_max: 100
+  learning_rate: 0.00025
+  batch_size: 128
+  buffer_size: 10000
+  learning_starts: 10000
+  train_freq: 10
+  target_update_interval: 500
+  exploration_fraction: 0.5
+  max_grad_norm: .inf
+  policy_kwargs:
+    net_arch: [120, 84]
+    optimizer_kwargs:
+      eps: 0.000078125  # 0.01 / batch_size
+
+Acrobot-v1: *cleanrl
+
+MountainCar-v0: *cleanrl

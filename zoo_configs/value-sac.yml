@@ -1,0 +1,9 @@
+Pendulum-v1:
+  n_timesteps: 20000
+  policy: MlpPolicy
+  learning_rate: 0.001
+  gamma: 0.98
+  learning_starts: 1000
+  batch_size: 128
+  policy_kwargs:
+    net_arch: [64, 64]

@@ -150,7 +150,7 @@ class TestEveryClass:
         assert model.active_backend == "fused"
 
     def test_a_subclassed_policy_or_extractor_runs_on_torch(self, subject):
-        policy = type("Mine", (subject.cls.policy_aliases["MlpPolicy"],), {})
+        policy = type("Mine", (type(subject.make().policy),), {})
         assert "the policy is a Mine" in subject.make(policy=policy).backend_reason
         extractor = {"features_extractor_class": type("Mine", (FlattenExtractor,), {})}
         assert "the extractor is a Mine" in subject.make(policy_kwargs=extractor).backend_reason

@@ -146,5 +146,5 @@ class TestNonFinite:
                 with torch.no_grad():
                     linear_layers(callback.model.policy)[0].weight[0, 0] = math.nan
 
-        with pytest.raises(NonFiniteError, match="Training stopped after 2[01] steps"):
+        with pytest.raises(NonFiniteError, match=r"Training stopped after 2[01] steps"):
             subject.make(backend=backend).learn(64, Calling(spoil))

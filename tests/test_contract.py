@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -85,7 +86,7 @@ def test_save_and_load_keep_everything_learned(subject, backend):
     loaded = subject.cls.load("folder/agent", device="cpu")
     assert_identical(learned_state(loaded), learned_state(model))
     assert (loaded.num_timesteps, loaded._n_updates) == (model.num_timesteps, model._n_updates)
-    assert Path("folder/agent.zip").stat().st_size < 100_000
+    assert zipfile.ZipFile("folder/agent.zip").getinfo("data").file_size < 50_000  # No stray object was pickled.
     check_predictions(loaded, subject.env())
 
 

@@ -1,6 +1,7 @@
 """Every kernel against torch and autograd, over drawn shapes and values."""
 
 import copy
+import itertools
 import math
 
 import numpy as np
@@ -55,7 +56,7 @@ def mlps(draw):
     torch.manual_seed(draw(seeds))
     widths = draw(st.lists(st.integers(1, 70), min_size=2, max_size=6))
     layers = []
-    for n_in, n_out in zip(widths, widths[1:], strict=False):
+    for n_in, n_out in itertools.pairwise(widths):
         layers += [nn.Linear(n_in, n_out), *(kind() for kind in draw(st.sampled_from([[], [nn.ReLU], [nn.Tanh]])))]
     return nn.Sequential(*layers)
 
@@ -101,7 +102,7 @@ def test_nan_passes_through(activation):
 def test_wrong_shapes_and_types_never_reach_a_kernel():
     network = fuse(nn.Sequential(nn.Linear(3, 2)))
     for shape in [(5, 4), (5, 2), (0, 3), (3,)]:
-        with pytest.raises(ValueError, match="expected|not enough"):
+        with pytest.raises(ValueError, match=r"expected|not enough"):
             network(np.zeros(shape, np.float32))
     for inputs in [np.zeros((5, 3)), np.zeros((5, 6), np.float32)[:, ::2]]:
         with pytest.raises(TypeError, match="No matching definition"):

@@ -60,6 +60,8 @@ from tests.support import (
 def test_each_option_changes_the_update(subject, change, backend):
     base = {"critic_reduction": "mean", "ent_coef": "auto"} if subject is DISCRETE_SAC else {}
     base |= {} if subject in (CATEGORICAL, RAINBOW) else {"huber_delta": 2.0}
+    if "double_q" in change:  # The two networks must come to prefer different actions.
+        base |= {"target_update_interval": 999, "gradient_steps": 3}
     plain, changed = (
         subject.make(backend=backend, learning_rate=3e-3, **base | extra).learn(60) for extra in ({}, change)
     )
@@ -151,6 +153,7 @@ class TestEveryClass:
         model.save_replay_buffer("replay")
         other = subject.make(n_steps=3)
         other.load_replay_buffer("replay", truncate_last_traj=False)
+        other.replay_buffer.beta = model.replay_buffer.beta  # It follows the model's progress.
         np.random.seed(0)
         expected = model.replay_buffer.sample(50)
         np.random.seed(0)

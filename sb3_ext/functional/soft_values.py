@@ -13,7 +13,7 @@ def entropy(logits: Tensor) -> Tensor:
 
 
 def soft_value(logits: Tensor, q_values: Tensor, temperature: float) -> Tensor:
-    """The sum over actions of ``pi * (Q - temperature * log pi)``: the critics' bootstrap, and what the actor raises."""
+    """The sum over actions of ``pi * (Q - temperature * log pi)``: the critics' bootstrap, and the actor's aim."""
     require_same_shape(logits, q_values)
     return (logits.softmax(dim=1) * q_values).sum(dim=1) + temperature * entropy(logits)
 

@@ -18,11 +18,11 @@ def _pointer(_: Any, address: Any) -> Any:
 
 
 @helper()
-def vector_at(address: int, size: int) -> np.ndarray:
+def vector_at(address: int | np.int64, size: int) -> np.ndarray:
     """The float32 memory at an address."""
     return numba.carray(_pointer(address), size)  # type: ignore[no-any-return]
 
 
 @helper()
-def matrix_at(address: int, rows: int, columns: int) -> np.ndarray:
+def matrix_at(address: int | np.int64, rows: int, columns: int) -> np.ndarray:
     return numba.carray(_pointer(address), (rows, columns))  # type: ignore[no-any-return]

@@ -20,7 +20,8 @@ def _lambert_fraction(depth: int) -> tuple[tuple[np.float32, ...], tuple[np.floa
     above, below = Polynomial([0.0]), Polynomial([1.0])
     for level in reversed(range(depth)):
         above, below = below, (2 * level + 1) * below + Polynomial([0, 1]) * above
-    return tuple(np.float32(above.coef[::-1] / below.coef[0])), tuple(np.float32(below.coef[::-1] / below.coef[0]))
+    upper, lower = ((part.coef[::-1] / below.coef[0]).astype(np.float32) for part in (above, below))
+    return tuple(upper), tuple(lower)
 
 
 _ABOVE, _BELOW = _lambert_fraction(13)

@@ -123,7 +123,7 @@ class DiscreteSACPolicy(BasePolicy):
         return probs.argmax(dim=1) if deterministic else torch.multinomial(probs, 1).squeeze(1)
 
     def set_training_mode(self, mode: bool) -> None:
-        """Switch actor and critics. The target stays in evaluation mode, on batch statistics copied from the critics."""
+        """Switch actor and critics. The target stays in evaluation mode, on the critics' batch statistics."""
         self.actor.set_training_mode(mode)
         self.critic.set_training_mode(mode)
         self.training = mode

@@ -1,0 +1,56 @@
+"""Start-up time and peak memory, each in a fresh process."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from typing import Any
+
+from benchmarks.tables import Rows
+from benchmarks.workloads import WORKLOADS, make_model
+
+
+def _fresh(name: str, contestant: str, steps: list[int], **environment: str) -> Any:
+    command = [sys.executable, "-m", "benchmarks.footprint", json.dumps([name, contestant, steps])]
+    environment = {**os.environ, "OMP_NUM_THREADS": "1", **environment}
+    return json.loads(subprocess.run(command, env=environment, capture_output=True, check=True).stdout)
+
+
+def cold_start() -> Rows:
+    """Seconds to construct a model, beyond what the torch backend takes."""
+    yield ["Workload", "First use (s)", "Later processes (s)"]
+    for name in ("PPO, CartPole", "SAC, Pendulum"):
+        with tempfile.TemporaryDirectory() as cache:
+            first, later = (_fresh(name, "fused", [], NUMBA_CACHE_DIR=cache)[0] for _ in range(2))
+        base = _fresh(name, "torch", [])[0]
+        yield [name, f"{first - base:.1f}", f"{later - base:.1f}"]
+
+
+def memory() -> Rows:
+    yield ["Workload", "Steps", "SB3 (MB)", "Torch (MB)", "10 times longer", "Fused (MB)", "10 times longer"]
+    for name, steps in (("PPO, CartPole", 2048), ("TD3 64, Pendulum", 500)):
+        peaks = _fresh(name, "sb3", [steps])[1:]
+        for contestant in ("torch", "fused"):
+            peaks += _fresh(name, contestant, [steps, 9 * steps])[1:]
+        yield [name, str(steps), *(f"{peak:.0f}" for peak in peaks)]
+
+
+def _measure(name: str, contestant: str, steps: list[int]) -> list[float]:
+    """The seconds to construct, and the peak memory after each stretch of training."""
+    import resource
+
+    import stable_baselines3  # noqa: F401  (Every contestant pays for this import.)
+
+    start = time.perf_counter()
+    model = make_model(WORKLOADS[name], contestant, 1)
+    results = [time.perf_counter() - start]
+    for count in steps:
+        model.learn(count, reset_num_timesteps=False)
+        results.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 977))
+    return results
+
+
+if __name__ == "__main__":
+    print(json.dumps(_measure(*json.loads(sys.argv[1]))))

@@ -1,0 +1,103 @@
+"""Scores over seeds: ``python -m benchmarks.learning SUITE...``.
+
+Each finished run is appended to ``results/SUITE.jsonl``, and runs found there are not repeated. Delete that file to
+measure a suite anew.
+"""
+
+import argparse
+import json
+from collections import defaultdict
+from multiprocessing import get_context
+from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from benchmarks.tables import Rows, print_table
+
+RESULTS = Path(__file__).parent / "results"
+EPISODES, EVALUATION_SEED = 20, 1_000_000
+
+
+class Run(NamedTuple):
+    algorithm: str
+    env: str
+    seed: int
+    changes: dict[str, Any]
+    shipped: bool = True
+    """Whether ``changes`` are to the shipped config, or to the class's defaults."""
+
+
+def runs(algorithm: str, env: str, seeds: int, shipped: bool = True, **changes: Any) -> list[Run]:
+    return [Run(algorithm, env, seed, changes, shipped) for seed in range(seeds)]
+
+
+_DISCRETE_SAC_STEPS = {"CartPole-v1": 50_000, "Acrobot-v1": 50_000, "LunarLander-v3": 150_000}
+_DISCRETE_SAC_CHANGES: list[dict[str, Any]] = [{}]
+SUITES = {
+    "shipped": [
+        *(run for name in ("dual-clip-ppo", "discrete-sac") for run in runs(name, "CartPole-v1", 5)),
+        *runs("huber-td3", "Pendulum-v1", 5),
+        *(run for name in ("huber-sac", "huber-ddpg", "value-sac") for run in runs(name, "Pendulum-v1", 3)),
+        *(run for name in ("value-clip-ppo", "return-norm-a2c", "double-dqn", "rainbow") for run in runs(name, "CartPole-v1", 3)),
+    ],
+    "backends": [
+        run
+        for backend in ("fused", "torch")
+        for run in runs("dual-clip-ppo", "CartPole-v1", 5, n_timesteps=30_000, backend=backend)
+        + runs("huber-td3", "Pendulum-v1", 5, n_timesteps=12_000, backend=backend)
+    ],
+    "discrete-sac": [
+        run
+        for changes in _DISCRETE_SAC_CHANGES
+        for env, steps in _DISCRETE_SAC_STEPS.items()
+        for run in runs("discrete-sac", env, 3, shipped=False, n_timesteps=steps, **changes)
+    ],
+    "c51": [run for env in ("CartPole-v1", "Acrobot-v1", "MountainCar-v0") for run in runs("categorical-dqn", env, 3)],
+}
+
+
+def score(run: Run) -> dict[str, Any]:
+    import torch
+    from stable_baselines3.common.evaluation import evaluate_policy
+
+    from sb3_ext.runs.algorithms import find_algorithm
+    from sb3_ext.runs.building import make_env, make_model
+    from sb3_ext.runs.config import Config, shipped_entry
+
+    torch.set_num_threads(1)
+    algorithm = find_algorithm(run.algorithm)
+    entry = {**((run.shipped and shipped_entry(algorithm, run.env)) or {}), **run.changes, "seed": run.seed}
+    config = Config(algorithm, run.env, entry)
+    model: Any = make_model(config, make_env(config, entry.get("n_envs", 1), run.seed)).learn(entry["n_timesteps"])
+    final, _ = evaluate_policy(model, make_env(config, 1, EVALUATION_SEED), EPISODES)
+    return {"run": run, "final": final, "training": fmean(episode["r"] for episode in model.ep_info_buffer)}
+
+
+def measure(suite: str, processes: int) -> Rows:
+    path = RESULTS / f"{suite}.jsonl"
+    results = [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+    missing = [run for run in SUITES[suite] if list(run) not in [result["run"] for result in results]]
+    with get_context("spawn").Pool(processes) as pool, path.open("a") as file:
+        for result in pool.imap_unordered(score, missing):
+            print(json.dumps(result), file=file, flush=True)
+            results.append(result)
+
+    groups = defaultdict(list)
+    for run in SUITES[suite]:
+        changes = ", ".join(f"{name}={value}" for name, value in run.changes.items())
+        groups[run.algorithm, run.env, changes].append(next(each for each in results if tuple(each["run"]) == run))
+    yield ["Algorithm", "Env", "Changes", "Final policy, by seed", "Mean", "Last 100 training episodes, by seed", "Mean"]
+    for names, group in groups.items():
+        cells = list(names)
+        for key in ("final", "training"):
+            cells += [", ".join(f"{each[key]:.0f}" for each in group), f"{fmean(each[key] for each in group):.1f}"]
+        yield cells
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="+", choices=SUITES)
+    parser.add_argument("--processes", type=int, default=2)
+    options = parser.parse_args()
+    for name in options.suites:
+        print_table(name, measure(name, options.processes))

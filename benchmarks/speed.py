@@ -1,0 +1,98 @@
+"""Speed and memory, as Markdown tables: ``python -m benchmarks.speed [SECTION...]``. Run nothing else meanwhile."""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator
+from statistics import median
+from typing import Any
+
+from benchmarks import breakdown, footprint
+from benchmarks.tables import Rows, print_table
+from benchmarks.worker import Worker
+from benchmarks.workloads import WORKLOADS
+
+OURS, PEERS = ("sb3", "torch", "fused", "prioritized"), ("sbx", "tianshou")
+
+
+def interleaved(workers: dict[str, Worker], job: Callable[[str], tuple[Any, ...]], rounds: int) -> dict[str, list[float]]:
+    """Each round times every contestant once, so that a slow spell of the machine falls on all alike."""
+    ready = [name for name, worker in workers.items() if worker.ask("prepare", *job(name))]
+    table = [[workers[name].ask("time") for name in ready] for _ in range(rounds)]
+    return dict(zip(ready, map(list, zip(*table, strict=True)), strict=True))
+
+
+def ratio(slow: list[float] | None, fast: list[float] | None) -> str:
+    """The median of the rounds' ratios, and their range."""
+    if not slow or not fast:
+        return ""
+    ratios = [one / other for one, other in zip(slow, fast, strict=True)]
+    digits = 1 if median(ratios) >= 3 else 2
+    return f"{median(ratios):.{digits}f} ({min(ratios):.{digits}f} to {max(ratios):.{digits}f})"
+
+
+def training(workers: dict[str, Worker], rounds: int, n_envs: int) -> Rows:
+    yield ["Workload", "SB3 steps/s", "Fused steps/s", "Fused / SB3", "Torch / SB3", "Fused / peer"]
+    for name in WORKLOADS:
+        times = interleaved(workers, lambda contestant, name=name: ("train", name, contestant, n_envs), rounds)
+        stock, fused = times.get("sb3"), times["fused"]
+        rates = [f"{1e6 / median(each):,.0f}" if each else "" for each in (stock, fused)]
+        peers = [f"{ratio(times[peer], fused)} {peer}" for peer in PEERS if peer in times]
+        yield [name, *rates, ratio(stock, fused), ratio(stock, times["torch"]), ", ".join(peers)]
+        if slower := times.get("prioritized"):
+            note = f"{ratio(slower, fused)} times the step"
+            yield ["with priorities", "", f"{1e6 / median(slower):,.0f}", ratio(stock, slower), "", note]
+
+
+def replay(workers: dict[str, Worker], rounds: int) -> Rows:
+    yield ["Transitions", "Sample and update 256 (µs)", "Tianshou / ours"]
+    pair = {name: workers[name] for name in ("fused", "tianshou")}
+    for size in (10**5, 10**6, 10**7):
+        times = interleaved(pair, lambda contestant, size=size: ("replay", size, contestant), rounds)
+        yield [f"{size:,}", f"{median(times['fused']):.0f}", ratio(times.get("tianshou"), times["fused"])]
+
+
+def sharing(workers: dict[str, Worker], rounds: int) -> Rows:
+    """Against one pinned thread: the libraries' default threads, alone and with a second training beside."""
+    yield ["Workload", "Default threads", "Two side by side"]
+    pinned, free = workers["fused"], [Worker(pinned=False), Worker(pinned=False)]
+    for name in ("PPO, CartPole", "TD3 64, Pendulum", "TD3 256, Pendulum"):
+        for worker in (pinned, *free):
+            worker.ask("prepare", "train", name, "fused", 1)
+        one, alone, together = [], [], []
+        for _ in range(rounds):
+            one.append(pinned.ask("time"))
+            alone.append(free[0].ask("time"))
+            for worker in free:
+                worker.send("time")
+            together.append(max(worker.receive() for worker in free))
+        yield [name, ratio(one, alone), ratio(one, together)]
+    for worker in free:
+        worker.close()
+
+
+def main() -> None:
+    sections: dict[str, Callable[[], Iterator[list[str]]]] = {
+        "one-env": lambda: training(workers, options.rounds, 1),
+        "eight-envs": lambda: training(workers, options.rounds, 8),
+        "replay": lambda: replay(workers, options.rounds),
+        "threads": lambda: sharing(workers, options.rounds),
+        "breakdown": breakdown.rows,
+        "cold-start": footprint.cold_start,
+        "memory": footprint.memory,
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; by default all")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--peer-python", default=sys.executable, help="a Python that has sbx-rl or tianshou")
+    options = parser.parse_args()
+    if unknown := set(options.sections) - set(sections):
+        parser.error(f"there is no section {unknown.pop()}")
+    workers = {name: Worker(options.peer_python if name in PEERS else sys.executable) for name in OURS + PEERS}
+    for name in options.sections or sections:
+        print_table(name, sections[name]())
+    for worker in workers.values():
+        worker.close()
+
+
+if __name__ == "__main__":
+    main()

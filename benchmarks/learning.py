@@ -32,13 +32,22 @@ def runs(algorithm: str, env: str, seeds: int, shipped: bool = True, **changes: 
 
 
 _DISCRETE_SAC_STEPS = {"CartPole-v1": 50_000, "Acrobot-v1": 50_000, "LunarLander-v3": 150_000}
-_DISCRETE_SAC_CHANGES: list[dict[str, Any]] = [{}]
+_DISCRETE_SAC_CHANGES: list[dict[str, Any]] = [
+    {},
+    {"huber_delta": None},
+    {"critic_reduction": "min"},
+    {"target_entropy_ratio": 0.98},
+]
 SUITES = {
     "shipped": [
         *(run for name in ("dual-clip-ppo", "discrete-sac") for run in runs(name, "CartPole-v1", 5)),
         *runs("huber-td3", "Pendulum-v1", 5),
         *(run for name in ("huber-sac", "huber-ddpg", "value-sac") for run in runs(name, "Pendulum-v1", 3)),
-        *(run for name in ("value-clip-ppo", "return-norm-a2c", "double-dqn", "rainbow") for run in runs(name, "CartPole-v1", 3)),
+        *(
+            run
+            for name in ("value-clip-ppo", "return-norm-a2c", "double-dqn", "rainbow")
+            for run in runs(name, "CartPole-v1", 3)
+        ),
     ],
     "backends": [
         run
@@ -86,7 +95,15 @@ def measure(suite: str, processes: int) -> Rows:
     for run in SUITES[suite]:
         changes = ", ".join(f"{name}={value}" for name, value in run.changes.items())
         groups[run.algorithm, run.env, changes].append(next(each for each in results if tuple(each["run"]) == run))
-    yield ["Algorithm", "Env", "Changes", "Final policy, by seed", "Mean", "Last 100 training episodes, by seed", "Mean"]
+    yield [
+        "Algorithm",
+        "Env",
+        "Changes",
+        "Final policy, by seed",
+        "Mean",
+        "Last 100 training episodes, by seed",
+        "Mean",
+    ]
     for names, group in groups.items():
         cells = list(names)
         for key in ("final", "training"):

@@ -14,7 +14,9 @@ from benchmarks.workloads import WORKLOADS
 OURS, PEERS = ("sb3", "torch", "fused", "prioritized"), ("sbx", "tianshou")
 
 
-def interleaved(workers: dict[str, Worker], job: Callable[[str], tuple[Any, ...]], rounds: int) -> dict[str, list[float]]:
+def interleaved(
+    workers: dict[str, Worker], job: Callable[[str], tuple[Any, ...]], rounds: int
+) -> dict[str, list[float]]:
     """Each round times every contestant once, so that a slow spell of the machine falls on all alike."""
     ready = [name for name, worker in workers.items() if worker.ask("prepare", *job(name))]
     table = [[workers[name].ask("time") for name in ready] for _ in range(rounds)]
@@ -39,7 +41,7 @@ def training(workers: dict[str, Worker], rounds: int, n_envs: int) -> Rows:
         peers = [f"{ratio(times[peer], fused)} {peer}" for peer in PEERS if peer in times]
         yield [name, *rates, ratio(stock, fused), ratio(stock, times["torch"]), ", ".join(peers)]
         if slower := times.get("prioritized"):
-            note = f"{ratio(slower, fused)} times the step"
+            note = f"{ratio(slower, fused)} times the step above"
             yield ["with priorities", "", f"{1e6 / median(slower):,.0f}", ratio(stock, slower), "", note]
 
 

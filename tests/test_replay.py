@@ -165,7 +165,9 @@ def test_the_fused_backend_reads_the_same_transitions(seed, steps, n_envs, n_ste
         infos = [{"TimeLimit.truncated": each} for each in done & limit]
         buffer.add(*generator.normal(size=(3, n_envs, 1)), generator.normal(size=n_envs), done, infos)
     compile_kernels()
-    slots = np.arange(buffer.size() * n_envs)
-    ours, theirs = replay.gather(buffer, slots, None, buffer.gamma, 1), buffer._read(slots, None).as_batch(None)
-    for found, expected in zip(ours[:5], theirs[:5], strict=True):
+    np.random.seed(seed)
+    ours, following = replay.Reader(buffer, 50, 1).draw(buffer.gamma)[0], np.random.random()
+    np.random.seed(seed)
+    for found, expected in zip(ours[:5], adapter.draw_batch(buffer, 50, buffer.gamma, None)[0][:5], strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-6)
+    assert np.random.random() == following

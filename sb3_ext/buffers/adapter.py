@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
@@ -27,25 +26,16 @@ def is_plain(buffer: ReplayBuffer) -> bool:
     )
 
 
-def choose(buffer: ReplayBuffer, size: int) -> tuple[np.ndarray, np.ndarray | None]:
-    """Slots of a plain buffer, and their importance weights if it is prioritized."""
-    return buffer._choose(size) if type(buffer) is ExtReplayBuffer else (ring.uniform_slots(buffer, size), None)
-
-
-def read(buffer: ReplayBuffer, slots: np.ndarray, gamma: float, normalizer: VecNormalize | None) -> ring.Transitions:
-    """What a plain buffer holds at those slots."""
-    if type(buffer) is ExtReplayBuffer:
-        return buffer._read(slots, normalizer)
-    return ring.fold(buffer, ring.gather(buffer, slots, 1), gamma, normalizer)
-
-
 def draw_batch(
     buffer: ReplayBuffer, size: int, gamma: float, normalizer: VecNormalize | None
 ) -> tuple[Batch[Any], Any]:
     """A batch, as arrays from a plain buffer and tensors from any other; and its indices, if it is prioritized."""
+    if is_plain(buffer) and isinstance(buffer, ExtReplayBuffer):
+        slots, weights = buffer._choose(size)
+        return buffer._read(slots, normalizer).as_batch(weights), None if weights is None else slots
     if is_plain(buffer):
-        slots, weights = choose(buffer, size)
-        return read(buffer, slots, gamma, normalizer).as_batch(weights), None if weights is None else slots
+        windows = ring.gather(buffer, ring.uniform_slots(buffer, size), 1)
+        return ring.fold(buffer, windows, gamma, normalizer).as_batch(None), None
 
     samples: Any = buffer.sample(size, env=normalizer)
     discounts, weights = getattr(samples, "discounts", None), getattr(samples, "weights", None)

@@ -16,19 +16,19 @@ _FAN = 8
 
 
 @helper()
-def _set(tree: np.ndarray, node: int, priority: float) -> None:
-    tree[node] = priority
-    while node > 0:
-        node, total = (node - 1) // _FAN, 0.0
-        for child in range(_FAN * node + 1, _FAN * node + _FAN + 1):
-            total += tree[child]
-        tree[node] = total
+def _sum_children(tree: np.ndarray, node: int) -> None:
+    first = _FAN * node + 1
+    left = (tree[first] + tree[first + 1]) + (tree[first + 2] + tree[first + 3])
+    tree[node] = left + ((tree[first + 4] + tree[first + 5]) + (tree[first + 6] + tree[first + 7]))
 
 
-@kernel("void(f8[::1], i8, i8, f8)")
-def _fill(tree: np.ndarray, start: int, stop: int, priority: float) -> None:
-    for node in range(start, stop):
-        _set(tree, node, priority)
+@kernel("void(f8[::1], i8, i8)")
+def _sum_above(tree: np.ndarray, start: int, stop: int) -> None:
+    """Bring up to date the ancestors of a run of leaves."""
+    while start > 0:
+        start, stop = (start - 1) // _FAN, (stop - 2) // _FAN + 1
+        for node in range(start, stop):
+            _sum_children(tree, node)
 
 
 @kernel("f8(f8[::1], i8, i8, i8[::1], f8[::1], f8, f8)")
@@ -41,11 +41,15 @@ def _update(
             return math.nan
         if not 0 <= slots[index] < used:
             return -1.0
-    largest = 0.0
+    largest, nodes = 0.0, np.empty(len(slots), np.int64)
     for index in range(len(slots)):
-        priority = (abs(errors[index]) + eps) ** alpha
-        _set(tree, first_leaf + slots[index], priority)
+        nodes[index] = first_leaf + slots[index]
+        tree[nodes[index]] = priority = (abs(errors[index]) + eps) ** alpha
         largest = max(largest, priority)
+    while len(nodes) and nodes[0] > 0:
+        for index in range(len(nodes)):
+            nodes[index] = (nodes[index] - 1) // _FAN
+            _sum_children(tree, nodes[index])
     return largest
 
 
@@ -60,12 +64,15 @@ def _draw(
     # Level by level for the whole batch, so that the processor waits for many cache lines at once.
     while nodes[0] < first_leaf:
         for index in range(count):
-            first, mass, before = _FAN * nodes[index] + 1, uniform[index], 0.0
-            for child in range(first, first + _FAN):
-                # Only a child with priority can be chosen, even if rounding has carried the mass past the last.
-                if tree[child] > 0 and before <= mass:
-                    nodes[index], uniform[index] = child, mass - before
-                before += tree[child]
+            first, mass = _FAN * nodes[index] + 1, uniform[index]
+            chosen, total, passed = first, 0.0, 0.0
+            for child in range(first, first + _FAN - 1):
+                total += tree[child]
+                chosen += total <= mass
+                passed += tree[child] * (total <= mass)
+            while tree[chosen] == 0:  # Rounding has carried the mass past the last child in use.
+                chosen, passed = chosen - 1, 0.0
+            nodes[index], uniform[index] = chosen, mass - passed
     smallest = np.inf
     for index in range(count):
         smallest = min(smallest, tree[nodes[index]])
@@ -99,7 +106,8 @@ class Priorities:
         """Give these slots the largest priority so far, so that each is soon replayed."""
         if not 0 <= start <= stop <= self._capacity or start > self.used:
             raise IndexError(f"slots {start} to {stop} do not follow on from the {self.used} in use")
-        _fill(self._tree, self._first_leaf + start, self._first_leaf + stop, self.largest)
+        self._tree[self._first_leaf + start : self._first_leaf + stop] = self.largest
+        _sum_above(self._tree, self._first_leaf + start, self._first_leaf + stop)
         self.used = max(self.used, stop)
 
     def draw(self, count: int, beta: float) -> tuple[np.ndarray, np.ndarray]:
@@ -130,10 +138,5 @@ class Priorities:
         priorities, power = cls(capacity, alpha), alpha / state["alpha"] if state["alpha"] else 1.0
         priorities.used, priorities.largest = len(state["values"]), state["largest"] ** power
         priorities.values[:] = np.maximum(state["values"] ** power, np.finfo(np.float64).tiny)
-        tree, first = priorities._tree, priorities._first_leaf
-        while first > 0:
-            stop, first = first, (first - 1) // _FAN
-            children = tree[stop : stop + _FAN * (stop - first)].reshape(-1, _FAN)
-            for column in children.T:  # In the order that `_set` adds them, so that draws go on bit for bit.
-                tree[first : first + len(column)] += column
+        _sum_above(priorities._tree, priorities._first_leaf, priorities._first_leaf + priorities.used)
         return priorities

@@ -185,15 +185,13 @@ class ExtReplayBuffer(ReplayBuffer):
         self._warn_if_never_updated()
         slots, weights = self._choose(batch_size)
         drawn = self._read(slots, env)
-        scalars = np.empty((4, batch_size, 1), np.float32)
-        scalars[0, :, 0], scalars[1, :, 0], scalars[2, :, 0] = drawn.terminated, drawn.rewards, drawn.discounts
-        scalars[3, :, 0] = 1 if weights is None else weights
-        dones, rewards, discounts, weights_column = map(self._tensor, scalars)
-        seen, following = map_parts(self._tensor, drawn.observations), map_parts(self._tensor, drawn.next_observations)
-        return Samples(seen, self._tensor(drawn.actions), following, dones, rewards, discounts, weights_column, slots)
-
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array) if self.device.type == "cpu" else self.to_torch(array)
+        scalars = np.empty((4, batch_size), np.float32)
+        scalars[0], scalars[1], scalars[2] = drawn.terminated, drawn.rewards, drawn.discounts
+        scalars[3] = 1 if weights is None else weights
+        tensor = torch.from_numpy if self.device.type == "cpu" else self.to_torch
+        dones, rewards, discounts, weights_column = map(tensor, scalars[..., None])
+        seen, following = map_parts(tensor, drawn.observations), map_parts(tensor, drawn.next_observations)
+        return Samples(seen, tensor(drawn.actions), following, dones, rewards, discounts, weights_column, slots)
 
     def update_priorities(self, indices: np.ndarray | Tensor, errors: np.ndarray | Tensor) -> None:
         """Set the priorities of sampled transitions. Does nothing if the buffer is not prioritized.
@@ -244,5 +242,7 @@ class ExtReplayBuffer(ReplayBuffer):
 
 
 def _vector(values: Any, dtype: type) -> np.ndarray:
+    if type(values) is np.ndarray and values.dtype == dtype and values.flags.writeable:
+        return values.ravel()
     array = values.detach().cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)
     return array.astype(dtype, "C", "same_kind").ravel()

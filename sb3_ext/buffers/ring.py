@@ -70,7 +70,8 @@ def append(
     buffer.rewards[row] = reward
     buffer.dones[row] = done
     handled = buffer.handle_timeout_termination
-    buffer.timeouts[row] = [handled and info.get("TimeLimit.truncated", False) for info in infos]
+    for env, info in enumerate(infos):
+        buffer.timeouts[row, env] = handled and info.get("TimeLimit.truncated", False)
     buffer.pos = (row + 1) % buffer.buffer_size
     buffer.full = buffer.full or buffer.pos == 0
 

@@ -20,6 +20,7 @@ from sb3_ext.fused.watch import Watch
 
 class FusedOffPolicy(Twin):
     _replaces: ClassVar[tuple[str, ...]] = ("_update", "_update_on_torch")
+    _reading: tuple[ReplayBuffer, int] | None = None
 
     @abstractmethod
     def _update(self, batch: Encoded) -> tuple[dict[str, float], np.ndarray]:
@@ -48,12 +49,13 @@ class FusedOffPolicy(Twin):
 
     def _draw(self, buffer: ReplayBuffer, size: int) -> tuple[Encoded, Any]:
         gamma, normalizer = self._model.gamma, self._model._vec_normalize_env
-        if normalizer is None and self._encode.is_identity and adapter.is_plain(buffer):
-            slots, weights = adapter.choose(buffer, size)
-            batch = replay.gather(buffer, slots, weights, gamma, self._encode.width)
-            if batch is None or buffer.action_dim != self._action_width:
-                batch = self._encoded(adapter.read(buffer, slots, gamma, None).as_batch(weights))
-            return batch, None if weights is None else slots
+        if self._reading != (buffer, size):
+            self._reading, width = (buffer, size), self._encode.width
+            readable = self._encode.is_identity and replay.Reader.can_read(buffer, width, self._action_width)
+            self._reader = replay.Reader(buffer, size, width) if readable else None
+            self._training.length(vars(buffer))
+        if self._reader is not None and normalizer is None:
+            return self._reader.draw(gamma)
         drawn, indices = adapter.draw_batch(buffer, size, gamma, normalizer)
         return self._encoded(adapter.converted(drawn, _as_array)), indices
 

@@ -98,9 +98,11 @@ class Optimizer:
 
     def _step_group(self, group: dict[str, Any], table: np.ndarray) -> None:
         rate, eps, decay = float(group["lr"]), float(group["eps"]), float(group["weight_decay"])
-        if isinstance(self._optimizer, Adam):
-            beta1, beta2 = map(float, group["betas"])
-            step_kernels.adam(table, rate, beta1, beta2, eps, decay, bool(group["decoupled_weight_decay"]))
+        if "betas" in group:
+            beta1, beta2 = group["betas"]
+            step_kernels.adam(
+                table, rate, float(beta1), float(beta2), eps, decay, bool(group["decoupled_weight_decay"])
+            )
         elif isinstance(self._optimizer, RMSprop):
             step_kernels.rmsprop(table, rate, float(group["alpha"]), 0.0, eps, decay, float(group["momentum"]))
         else:

@@ -12,9 +12,10 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.utils import obs_as_tensor
 from torch import Tensor
 
-from sb3_ext._errors import reporting_nan_outputs, require_finite
+from sb3_ext._errors import reporting_nan_outputs
 from sb3_ext.buffers.batches import Minibatch
 from sb3_ext.functional.observations import Observations
+from sb3_ext.loops.optimizing import clip_gradients
 from sb3_ext.policies.offsets import Offsets
 
 
@@ -70,6 +71,5 @@ class TorchActorCritic:
     def descend(self, max_grad_norm: float) -> None:
         self._policy.optimizer.zero_grad()
         self._loss.backward()
-        norm = torch.nn.utils.clip_grad_norm_(self._policy.parameters(), max_grad_norm)
-        require_finite(norm.item(), "the gradient of train/loss")
+        clip_gradients(list(self._policy.parameters()), max_grad_norm, "train/loss")
         self._policy.optimizer.step()

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.type_aliases import MaybeCallback
+from stable_baselines3.common.vec_env import VecEnv
 from typing_extensions import Self
 
 from sb3_ext._errors import NonFiniteError
@@ -36,6 +37,7 @@ class Loop(Saving, Generic[_Twin]):
 
     backend: Backend
     gamma: float
+    _stepper: Stepper | None = None
 
     def _forwarded(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """A constructor's ``**kwargs``, checked and copied, to hand on to SB3."""
@@ -79,7 +81,7 @@ class Loop(Saving, Generic[_Twin]):
         self._current_progress_remaining = progress_remaining(num_timesteps, total_timesteps)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "backend", "_backend_choice", "_offsets"]
+        return [*super()._excluded_save_params(), "backend", "_backend_choice", "_offsets", "_stepper"]
 
     @property
     def active_backend(self) -> Literal["torch", "fused"]:
@@ -180,12 +182,15 @@ class Loop(Saving, Generic[_Twin]):
             raise AssertionError("This model has no env to learn from. Pass one to load(), or call set_env().")
         resets_envs = reset_num_timesteps or self._last_obs is None
         self._before_learning(resets_envs)
-        stepper = Stepper(self.env)
+        stepper = self._stepper = Stepper(self.env)
         with stepper.guarding_statistics():
             started = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
             if resets_envs:
                 stepper.check_reset(self._last_obs)
         return started
+
+    def _stepper_for(self, env: VecEnv) -> Stepper:
+        return self._stepper if self._stepper is not None and self._stepper.env is env else Stepper(env)
 
     def _before_learning(self, resets_envs: bool) -> None:
         """Called at the start of each ``learn``."""

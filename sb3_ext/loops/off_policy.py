@@ -25,7 +25,6 @@ from sb3_ext.fused import OffPolicyTwin
 from sb3_ext.loops.archive import Archive
 from sb3_ext.loops.base import Loop, is_listening
 from sb3_ext.loops.replaying import Replaying, stock_n_step_corrections
-from sb3_ext.loops.stepping import Stepper
 
 
 class OffPolicyLoop(Loop[OffPolicyTwin], Replaying):
@@ -137,7 +136,7 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Replaying):
             self.actor.reset_noise(env.num_envs)  # type: ignore[operator]
         callback.on_rollout_start()
 
-        stepper, listening = Stepper(env), is_listening(callback)
+        stepper, listening = self._stepper_for(env), is_listening(callback)
         num_collected_steps = num_collected_episodes = 0
         continue_training = True
         while continue_training and should_collect_more_steps(train_freq, num_collected_steps, num_collected_episodes):
@@ -195,6 +194,8 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Replaying):
         return twin.explore(self._last_obs)
 
     def _overrides_predict(self) -> bool:
+        if self._backend_choice.unattended:
+            return False
         return "predict" in vars(self) or not type(self).predict.__module__.startswith("sb3_ext.")
 
     def _store_transition(

@@ -24,7 +24,6 @@ from sb3_ext.fused import ActorCriticTwin
 from sb3_ext.loops.actor_critic import TorchActorCritic
 from sb3_ext.loops.base import Loop, is_listening, progress_remaining
 from sb3_ext.loops.return_scale import ReturnScale
-from sb3_ext.loops.stepping import Stepper
 
 _VALUE_CHUNK = 512  # Observations per forward pass when recomputing, which bounds the memory that images take.
 
@@ -115,7 +114,7 @@ class OnPolicyLoop(Loop[ActorCriticTwin], ReturnScale):
             self.policy.reset_noise(env.num_envs)
         callback.on_rollout_start()
 
-        stepper, listening = Stepper(env), is_listening(callback)
+        stepper, listening = self._stepper_for(env), is_listening(callback)
         self._time_limits, self._value_scale = [], self._current_scale()
         for_env, store = self._action_translator(), rollouts.writer(rollout_buffer)
         n_steps = 0

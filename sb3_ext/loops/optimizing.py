@@ -1,5 +1,7 @@
 """Moving weights on the torch backend."""
 
+import math
+
 import torch
 from stable_baselines3.common.utils import polyak_update
 from torch import Tensor, nn
@@ -7,22 +9,25 @@ from torch import Tensor, nn
 from sb3_ext._errors import require_finite
 
 
-def descend(optimizer: torch.optim.Optimizer, loss: Tensor, name: str, max_grad_norm: float | None = None) -> float:
+def descend(optimizer: torch.optim.Optimizer, loss: Tensor, name: str, max_grad_norm: float = math.inf) -> float:
     """Take one step down ``loss``, unless it or its gradient is not finite. Returns the loss."""
     trained = [weight for group in optimizer.param_groups for weight in group["params"] if weight.requires_grad]
     optimizer.zero_grad()
     if trained:
         # Naming the inputs spares the gradients of networks that the loss only passes through.
         loss.backward(inputs=trained)
-    if max_grad_norm is None:
-        sums = [weight.grad.sum() for weight in trained if weight.grad is not None]
-    else:
-        sums = [nn.utils.clip_grad_norm_(trained, max_grad_norm).to(loss.device)]
-    value, *gradient_sums = torch.stack([loss.detach(), *sums]).tolist()
-    require_finite(value, f"the {name}")
-    require_finite(sum(gradient_sums), f"the gradient of the {name}")
+    value = require_finite(loss.item(), f"the {name}")
+    clip_gradients(trained, max_grad_norm, f"the {name}")
     optimizer.step()
-    return float(value)
+    return value
+
+
+def clip_gradients(weights: list[Tensor], max_norm: float, loss_name: str) -> None:
+    """``clip_grad_norm_``, which also refuses a norm that is not finite, and skips multiplying by one."""
+    if gradients := [weight.grad for weight in weights if weight.grad is not None]:
+        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+        if require_finite(norm.item(), f"the gradient of {loss_name}") + 1e-6 > 0.999 * max_norm:
+            nn.utils.clip_grads_with_norm_(weights, max_norm, norm)
 
 
 def follow(source: nn.Module, target: nn.Module, tau: float) -> None:

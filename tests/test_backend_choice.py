@@ -234,6 +234,25 @@ def test_exploration_goes_through_an_overridden_predict(subject):
     assert len(calls) >= 10
 
 
+def test_an_override_behind_one_of_torchs_decorators_is_called():
+    class Mine(DUAL_CLIP.cls):
+        @torch.no_grad()
+        def _advantages(self, minibatch):
+            calls.append(1)
+            return -minibatch.advantages
+
+    calls = []
+    assert DUAL_CLIP.make(cls=Mine).learn(16).backend_reason == "Mine._advantages is overridden"
+    assert calls
+
+
+def test_a_step_patched_on_an_optimisers_class_is_called(monkeypatch):
+    calls, step = [], torch.optim.Adam.step
+    monkeypatch.setattr(torch.optim.Adam, "step", lambda self: calls.append(1) or step(self))  # torch wraps this.
+    assert DUAL_CLIP.make().learn(16).backend_reason == "Adam.step is overridden"
+    assert calls
+
+
 def test_gsde_and_custom_rollout_buffers_run_on_torch():
     assert "use_sde" in DUAL_CLIP.make(DUAL_CLIP.env(action_space=TORQUE), use_sde=True).backend_reason
     assert "custom Mine" in DUAL_CLIP.make(rollout_buffer_class=type("Mine", (RolloutBuffer,), {})).backend_reason

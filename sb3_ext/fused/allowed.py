@@ -1,6 +1,5 @@
 """The allow-list: an object is fused only if it is known to do what the kernels do. Each check also sets a watch."""
 
-import sys
 from collections.abc import Collection
 from typing import Any
 
@@ -8,31 +7,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
 
+from sb3_ext._patches import is_foreign
 from sb3_ext.fused.interface import Unsupported
 from sb3_ext.fused.watch import Watch
 from sb3_ext.policies.offsets import Offsets
 
-# The standard library and typing_extensions are here for the aliases and deprecation wrappers in torch's classes.
-_LIBRARIES = frozenset({"sb3_ext", "stable_baselines3", "torch", "typing_extensions", *sys.stdlib_module_names}) - {
-    "functools",
-    "unittest",
-}
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-
-
-def _is_foreign(method: Any) -> bool:
-    """Whether it was written outside the libraries. Its globals tell, where ``functools.wraps`` would mislead."""
-    method = getattr(method, "__func__", method)
-    if not callable(method) or isinstance(method, type):
-        return False
-    module = getattr(method, "__globals__", {}).get("__name__") or type(method).__module__
-    return module.partition(".")[0] not in _LIBRARIES
 
 
 def own_methods(model: Any, names: Collection[str], watch: Watch) -> None:
     """The twin stands in for these methods of the model, so they must be ours."""
     for name in names:
-        if name in vars(model) or _is_foreign(getattr(type(model), name)):
+        definer = next(base for base in type(model).__mro__ if name in vars(base))
+        if name in vars(model) or not definer.__module__.startswith("sb3_ext.") or is_foreign(vars(definer)[name]):
             raise Unsupported(f"{type(model).__name__}.{name} is overridden")
     watch.length(vars(model))
 
@@ -45,7 +32,7 @@ def stock(thing: Any, classes: Collection[type], what: str, watch: Watch) -> Non
     patched = [name for name, value in vars(thing).items() if _shadows_method(cls, name, value)]
     for base in cls.__mro__:
         if base not in (object, nn.Module):
-            patched += [name for name, value in vars(base).items() if _is_foreign(value)]
+            patched += [name for name, value in vars(base).items() if is_foreign(value)]
     if patched:
         raise Unsupported(f"{cls.__name__}.{patched[0]} is overridden")
     watch.length(vars(thing))

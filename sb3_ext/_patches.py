@@ -1,6 +1,7 @@
 """Telling a user's methods from those of the libraries."""
 
 import sys
+from functools import lru_cache
 from typing import Any
 
 # The standard library and typing_extensions are here for the aliases and deprecation wrappers in torch's classes.
@@ -18,3 +19,9 @@ def is_foreign(method: Any) -> bool:
     module = getattr(method, "__globals__", {}).get("__name__") or type(method).__module__
     # A library's decorator, such as `torch.no_grad`, may stand in front of the user's function.
     return module.partition(".")[0] not in _LIBRARIES or is_foreign(getattr(method, "__wrapped__", None))
+
+
+@lru_cache(maxsize=32)
+def any_foreign(*methods: Any) -> bool:
+    """``is_foreign`` for any of a class's methods, quick enough to ask at each step."""
+    return any(map(is_foreign, methods))

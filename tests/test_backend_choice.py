@@ -234,6 +234,23 @@ def test_exploration_goes_through_an_overridden_predict(subject):
     assert len(calls) >= 10
 
 
+@pytest.mark.parametrize("way", ["a subclass of the same name", "functools.wraps", "a patched class"])
+def test_an_overridden_predict_is_seen_through_any_disguise(way, monkeypatch):
+    def predict(*given, **named):
+        calls.append(1)
+        return stock(*given, **named)
+
+    calls, cls, stock = [], HUBER_TD3.cls, HUBER_TD3.cls.predict
+    if way == "a patched class":
+        monkeypatch.setattr(cls, "predict", predict)
+    elif way == "functools.wraps":
+        cls = type("Mine", (cls,), {"predict": functools.wraps(stock)(predict)})
+    else:
+        cls = type(cls.__name__, (cls,), {"predict": predict, "__module__": __name__})
+    HUBER_TD3.make(cls=cls, backend="fused").learn(20)
+    assert len(calls) == 10
+
+
 def test_an_override_behind_one_of_torchs_decorators_is_called():
     class Mine(DUAL_CLIP.cls):
         @torch.no_grad()

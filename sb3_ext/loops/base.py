@@ -168,7 +168,8 @@ class Loop(Saving, Generic[_Twin]):
     def _is_customised(self) -> bool:
         """Whether the user's code may run as one of the model's methods."""
         cls = type(self)
-        return cls.__name__ != self._library_name() or any(callable(getattr(cls, name, None)) for name in vars(self))
+        is_subclass = not cls.__module__.startswith("sb3_ext.")
+        return is_subclass or any(callable(getattr(cls, name, None)) for name in vars(self))
 
     def _setup_learn(
         self,

@@ -18,6 +18,7 @@ from torch import Tensor
 
 from sb3_ext._errors import OptionError, reporting_nan_outputs
 from sb3_ext._options import COUNT, FRACTION, Flag, Number, Rule
+from sb3_ext._patches import any_foreign
 from sb3_ext.buffers import adapter, ring
 from sb3_ext.buffers.batches import Batch, Outcome
 from sb3_ext.buffers.replay import ExtReplayBuffer
@@ -196,7 +197,10 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Replaying):
     def _overrides_predict(self) -> bool:
         if self._backend_choice.unattended:
             return False
-        return "predict" in vars(self) or not type(self).predict.__module__.startswith("sb3_ext.")
+        return "predict" in vars(self) or any_foreign(type(self).predict)
+
+    def _is_customised(self) -> bool:
+        return super()._is_customised() or any_foreign(type(self).predict)
 
     def _store_transition(
         self,

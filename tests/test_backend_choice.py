@@ -13,7 +13,7 @@ import gymnasium
 import pytest
 import threadpoolctl
 import torch
-from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.buffers import ReplayBuffer, RolloutBuffer
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from torch import nn
 
@@ -268,6 +268,24 @@ def test_a_step_patched_on_an_optimisers_class_is_called(monkeypatch):
     monkeypatch.setattr(torch.optim.Adam, "step", lambda self: calls.append(1) or step(self))  # torch wraps this.
     assert DUAL_CLIP.make().learn(16).backend_reason == "Adam.step is overridden"
     assert calls
+
+
+@pytest.mark.parametrize(
+    ("subject", "cls", "name", "count"),
+    [
+        (DUAL_CLIP, RolloutBuffer, "add", 16),
+        (DUAL_CLIP, RolloutBuffer, "compute_returns_and_advantage", 1),
+        (DUAL_CLIP, RolloutBuffer, "get", 2),
+        (HUBER_TD3, ReplayBuffer, "add", 16),
+        (HUBER_TD3, ReplayBuffer, "sample", 6),
+    ],
+    ids=str,
+)
+def test_a_method_patched_on_a_buffers_class_is_called(subject, cls, name, count, monkeypatch):
+    calls, method = [], getattr(cls, name)
+    monkeypatch.setattr(cls, name, lambda *given, **named: calls.append(1) or method(*given, **named))
+    subject.make().learn(16)
+    assert len(calls) == count
 
 
 def test_gsde_and_custom_rollout_buffers_run_on_torch():

@@ -2,12 +2,14 @@
 
 import warnings
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_ext._patches import any_foreign
 from sb3_ext.buffers import ring
 from sb3_ext.buffers.batches import Batch
 from sb3_ext.buffers.replay import ExtReplayBuffer
@@ -15,6 +17,7 @@ from sb3_ext.functional.observations import map_parts
 
 _PLAIN_CLASSES = (ReplayBuffer, DictReplayBuffer, ExtReplayBuffer)
 _OVERRIDABLE = frozenset({"add", "sample", "_get_samples"})
+_METHODS = attrgetter(*_OVERRIDABLE)
 
 
 def is_plain(buffer: ReplayBuffer) -> bool:
@@ -23,6 +26,7 @@ def is_plain(buffer: ReplayBuffer) -> bool:
         type(buffer) in _PLAIN_CLASSES
         and not buffer.optimize_memory_usage
         and vars(buffer).keys().isdisjoint(_OVERRIDABLE)
+        and not any_foreign(*_METHODS(type(buffer)))
     )
 
 

@@ -3,22 +3,29 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import torch
 from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 
+from sb3_ext._patches import any_foreign
 from sb3_ext.buffers.ring import take, write
 from sb3_ext.functional.observations import Observations, map_parts
 
 _OVERRIDABLE = frozenset({"add", "get", "_get_samples", "compute_returns_and_advantage"})
+_METHODS = attrgetter(*_OVERRIDABLE)
 _ESTIMATES = ("values", "advantages", "returns")
 
 
 def is_plain(buffer: RolloutBuffer) -> bool:
     """Whether the buffer's arrays may be used directly, because its methods are known to do nothing more."""
-    return type(buffer) in (RolloutBuffer, DictRolloutBuffer) and vars(buffer).keys().isdisjoint(_OVERRIDABLE)
+    return (
+        type(buffer) in (RolloutBuffer, DictRolloutBuffer)
+        and vars(buffer).keys().isdisjoint(_OVERRIDABLE)
+        and not any_foreign(*_METHODS(type(buffer)))
+    )
 
 
 def writer(buffer: RolloutBuffer) -> Callable[..., None]:

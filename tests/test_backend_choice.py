@@ -293,6 +293,14 @@ def test_gsde_and_custom_rollout_buffers_run_on_torch():
     assert "custom Mine" in DUAL_CLIP.make(rollout_buffer_class=type("Mine", (RolloutBuffer,), {})).backend_reason
 
 
+def test_a_rollout_shorter_than_its_buffer_is_not_trained_on(backend):
+    model = DUAL_CLIP.make(backend=backend)
+    model.n_steps, before = 8, weights(model)
+    with pytest.raises(AssertionError):
+        model.learn(8)
+    assert distance(weights(model), before) == 0
+
+
 def test_blas_has_one_thread_while_training_and_its_own_number_after():
     def threads():
         return [pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"]

@@ -56,6 +56,11 @@ def flat(buffer: RolloutBuffer, name: str) -> Any:
 
 def shuffler(buffer: RolloutBuffer) -> Callable[[str], Any]:
     """Draw an order as ``get`` does. Returns a function from an array's name to its samples in that order."""
+    if not buffer.full:  # As `get` refuses it. The other rows hold zeros.
+        raise AssertionError(
+            f"The rollout buffer holds {buffer.pos} of its {buffer.buffer_size} steps. "
+            "To change n_steps, pass it to load()."
+        )
     order = np.random.permutation(buffer.buffer_size * buffer.n_envs)
     if buffer.generator_ready:
         return lambda name: map_parts(lambda part: part[order], getattr(buffer, name))

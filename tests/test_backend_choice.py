@@ -23,6 +23,7 @@ from tests.support import (
     ACTOR_CRITICS,
     DOUBLE_DQN,
     DUAL_CLIP,
+    HUBER_SAC,
     HUBER_TD3,
     OFF_POLICY,
     RAINBOW,
@@ -286,6 +287,13 @@ def test_a_method_patched_on_a_buffers_class_is_called(subject, cls, name, count
     monkeypatch.setattr(cls, name, lambda *given, **named: calls.append(1) or method(*given, **named))
     subject.make().learn(16)
     assert len(calls) == count
+
+
+@pytest.mark.parametrize(("name", "value"), [("LOG_STD_MIN", 0), ("LOG_STD_MAX", -3)])
+def test_sacs_bounds_on_the_spread_are_followed(name, value, monkeypatch):
+    HUBER_SAC.make(backend="fused")  # Compiled under the usual bounds.
+    monkeypatch.setattr(f"stable_baselines3.sac.policies.{name}", value)
+    assert_agree(*(learned_state(changed_midway(HUBER_SAC, lambda _: None, each)) for each in ("fused", "torch")))
 
 
 def test_gsde_and_custom_rollout_buffers_run_on_torch():

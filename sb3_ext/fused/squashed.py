@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 from stable_baselines3.common.distributions import SquashedDiagGaussianDistribution
-from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN, Actor
+from stable_baselines3.sac import policies as stock
+from stable_baselines3.sac.policies import Actor
 
 from sb3_ext._errors import NonFiniteError, require_finite
 from sb3_ext._jit import kernel
@@ -18,9 +19,16 @@ from sb3_ext.fused.twin import all_finite
 from sb3_ext.fused.watch import Watch
 
 
-@kernel("b1(f4[:, ::1], f4[:, ::1], f4[:, ::1], f8, f4[:, ::1], f4[::1])", checked=True)
+@kernel("b1(f4[:, ::1], f4[:, ::1], f4[:, ::1], f8, f8, f8, f4[:, ::1], f4[::1])", checked=True)
 def squashed_sample(
-    means: np.ndarray, log_stds: np.ndarray, normal: np.ndarray, eps: float, actions: np.ndarray, log_probs: np.ndarray
+    means: np.ndarray,
+    log_stds: np.ndarray,
+    normal: np.ndarray,
+    eps: float,
+    low: float,
+    high: float,
+    actions: np.ndarray,
+    log_probs: np.ndarray,
 ) -> bool:
     """``tanh`` of a Gaussian sample, and its log-probability. Returns whether none of those is NaN."""
     valid = True
@@ -28,7 +36,7 @@ def squashed_sample(
         total = 0.0
         for column in range(means.shape[1]):
             log_std, score = np.float64(log_stds[row, column]), np.float64(normal[row, column])
-            log_std = LOG_STD_MIN if log_std < LOG_STD_MIN else LOG_STD_MAX if log_std > LOG_STD_MAX else log_std
+            log_std = low if log_std < low else high if log_std > high else log_std
             actions[row, column] = action = math.tanh(means[row, column] + score * math.exp(log_std))
             total -= score * score / 2 + log_std + math.log(2 * math.pi) / 2 + math.log(1 - action * action + eps)
         log_probs[row] = total
@@ -36,12 +44,14 @@ def squashed_sample(
     return valid
 
 
-@kernel("void(f4[:, ::1], f4[:, ::1], f4[:, ::1], f8, f8, f4[:, ::1], f4[:, ::1])", checked=True)
+@kernel("void(f4[:, ::1], f4[:, ::1], f4[:, ::1], f8, f8, f8, f8, f4[:, ::1], f4[:, ::1])", checked=True)
 def squashed_backward(
     log_stds: np.ndarray,
     normal: np.ndarray,
     actions: np.ndarray,
     eps: float,
+    low: float,
+    high: float,
     log_prob_slope: float,
     slopes: np.ndarray,
     log_std_gradient: np.ndarray,
@@ -54,7 +64,7 @@ def squashed_backward(
             slope = (slopes[row, column] + log_prob_slope * 2 * action / (steepness + eps)) * steepness
             slopes[row, column] = slope
             through = slope * normal[row, column] * math.exp(log_std) - log_prob_slope
-            log_std_gradient[row, column] = through if LOG_STD_MIN <= log_std <= LOG_STD_MAX else 0
+            log_std_gradient[row, column] = through if low <= log_std <= high else 0
 
 
 class SquashedActor:
@@ -68,6 +78,10 @@ class SquashedActor:
         self._heads = [Network([head], width, n_actions, watch) for head in (actor.mu, actor.log_std)]
         self.parameters = parameters_of(filter(None, [self._body, *self._heads]))
 
+    def _limits(self) -> tuple[float, float, float]:
+        """Users bound the spread by assigning SB3's constants, which a kernel would freeze into its cache on disk."""
+        return self._distribution.epsilon, float(stock.LOG_STD_MIN), float(stock.LOG_STD_MAX)
+
     def mode(self, inputs: np.ndarray) -> np.ndarray:
         actions: np.ndarray = np.tanh(self._heads[0](inputs if self._body is None else self._body(inputs)))
         return actions
@@ -78,7 +92,7 @@ class SquashedActor:
         latent = inputs if self._body is None else run(self._body, inputs)
         means, log_stds = run(self._heads[0], latent), run(self._heads[1], latent)
         actions, log_probs, normal = np.empty_like(means), np.empty(len(means), np.float32), noise.normal(means.shape)
-        if not squashed_sample(means, log_stds, normal, self._distribution.epsilon, actions, log_probs):
+        if not squashed_sample(means, log_stds, normal, *self._limits(), actions, log_probs):
             raise NonFiniteError("the policy's output is not a valid distribution")
         if for_gradient:
             self._drawn = log_stds, normal.copy(), actions
@@ -86,7 +100,7 @@ class SquashedActor:
 
     def backward(self, action_slopes: np.ndarray, log_prob_slope: float) -> None:
         gradients = action_slopes.copy(), np.empty_like(action_slopes)
-        squashed_backward(*self._drawn, self._distribution.epsilon, log_prob_slope, *gradients)
+        squashed_backward(*self._drawn, *self._limits(), log_prob_slope, *gradients)
         first, second = (head.backward(each, to_inputs=True) for head, each in zip(self._heads, gradients, strict=True))
         if self._body is not None:
             first += second

@@ -78,6 +78,11 @@ def set_parameters(model):
     model.set_parameters(parameters)
 
 
+def replace_group(model):
+    groups = owner(model).optimizer.param_groups
+    groups[0] = {**groups[0], "weight_decay": 5.0}
+
+
 def scale_step(optimizer, *_):
     optimizer.param_groups[0]["lr"] = 0.02
 
@@ -102,6 +107,7 @@ CHANGES = {
     "new optimiser": replace_optimizer(torch.optim.RMSprop, eps=1e-3),
     "cleared state": lambda model: owner(model).optimizer.state.clear(),
     "weight decay": lambda model: owner(model).optimizer.param_groups[0].update(weight_decay=5.0),
+    "new group": replace_group,
     "activation": lambda model: insert(nn.Tanh() if hasattr(model, "tau") else nn.ReLU())(model),
     "in place": lambda model: first_layer(model).weight.data.neg_(),
     "gamma": lambda model: setattr(model, "gamma", 0.1),
@@ -294,6 +300,17 @@ def test_sacs_bounds_on_the_spread_are_followed(name, value, monkeypatch):
     HUBER_SAC.make(backend="fused")  # Compiled under the usual bounds.
     monkeypatch.setattr(f"stable_baselines3.sac.policies.{name}", value)
     assert_agree(*(learned_state(changed_midway(HUBER_SAC, lambda _: None, each)) for each in ("fused", "torch")))
+
+
+def test_reordered_critics_are_followed():
+    assert_followed(HUBER_TD3, lambda model: model.critic.q_networks.reverse())
+
+
+def test_a_replaced_predict_is_called_where_actions_do_not_start_at_zero():
+    model = DUAL_CLIP.make(DUAL_CLIP.env(action_space=gymnasium.spaces.Discrete(3, start=-5)), backend="auto")
+    model.predict(VECTOR.sample())
+    model.policy.predict = lambda *_: ("mine", None)
+    assert model.predict(VECTOR.sample())[0] == "mine"
 
 
 def test_gsde_and_custom_rollout_buffers_run_on_torch():

@@ -36,6 +36,7 @@ def stock(thing: Any, classes: Collection[type], what: str, watch: Watch) -> Non
     if patched:
         raise Unsupported(f"{cls.__name__}.{patched[0]} is overridden")
     watch.length(vars(thing))
+    watch.entries(vars(thing), *(name for name, value in vars(thing).items() if Offsets.installed(value)))
 
 
 def _shadows_method(cls: type, name: str, value: Any) -> bool:

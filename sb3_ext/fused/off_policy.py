@@ -39,7 +39,10 @@ class FusedOffPolicy(Twin):
     def _continuous_critics(self, name: str) -> list[Network]:
         critic, watch = self._member(name, (ContinuousCritic,), self._training), self._training
         watch.entries(vars(critic), "q_networks")
-        watch.length(critic.q_networks)
+        watch.contents(critic.q_networks)
+        # torch evaluates the list, but moves the targets in the order of the submodules.
+        if list(critic.q_networks) != [child for child in critic.children() if child is not critic.features_extractor]:
+            raise Unsupported(f"the {name}'s q_networks are not its submodules in their order")
         return [Network([layers], self._encode.width + self._action_width, 1, watch) for layers in critic.q_networks]
 
     def update(self, buffer: ReplayBuffer, batch_size: int) -> tuple[dict[str, float], Any, np.ndarray | None]:

@@ -30,7 +30,7 @@ class Optimizer:
         hooks += [_global_optimizer_pre_hooks, _global_optimizer_post_hooks]
         allowed.no_hooks(hooks, "the optimiser has a hook", watch)
         watch.entries(vars(optimizer), "param_groups", "state")
-        watch.length(optimizer.param_groups)
+        watch.contents(optimizer.param_groups)
         for group in optimizer.param_groups:
             if flags := [flag for flag in _UNSUPPORTED_FLAGS if group.get(flag)]:
                 raise Unsupported(f"the optimiser has {flags[0]}=True")

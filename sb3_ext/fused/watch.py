@@ -45,11 +45,11 @@ class Watch:
                 self._keys.append(key)
                 self._values.append(mapping[key])
 
-    def contents(self, mapping: Mapping[Any, Any]) -> None:
+    def contents(self, container: Mapping[Any, Any] | list[Any]) -> None:
         """It holds the same objects. Unlike ``entries`` this hashes no key, which for a tensor is slow."""
-        self._views.append(mapping.values())
-        self._contents += mapping.values()
-        self.length(mapping)
+        self._views.append(container if isinstance(container, list) else container.values())
+        self._contents += self._views[-1]
+        self.length(container)
 
     def address(self, tensor: Tensor) -> int:
         """Where the tensor's memory is. It stays allocated for as long as the watch lives."""

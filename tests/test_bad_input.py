@@ -148,3 +148,10 @@ class TestNonFinite:
 
         with pytest.raises(NonFiniteError, match=r"Training stopped after 2[01] steps"):
             subject.make(backend=backend).learn(64, Calling(spoil))
+
+
+def test_predict_refuses_to_sample_with_a_nan_spread(backend):
+    model = DUAL_CLIP.make(DUAL_CLIP.env(action_space=TORQUE), backend=backend)
+    model.policy.log_std.detach().fill_(math.nan)
+    with pytest.raises(ValueError, match="invalid values"):
+        model.predict(VECTOR.sample())

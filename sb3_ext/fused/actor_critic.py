@@ -82,7 +82,10 @@ class FusedActorCritic(Twin):
         if not all_finite(outputs):
             return None
         actions = self._as_actions((self._distribution.mode if deterministic else self._distribution.sample)(outputs))
-        return np.minimum(np.maximum(actions, space.low), space.high) if isinstance(space, spaces.Box) else actions
+        if not isinstance(space, spaces.Box):
+            return actions
+        # The spread is not among the outputs, and may be NaN by itself.
+        return np.minimum(np.maximum(actions, space.low), space.high) if deterministic or all_finite(actions) else None
 
     def act(self, observations: Observations, value_scale: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         inputs, distribution = self._encode(observations), self._distribution

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
 from benchmarks.tables import Rows
@@ -37,10 +38,17 @@ def memory() -> Rows:
         yield [name, str(steps), *(f"{peak:.0f}" for peak in peaks)]
 
 
-def _measure(name: str, contestant: str, steps: list[int]) -> list[float]:
-    """The seconds to construct, and the peak memory after each stretch of training."""
+def peak_megabytes() -> float:
+    """This process's own peak. On Linux, ``ru_maxrss`` starts from that of the parent, which may be larger."""
+    if sys.platform == "linux":
+        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
     import resource
 
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def _measure(name: str, contestant: str, steps: list[int]) -> list[float]:
+    """The seconds to construct, and the peak memory after each stretch of training."""
     import stable_baselines3  # noqa: F401  (Every contestant pays for this import.)
 
     start = time.perf_counter()
@@ -48,7 +56,7 @@ def _measure(name: str, contestant: str, steps: list[int]) -> list[float]:
     results = [time.perf_counter() - start]
     for count in steps:
         model.learn(count, reset_num_timesteps=False)
-        results.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 977))
+        results.append(peak_megabytes())
     return results
 
 

@@ -1,0 +1,16 @@
+"""The benchmark measures what its tables say."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the benchmark does not run there")
+def test_peak_memory_is_not_that_of_the_parent():
+    program = "from benchmarks.footprint import peak_megabytes; print(peak_megabytes())"
+    # This process has imported torch, and so holds several times as much.
+    assert 1 < float(subprocess.check_output([sys.executable, "-c", program], cwd=ROOT)) < 100

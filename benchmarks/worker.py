@@ -16,7 +16,10 @@ class Worker:
 
     def __init__(self, python: str = sys.executable, *, pinned: bool = True) -> None:
         command = [python, "-m", "benchmarks.worker", *["pinned"] * pinned]
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        # Left in, the shell's limits would pass for the libraries' defaults.
+        environment = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
+        pipe = subprocess.PIPE
+        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment)
 
     def send(self, *message: Any) -> None:
         print(json.dumps(message), file=self._process.stdin, flush=True)

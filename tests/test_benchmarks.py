@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.worker import Worker
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -14,3 +16,11 @@ def test_peak_memory_is_not_that_of_the_parent():
     program = "from benchmarks.footprint import peak_megabytes; print(peak_megabytes())"
     # This process has imported torch, and so holds several times as much.
     assert 1 < float(subprocess.check_output([sys.executable, "-c", program], cwd=ROOT)) < 100
+
+
+def test_default_threads_are_not_those_of_the_shell(monkeypatch):
+    started = {}
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setattr(subprocess, "Popen", lambda _, **options: started.update(options))
+    Worker(pinned=False)
+    assert "OMP_NUM_THREADS" not in started["env"]

@@ -111,7 +111,7 @@ def assert_identical(ours, theirs):
 
 
 def assert_agree(ours, theirs):
-    """Equal but for rounding, which is a thousandth of what one step of training changes."""
+    """Equal to 0.2%. For a large weight that is a whole step of training, so hold weights closer by ``distance``."""
     torch.testing.assert_close(ours, theirs, rtol=2e-3, atol=3e-6)
 
 

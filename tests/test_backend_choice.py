@@ -7,6 +7,8 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 import gymnasium
@@ -123,7 +125,8 @@ def changed_midway(subject, change, backend):
 def assert_followed(subject, change):
     ours, theirs = (changed_midway(subject, change, backend) for backend in ("auto", "torch"))
     assert_agree(learned_state(ours), learned_state(theirs))
-    assert distance(weights(changed_midway(subject, lambda _: None, "auto")), weights(ours)) > 2e-5
+    effect = distance(weights(changed_midway(subject, lambda _: None, "auto")), weights(ours))
+    assert effect > max(2e-5, 20 * distance(weights(ours), weights(theirs)))
     return ours
 
 
@@ -342,6 +345,18 @@ def test_ctrl_c_stops_training_and_leaves_a_model_that_trains_on():
     with pytest.raises(KeyboardInterrupt):
         model.learn(10**9, Calling(lambda self: self.num_timesteps != 30 or signal.raise_signal(signal.SIGINT)))
     assert model.learn(20).num_timesteps == 20
+
+
+@pytest.mark.parametrize(
+    ("subject", "options"), [(DUAL_CLIP, {"n_epochs": 10**5}), (HUBER_TD3, {"gradient_steps": 10**5})], ids=str
+)
+def test_ctrl_c_is_answered_within_a_second_in_a_long_update(subject, options):
+    model, timer = subject.make(backend="fused", **options), threading.Timer(0.3, signal.raise_signal, [signal.SIGINT])
+    start = time.thread_time()  # Not the wall clock, which a busy machine would stretch.
+    timer.start()
+    with pytest.raises(KeyboardInterrupt):
+        model.learn(10**9)
+    assert time.thread_time() - start < 1.3
 
 
 def test_the_cache_serves_other_shapes_from_a_read_only_install_and_survives_damage(tmp_path):

@@ -15,8 +15,10 @@ from tests.envs import MIXED, VECTOR, several
 from tests.support import (
     SUBJECTS,
     assert_agree,
+    distance,
     learned_state,
     logs,
+    weights,
 )
 
 
@@ -92,6 +94,7 @@ def test_weights_optimiser_state_and_logs(subject, data, n_envs, normalised):
 
     ours, theirs = trained("fused"), trained("torch")
     assert_agree(learned_state(ours), learned_state(theirs))
+    assert distance(weights(ours), weights(theirs)) < 2e-5  # A fiftieth of the learning rate.
     assert logs(ours) == pytest.approx(logs(theirs), rel=1e-3, abs=1e-5)
 
 

@@ -122,6 +122,14 @@ def test_stock_algorithms_are_warned():
     assert len(caught) == 1
 
 
+def test_a_stock_algorithm_keeps_its_gamma_on_a_one_step_buffer():
+    ours, theirs = (
+        weights(DOUBLE_DQN.make(cls=DQN, gamma=0.5, replay_buffer_class=buffer_class).learn(30))
+        for buffer_class in (ExtReplayBuffer, ReplayBuffer)
+    )
+    assert distance(ours, theirs) == 0
+
+
 def test_priorities_are_the_mean_error_before_weights_and_huber(backend):
     options = {"prioritized_replay": True, "prioritized_replay_alpha": 0.5, "prioritized_replay_eps": 1}
     env = Steady(spaces.Box(-1, 1), 10.0, 1, terminates=True)

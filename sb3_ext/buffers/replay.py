@@ -23,7 +23,7 @@ from sb3_ext.functional.observations import map_parts
 FORMAT_VERSION = 1
 _RULES: dict[str, Rule] = {
     "n_steps": COUNT,
-    "gamma": FRACTION,
+    "gamma": Number(at_least=0, at_most=1, optional=True),
     "prioritized": Flag(),
     "alpha": FRACTION,
     "beta": FRACTION,
@@ -39,7 +39,8 @@ class Samples(NamedTuple):
     next_observations: PyTorchObs
     dones: Tensor
     rewards: Tensor
-    discounts: Tensor
+    discounts: Tensor | None
+    """``None`` from a one-step buffer that was given no ``gamma``, as from SB3's, for the algorithm to use its own."""
     weights: Tensor
     """``(batch, 1)`` importance weights, all 1 without priorities."""
     indices: np.ndarray
@@ -53,7 +54,7 @@ class ExtReplayBuffer(ReplayBuffer):
     and module, so neither may move.
 
     :param n_steps: the most steps that one sampled transition spans
-    :param gamma: the discount within those steps
+    :param gamma: the discount within those steps; by default 0.99, or with one step left to the algorithm
     :param prioritized: sample in proportion to ``(|error| + eps) ** alpha``, as set by ``update_priorities``
     :param beta: the exponent of the importance weights; may be assigned at any time
     :param goal_selection_strategy: ``"future"``, ``"final"`` or ``"episode"`` for hindsight goals; ``None`` for none
@@ -61,6 +62,8 @@ class ExtReplayBuffer(ReplayBuffer):
     :param copy_info_dict: keep each step's info, for the env's ``compute_reward``
     :param env: the env whose ``compute_reward`` scores hindsight goals
     """
+
+    _was_given_gamma = True
 
     def __init__(
         self,
@@ -73,7 +76,7 @@ class ExtReplayBuffer(ReplayBuffer):
         handle_timeout_termination: bool = True,
         *,
         n_steps: int = 1,
-        gamma: float = 0.99,
+        gamma: float | None = None,
         prioritized: bool = False,
         alpha: float = 0.6,
         beta: float = 0.4,
@@ -111,9 +114,12 @@ class ExtReplayBuffer(ReplayBuffer):
         shapes: Any = self.obs_shape if is_dict else tuple(self.obs_shape)
         return map_parts(lambda shape, space: self._storage(shape, space.dtype), shapes, self.observation_space)
 
-    def _configure(self, n_steps: int, gamma: float, prioritized: bool, alpha: float, beta: float, eps: float) -> None:
+    def _configure(
+        self, n_steps: int, gamma: float | None, prioritized: bool, alpha: float, beta: float, eps: float
+    ) -> None:
         """Priorities are kept up once they exist, so that a model without them does not lose a loaded buffer's."""
-        self.n_steps, self.gamma, self.beta, self._prioritized, self._eps = n_steps, gamma, beta, prioritized, eps
+        self.n_steps, self.beta, self._prioritized, self._eps = n_steps, beta, prioritized, eps
+        self.gamma, self._was_given_gamma = 0.99 if gamma is None else gamma, gamma is not None
         if prioritized and (self._priorities is None or self._priorities.alpha != alpha):
             fresh = {"values": np.ones(self.size() * self.n_envs), "alpha": alpha, "largest": 1.0}
             self._restore_priorities(fresh if self._priorities is None else self._priorities.state(), alpha)
@@ -191,7 +197,8 @@ class ExtReplayBuffer(ReplayBuffer):
         tensor = torch.from_numpy if self.device.type == "cpu" else self.to_torch
         dones, rewards, discounts, weights_column = map(tensor, scalars[..., None])
         seen, following = map_parts(tensor, drawn.observations), map_parts(tensor, drawn.next_observations)
-        return Samples(seen, tensor(drawn.actions), following, dones, rewards, discounts, weights_column, slots)
+        known = discounts if self._was_given_gamma or self.n_steps > 1 else None
+        return Samples(seen, tensor(drawn.actions), following, dones, rewards, known, weights_column, slots)
 
     def update_priorities(self, indices: np.ndarray | Tensor, errors: np.ndarray | Tensor) -> None:
         """Set the priorities of sampled transitions. Does nothing if the buffer is not prioritized.

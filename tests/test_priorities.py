@@ -19,6 +19,7 @@ from tests.support import (
     HUBER_TD3,
     OFF_POLICY,
     RAINBOW,
+    Calling,
     assert_agree,
     distance,
     linear_layers,
@@ -128,6 +129,23 @@ def test_a_stock_algorithm_keeps_its_gamma_on_a_one_step_buffer():
         for buffer_class in (ExtReplayBuffer, ReplayBuffer)
     )
     assert distance(ours, theirs) == 0
+
+
+def test_a_stock_algorithm_is_warned_of_a_buffer_that_one_of_ours_has_used():
+    stock = DOUBLE_DQN.make(cls=DQN)
+    stock.replay_buffer = DOUBLE_DQN.make(prioritized_replay=True).learn(20).replay_buffer
+    with pytest.warns(UserWarning, match="never calls update_priorities"):
+        stock.learn(11)
+
+
+def test_a_loop_that_never_updates_is_warned_but_a_callback_that_samples_is_not():
+    model = DOUBLE_DQN.make(prioritized_replay=True)
+    model.learn(12, Calling(lambda self: self.num_timesteps < 2 or model.replay_buffer.sample(1)))
+    buffer = filled(2, 5)
+    buffer.sample(1)
+    buffer.add(*np.zeros((5, 1)), [{}])
+    with pytest.warns(UserWarning, match="never calls update_priorities"):
+        buffer.sample(1)
 
 
 def test_priorities_are_the_mean_error_before_weights_and_huber(backend):

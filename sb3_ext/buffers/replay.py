@@ -1,6 +1,7 @@
 """The replay buffer in which priorities, n-step returns and hindsight goals compose."""
 
 import math
+import sys
 import warnings
 from typing import Any, NamedTuple
 
@@ -63,6 +64,7 @@ class ExtReplayBuffer(ReplayBuffer):
     :param env: the env whose ``compute_reward`` scores hindsight goals
     """
 
+    _has_warned = False
     _was_given_gamma = True
 
     def __init__(
@@ -212,16 +214,18 @@ class ExtReplayBuffer(ReplayBuffer):
             self._first_sampled_at = math.inf
 
     def _warn_if_never_updated(self) -> None:
-        if not self._prioritized or self._first_sampled_at == math.inf:
+        if not self._prioritized or self._has_warned:
             return
-        if self._first_sampled_at not in (None, self.pos):
-            self._first_sampled_at = math.inf
+        # Earlier updates say nothing of an SB3 algorithm that is handed the buffer afterwards.
+        is_stock = sys._getframe(2).f_globals.get("__name__", "").startswith(("stable_baselines3.", "sb3_contrib."))
+        if is_stock or self._first_sampled_at not in (None, self.pos, math.inf):
+            self._has_warned = True
             warnings.warn(
                 "This buffer is prioritized, but whatever trains on it never calls update_priorities(), as SB3's own "
                 "algorithms do not. Use a class from sb3_ext with prioritized_replay=True.",
                 stacklevel=3,
             )
-        else:
+        elif self._first_sampled_at is None:
             self._first_sampled_at = self.pos
 
     def __getstate__(self) -> dict[str, Any]:
@@ -232,6 +236,7 @@ class ExtReplayBuffer(ReplayBuffer):
             "_hindsight": self._hindsight and vars(self._hindsight),
             "_env": None,
             "_first_sampled_at": None,
+            "_has_warned": False,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """The life of an off-policy model's replay buffer: choosing, building, saving and loading it."""
 
 import io
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -108,6 +109,7 @@ class Replaying(OffPolicyAlgorithm):
         beta = 1 - (1 - self.prioritized_replay_beta0) * self._current_progress_remaining
         alpha, eps = self.prioritized_replay_alpha, self.prioritized_replay_eps
         buffer._configure(self.n_steps, self.gamma, self.prioritized_replay, alpha, beta, eps)
+        buffer._first_sampled_at = math.inf  # This model will update it, whatever a callback samples before then.
         return buffer
 
     @contextmanager

@@ -165,6 +165,13 @@ class TestEveryClass:
             subject.make().load_replay_buffer("replay")
 
 
+def test_a_saved_stock_n_step_buffer_follows_a_one_step_model():
+    DOUBLE_DQN.make(cls=DOUBLE_DQN.parent, n_steps=3).learn(20).save_replay_buffer("replay")
+    model = DOUBLE_DQN.make(gamma=0.5)
+    model.load_replay_buffer("replay")
+    assert set(model.replay_buffer.sample(50).discounts.flatten().tolist()) == {0.5}
+
+
 def test_saved_action_noise_fits_another_number_of_envs():
     noise = NormalActionNoise(np.zeros(2), np.ones(2))
     HUBER_TD3.make(several(HUBER_TD3.env, 2), action_noise=noise).learn(16).save("agent")

@@ -95,14 +95,16 @@ class Replaying(OffPolicyAlgorithm):
                 "Leave replay_buffer_class out, or subclass sb3_ext.ExtReplayBuffer."
             )
 
+    def _is_stock_n_step(self, buffer: ReplayBuffer) -> bool:
+        return type(buffer) is NStepReplayBuffer and self.replay_buffer_class is not NStepReplayBuffer
+
     def _buffer_as_configured(self) -> ReplayBuffer:
         """The buffer, following the model's options even if they were changed, or it came from another model."""
         buffer = self.replay_buffer
         if not isinstance(buffer, ExtReplayBuffer):
             if not self._needs_our_buffer():
                 return buffer
-            is_stock_n_step = type(buffer) is NStepReplayBuffer and self.replay_buffer_class is not NStepReplayBuffer
-            if not (adapter.is_plain(buffer) or type(buffer) is HerReplayBuffer or is_stock_n_step):
+            if not (adapter.is_plain(buffer) or type(buffer) is HerReplayBuffer or self._is_stock_n_step(buffer)):
                 self._refuse_priorities_for(type(buffer))
                 return buffer
             buffer = self.replay_buffer = ExtReplayBuffer._adopt(buffer)
@@ -157,6 +159,8 @@ class Replaying(OffPolicyAlgorithm):
         ):
             buffer.set_env(self._env_for_hindsight())
         buffer.device = self.device
+        if self._is_stock_n_step(buffer):  # Even for one step: it would go on with its own n_steps and gamma.
+            buffer = ExtReplayBuffer._adopt(buffer)
         if truncate_last_traj:
             adapter.end_episodes(buffer)
         self.replay_buffer = buffer

@@ -1,5 +1,7 @@
 """Targets, delays and replay, through the public classes."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -163,6 +165,27 @@ class TestEveryClass:
         subject.make(subject.env(MIXED)).save_replay_buffer("replay")
         with pytest.raises(ValueError, match="observation_space"):
             subject.make().load_replay_buffer("replay")
+
+
+@pytest.mark.parametrize("n_steps", [1, 2])
+@pytest.mark.parametrize(("saved", "words"), [(None, "no"), (HerReplayBuffer, "'future'")])
+def test_a_saved_buffer_with_other_goals_is_reported(n_steps, saved, words):
+    make = partial(DOUBLE_DQN.make, BitFlippingEnv(4), n_steps=n_steps)
+    make(replay_buffer_class=saved).save_replay_buffer("replay")
+    model = make(replay_buffer_class=HerReplayBuffer, replay_buffer_kwargs={"goal_selection_strategy": "final"})
+    with pytest.warns(UserWarning, match=f"has {words} hindsight goals.* had 'final' hindsight goals in 80.0%"):
+        model.load_replay_buffer("replay")
+
+
+def test_a_saved_buffer_that_cannot_follow_the_model_is_reported():
+    lean = {"optimize_memory_usage": True, "replay_buffer_kwargs": {"handle_timeout_termination": False}}
+    DOUBLE_DQN.make(**lean).save_replay_buffer("replay")
+    with pytest.warns(UserWarning, match="n_steps=3 is ignored"):
+        DOUBLE_DQN.make(n_steps=3).load_replay_buffer("replay")
+    model = DOUBLE_DQN.make(prioritized_replay=True).learn(5)
+    with pytest.raises(ValueError, match="prioritized_replay=True cannot work"):
+        model.load_replay_buffer("replay")
+    assert model.replay_buffer.size() == 5
 
 
 def test_a_saved_stock_n_step_buffer_follows_a_one_step_model():

@@ -59,6 +59,17 @@ def converted(batch: Batch[Any], convert: Callable[[Any], Any]) -> Batch[Any]:
     return Batch(*parts)
 
 
+def describe_goals(buffer: ReplayBuffer) -> str:
+    """How a buffer relabels goals, in the same words for ours and SB3's."""
+    if isinstance(buffer, HerReplayBuffer):
+        strategy, share = buffer.goal_selection_strategy.name.lower(), buffer.her_ratio
+    elif isinstance(buffer, ExtReplayBuffer) and buffer._hindsight is not None:
+        strategy, share = buffer._hindsight.strategy, buffer._hindsight.share
+    else:
+        return "no hindsight goals"
+    return f"{strategy!r} hindsight goals in {share:.1%} of its samples"
+
+
 def end_episodes(buffer: ReplayBuffer) -> None:
     """Tell a buffer that looks along episodes that the envs were reset in the middle of one."""
     if isinstance(buffer, ExtReplayBuffer):

@@ -163,8 +163,28 @@ class Replaying(OffPolicyAlgorithm):
             buffer = ExtReplayBuffer._adopt(buffer)
         if truncate_last_traj:
             adapter.end_episodes(buffer)
-        self.replay_buffer = buffer
-        self._buffer_as_configured()
+        earlier, self.replay_buffer = vars(self).get("replay_buffer"), buffer
+        try:
+            buffer = self._buffer_as_configured()
+        except OptionError:
+            del self.replay_buffer
+            if earlier is not None:
+                self.replay_buffer = earlier
+            raise
+        self._warn_of_ignored_options(buffer, earlier)
+
+    def _warn_of_ignored_options(self, loaded: ReplayBuffer, earlier: ReplayBuffer | None) -> None:
+        if self.n_steps > 1 and getattr(loaded, "n_steps", 1) != self.n_steps:
+            warnings.warn(
+                f"n_steps={self.n_steps} is ignored, because the saved {type(loaded).__name__} does its own sampling.",
+                stacklevel=3,
+            )
+        if earlier is not None and (goals := adapter.describe_goals(loaded)) != adapter.describe_goals(earlier):
+            warnings.warn(
+                f"The saved replay buffer has {goals}, and so now has this model, "
+                f"which had {adapter.describe_goals(earlier)}.",
+                stacklevel=3,
+            )
 
 
 def stock_n_step_corrections(archive: Archive) -> dict[str, Any]:

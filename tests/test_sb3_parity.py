@@ -200,6 +200,7 @@ def test_keyword_types_are_the_parents(typed, parent):
         (HUBER_SAC, {"policy_kwargs": {"features_extractor_class": Normalising, "share_features_extractor": True}}),
         (HUBER_SAC, {"n_steps": 3}),
         (DOUBLE_DQN, {"n_steps": 3, "batch_size": 7}),
+        (DOUBLE_DQN, {"exploration_fraction": 0}),
         (DOUBLE_DQN, {"tau": 0.3, "max_grad_norm": 0.1, "exploration_final_eps": 0.5, "gradient_steps": 2}),
     ],
     ids=lambda value: str(value)[:20],

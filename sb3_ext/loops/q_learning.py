@@ -26,7 +26,7 @@ class QLearningLoop(OffPolicyLoop, DQN):
     _rules: ClassVar[dict[str, Rule]] = {
         **OffPolicyLoop._rules,
         "target_update_interval": COUNT,
-        "exploration_fraction": Number(above=0),
+        "exploration_fraction": Number(at_least=0),
         "exploration_initial_eps": FRACTION,
         "exploration_final_eps": FRACTION,
         "max_grad_norm": Number(at_least=0, infinite=True),

@@ -55,6 +55,16 @@ def test_noise_explores_unless_deterministic_and_is_learned(backend):
     assert distance(before, weights(model.learn(30))) > 0
 
 
+def test_the_networks_give_mean_values_when_called_directly(backend):
+    model, observation = RAINBOW.make(backend=backend).learn(12), torch.ones(1, 3)
+    model.save("agent")
+    fresh = Rainbow.load("agent")
+    assert torch.equal(model.q_net_target(observation), fresh.q_net_target(observation))
+    assert torch.equal(model.q_net(observation), fresh.q_net(observation))
+    model.policy.predict(np.ones(3), deterministic=False)
+    assert torch.equal(model.q_net(observation), fresh.q_net(observation))
+
+
 @pytest.mark.parametrize("subject", [CATEGORICAL, RAINBOW], ids=str)
 def test_the_distribution_of_the_return_is_learned(subject, backend):
     coin = np.random.default_rng(0)

@@ -14,6 +14,7 @@ from sb3_ext.functional.observations import Observations, named_parts
 from sb3_ext.fused import OffPolicyTwin
 from sb3_ext.loops.off_policy import OffPolicyLoop
 from sb3_ext.policies import ExtDQNCnnPolicy, ExtDQNMultiInputPolicy, ExtDQNPolicy
+from sb3_ext.policies.noisy import set_noise
 
 _OURS = {DQNPolicy: ExtDQNPolicy, CnnPolicy: ExtDQNCnnPolicy, MultiInputPolicy: ExtDQNMultiInputPolicy}
 
@@ -68,6 +69,11 @@ class QLearningLoop(OffPolicyLoop, DQN):
 
     def _optimizers(self) -> list[torch.optim.Optimizer]:
         return [self.policy.optimizer]
+
+    def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
+        super().train(gradient_steps, batch_size)
+        if self.noisy and self._backend_choice.twin is None:  # The fused backend keeps its noise to itself.
+            set_noise(self.policy, on=False)
 
     def predict(
         self,

@@ -47,7 +47,10 @@ class ExtQNetwork(QNetwork):
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = True) -> Tensor:
         set_noise(self, on=not deterministic)
-        return super()._predict(observation, deterministic)
+        actions = super()._predict(observation, deterministic)
+        if not deterministic:
+            set_noise(self, on=False)  # Whoever calls the network next expects its mean values.
+        return actions
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         own = {"dueling": self.dueling, "noisy": self.noisy, "support": self.support_range}

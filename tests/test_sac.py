@@ -1,6 +1,7 @@
 import pytest
 import torch
 from gymnasium import spaces
+from stable_baselines3.sac.policies import SACPolicy
 
 from tests.envs import Steady
 from tests.support import HUBER_SAC, VALUE_SAC, distance, linear_layers, logs, set_output, weights
@@ -54,6 +55,11 @@ def test_value_sac_with_gsde_and_a_shared_extractor():
     before = weights(model)
     assert model.value.features_extractor is model.actor.features_extractor
     assert distance(weights(model.learn(20)), before) > 0
+
+
+def test_value_sac_refuses_a_policy_without_a_value_network():
+    with pytest.raises(ValueError, match=r"subclass of sb3_ext\.policies\.ValueSACPolicy; got SACPolicy"):
+        VALUE_SAC.make(policy=SACPolicy)
 
 
 def test_huber_sac_keeps_sb3s_layout_for_a_fixed_temperature():

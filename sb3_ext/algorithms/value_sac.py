@@ -9,6 +9,7 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from torch import Tensor
 from typing_extensions import Unpack
 
+from sb3_ext._errors import OptionError
 from sb3_ext._options import Number, Rule
 from sb3_ext.algorithms.kwargs import SACKwargs
 from sb3_ext.buffers.batches import Batch, Outcome
@@ -88,6 +89,13 @@ class ValueSAC(SquashedActorLoop):
         if self._n_updates % self.target_update_interval == 0:
             follow(self.value, self.value_target, self.tau)
         return Outcome(logs, errors)  # Q's errors, since V's do not depend on the reward.
+
+    def _check_options(self) -> None:
+        super()._check_options()
+        if not issubclass(self.policy_class, ValueSACPolicy):
+            raise OptionError(
+                f"ValueSAC needs a subclass of sb3_ext.policies.ValueSACPolicy; got {self.policy_class.__name__}."
+            )
 
     def _critic_optimizers(self) -> list[torch.optim.Optimizer]:
         return [self.critic.optimizer, self.value.optimizer]

@@ -159,6 +159,15 @@ def test_priorities_are_the_mean_error_before_weights_and_huber(backend):
     assert model.replay_buffer._priorities.values.tolist() == [3] * 10
 
 
+def test_a_custom_buffer_gets_its_errors_as_an_array_on_either_backend(backend):
+    class Listening(ExtReplayBuffer):
+        def update_priorities(self, indices, errors):
+            self.given = type(errors), errors.shape
+
+    model = DOUBLE_DQN.make(backend=backend, replay_buffer_class=Listening, prioritized_replay=True)
+    assert model.learn(11).replay_buffer.given == (np.ndarray, (8,))
+
+
 @pytest.mark.parametrize("subject", OFF_POLICY, ids=str)
 class TestEveryClass:
     def test_weights_reach_every_critic_loss(self, subject, backend):

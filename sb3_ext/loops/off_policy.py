@@ -252,7 +252,7 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Replaying):
             update_learning_rate(optimizer, rate)
         return rate
 
-    def _update_on_torch(self, buffer: ReplayBuffer, size: int) -> tuple[dict[str, float], Any, Tensor | None]:
+    def _update_on_torch(self, buffer: ReplayBuffer, size: int) -> tuple[dict[str, float], Any, np.ndarray | None]:
         """The logs, and for a prioritized sample its indices and the size of its errors."""
         batch, indices = adapter.draw_batch(buffer, size, self.gamma, self._vec_normalize_env)
         batch = adapter.converted(batch, partial(torch.as_tensor, device=self.device))
@@ -262,7 +262,7 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Replaying):
         )
         with reporting_nan_outputs():
             logs, errors = self._update(batch)
-        return logs, indices, None if indices is None else errors.detach().abs().mean(dim=0)
+        return logs, indices, None if indices is None else errors.detach().abs().mean(dim=0).cpu().numpy()
 
 
 def _averages(history: list[dict[str, float]]) -> dict[str, float]:

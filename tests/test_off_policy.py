@@ -10,8 +10,9 @@ from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
 
-from tests.envs import MIXED, Counter, Steady, several
+from tests.envs import IMAGE, MIXED, Counter, Steady, several
 from tests.support import (
     ACTOR_CRITICS,
     CATEGORICAL,
@@ -193,6 +194,14 @@ def test_a_saved_stock_n_step_buffer_follows_a_one_step_model():
     model = DOUBLE_DQN.make(gamma=0.5)
     model.load_replay_buffer("replay")
     assert set(model.replay_buffer.sample(50).discounts.flatten().tolist()) == {0.5}
+
+
+def test_images_must_be_transposed_before_vec_normalize():
+    make, env = partial(RAINBOW.make, policy="CnnPolicy"), several(lambda: RAINBOW.env(IMAGE))
+    with pytest.raises(ValueError, match="Transpose them first"):
+        make(VecNormalize(env, norm_obs=False)).learn(12)
+    buffer = make(VecNormalize(VecTransposeImage(env), norm_obs=False)).learn(12).replay_buffer
+    assert buffer.observations.dtype == np.uint8
 
 
 def test_saved_action_noise_fits_another_number_of_envs():

@@ -11,9 +11,10 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
+from stable_baselines3.common.preprocessing import get_obs_shape
 from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.utils import should_collect_more_steps, update_learning_rate
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage
 from torch import Tensor
 
 from sb3_ext._errors import OptionError, reporting_nan_outputs
@@ -114,6 +115,15 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Replaying):
         assert isinstance(self.train_freq, TrainFreq)
         if self.n_envs > 1 and self.train_freq.unit is TrainFrequencyUnit.EPISODE:
             raise OptionError(f"train_freq can count episodes only with one env, and there are {self.n_envs}.")
+        if (
+            self._vec_normalize_env is not None
+            and isinstance(self.env, VecTransposeImage)
+            and get_obs_shape(self._vec_normalize_env.observation_space) != get_obs_shape(self.observation_space)
+        ):
+            raise ValueError(
+                "Replay stores the observations that VecNormalize was given, and these images are transposed after it. "
+                "Transpose them first: VecNormalize(VecTransposeImage(env), ...)."
+            )
         buffer = self._buffer_as_configured()
         if buffer.n_envs != self.n_envs:
             raise ValueError(f"The replay buffer was filled by {buffer.n_envs} envs, and this model has {self.n_envs}.")

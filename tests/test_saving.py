@@ -101,6 +101,16 @@ def test_load_changes_options():
     assert (model.dual_clip, model.value_clip, model.lr_schedule(1)) == (2, 0.3, 0.5)
 
 
+@pytest.mark.parametrize("subject", SUBJECTS, ids=str)
+def test_load_takes_the_policy_kwargs_that_built_the_model_and_no_others(subject):
+    given = {"net_arch": [8]}
+    subject.cls("MlpPolicy", subject.env(), policy_kwargs=given, **subject.short).save("agent")
+    assert subject.cls.load("agent", policy_kwargs=given).policy_kwargs["net_arch"] == [8]
+    for other in ({}, {"net_arch": [9]}, {**given, "optimizer_class": torch.optim.SGD}):
+        with pytest.raises(ValueError, match="policy_kwargs cannot be changed"):
+            subject.cls.load("agent", policy_kwargs=other)
+
+
 @pytest.mark.parametrize("option", [{"use_rms_prop": False}, {"rms_prop_eps": 0.1}])
 def test_load_refuses_options_that_only_chose_the_optimiser(option):
     NORM_A2C.make().save("agent")

@@ -89,9 +89,9 @@ class Saving(BaseAlgorithm):
         cls._check_changes(archive, kwargs)
 
         kwargs = copy_dicts(kwargs)
-        # SB3 compares a given `policy_kwargs` with the saved one, so that alone must be read.
-        overridden = {name: value for name, value in kwargs.items() if name != "policy_kwargs"}
-        replaced = {"lr_schedule": None, **cls._corrections(archive), **copy_dicts(custom_objects or {}), **overridden}
+        # This one changes nothing: as in SB3, it is compared with the saved one.
+        policy_kwargs = kwargs.pop("policy_kwargs", None)
+        replaced = {"lr_schedule": None, **cls._corrections(archive), **copy_dicts(custom_objects or {}), **kwargs}
         archive.refuse_foreign_bytecode(replaced)
 
         callers_generators = Generators.capture()
@@ -100,6 +100,8 @@ class Saving(BaseAlgorithm):
             # SB3 has just reseeded the whole process. That waits until the model trains.
             model._seeded_generators = Generators.capture()
             callers_generators.restore()
+        if policy_kwargs is not None:
+            model._require_policy_kwargs(policy_kwargs)
         if archive.algorithm != cls._library_name():
             model._announce_additions(archive)
         return model
@@ -116,6 +118,15 @@ class Saving(BaseAlgorithm):
     def _corrections(cls, archive: Archive) -> dict[str, Any]:
         """Entries to use in place of saved ones that would be wrong here."""
         return {}
+
+    def _require_policy_kwargs(self, given: dict[str, Any]) -> None:
+        # SB3's constructors write these into the caller's own dict, and ours into a copy, so the caller's lacks them.
+        injected = {"optimizer_class", "optimizer_kwargs", "use_sde", "n_critics"} & self.policy_kwargs.keys()
+        if {**{name: self.policy_kwargs[name] for name in injected}, **given} != self.policy_kwargs:
+            raise OptionError(
+                f"policy_kwargs cannot be changed by load(): the model was saved with {self.policy_kwargs}; "
+                f"got {given}."
+            )
 
     def _announce_additions(self, archive: Archive) -> None:
         active = [f"{name}={getattr(self, name)!r}" for name in self._additions if getattr(self, name)]

@@ -74,8 +74,13 @@ def test_sb3_opens_our_zip(subject):
     assert_identical(weights(subject.parent.load("ours", subject.env())), weights(model))
 
 
-def test_a_stock_n_step_zip_follows_new_options():
-    HUBER_TD3.make(cls=HUBER_TD3.parent, n_steps=2).save("stock")
+@pytest.mark.parametrize(
+    "options",
+    [{"n_steps": 2}, {"n_steps": np.int64(2)}, {"n_steps": np.int64(1)}, {"n_steps": 2, "gamma": np.float32(0.9)}],
+    ids=str,
+)
+def test_a_stock_n_step_zip_follows_new_options(options):
+    HUBER_TD3.make(cls=HUBER_TD3.parent, **options).save("stock")
     with pytest.warns(UserWarning, match="saved by TD3"):
         buffer = HuberTD3.load("stock", HUBER_TD3.env(), n_steps=4, gamma=0.5).replay_buffer
     assert (buffer.n_steps, buffer.gamma) == (4, 0.5)

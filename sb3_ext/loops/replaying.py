@@ -191,7 +191,11 @@ def stock_n_step_corrections(archive: Archive) -> dict[str, Any]:
     """SB3 saves the n-step buffer that it chose as though the user had, which would pin ``n_steps`` and ``gamma``."""
     kwargs, n_steps = archive.entries.get("replay_buffer_kwargs") or {}, archive.entries.get("n_steps", 1)
     chosen_by_sb3 = archive.entries.get("replay_buffer_class") or {}
-    if n_steps > 1 and kwargs.get("n_steps") == n_steps and "NStepReplayBuffer." in chosen_by_sb3.get("__init__", ""):
-        kept = {name: value for name, value in kwargs.items() if name not in ("n_steps", "gamma")}
+    # A NumPy number is not JSON: alone it is pickled, and a dict that holds one is pickled too and lists it as text.
+    given = kwargs.get("n_steps")
+    is_the_models = isinstance(given, str) if isinstance(n_steps, dict) else n_steps > 1 and given == n_steps
+    if is_the_models and "NStepReplayBuffer." in chosen_by_sb3.get("__init__", ""):
+        dropped = ("n_steps", "gamma", ":type:", ":serialized:")
+        kept = {name: value for name, value in kwargs.items() if name not in dropped}
         return {"replay_buffer_class": None, "replay_buffer_kwargs": kept}
     return {}

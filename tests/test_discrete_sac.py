@@ -81,3 +81,10 @@ def test_load_can_switch_between_a_fixed_and_a_learned_temperature():
     model = DISCRETE_SAC.cls.load("agent", DISCRETE_SAC.env(), ent_coef="auto").learn(12, log_interval=None)
     assert logs(model)["train/ent_coef"] == pytest.approx(0.25, abs=0.01)
     assert logs(model)["train/ent_coef"] != 0.25
+
+
+def test_load_restarts_the_temperature_only_from_a_new_start():
+    model = DISCRETE_SAC.make(ent_coef="auto_0.5").learn(12)
+    model.save("agent")
+    assert DISCRETE_SAC.cls.load("agent", ent_coef="auto_0.5").log_ent_coef == model.log_ent_coef
+    assert DISCRETE_SAC.cls.load("agent", ent_coef="auto_3").log_ent_coef.exp().item() == pytest.approx(3)

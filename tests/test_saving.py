@@ -116,6 +116,20 @@ def test_load_takes_the_policy_kwargs_that_built_the_model_and_no_others(subject
             subject.cls.load("agent", policy_kwargs=other)
 
 
+@pytest.mark.parametrize("reset", [False, True])
+def test_load_changes_the_statistics_window(reset):
+    DUAL_CLIP.make().learn(16).save("agent")
+    model = DualClipPPO.load("agent", DUAL_CLIP.env(), stats_window_size=2).learn(32, reset_num_timesteps=reset)
+    assert len(model.ep_info_buffer) == 2
+
+
+def test_load_refuses_to_switch_gsde():
+    DUAL_CLIP.make(HUBER_TD3.env()).save("agent")
+    assert not DualClipPPO.load("agent", use_sde=False).use_sde
+    with pytest.raises(ValueError, match="use_sde cannot be changed"):
+        DualClipPPO.load("agent", use_sde=True)
+
+
 @pytest.mark.parametrize("option", [{"use_rms_prop": False}, {"rms_prop_eps": 0.1}])
 def test_load_refuses_options_that_only_chose_the_optimiser(option):
     NORM_A2C.make().save("agent")

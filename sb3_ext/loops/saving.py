@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar
@@ -102,17 +103,26 @@ class Saving(BaseAlgorithm):
             callers_generators.restore()
         if policy_kwargs is not None:
             model._require_policy_kwargs(policy_kwargs)
+        model._apply_changes(archive, kwargs)
         if archive.algorithm != cls._library_name():
             model._announce_additions(archive)
         return model
 
     @classmethod
     def _check_changes(cls, archive: Archive, changes: dict[str, Any]) -> None:
-        for name in cls._fixed_once_built:
+        for name in ("use_sde", *cls._fixed_once_built):
             # A stock zip has none of our options, which is to say that they are off.
             saved = archive.entries.get(name, False if name in cls._additions else None)
             if changes.get(name, saved) != saved:
                 raise OptionError(f"{name} cannot be changed by load(): it shaped the saved networks or optimiser.")
+
+    def _apply_changes(self, archive: Archive, changes: dict[str, Any]) -> None:
+        """Finish those of ``load``'s changes for which setting an attribute of that name is not enough."""
+        if "stats_window_size" in changes:
+            size = self._stats_window_size = vars(self).pop("stats_window_size")
+            if self.ep_info_buffer is not None and self.ep_success_buffer is not None:
+                self.ep_info_buffer = deque(self.ep_info_buffer, maxlen=size)
+                self.ep_success_buffer = deque(self.ep_success_buffer, maxlen=size)
 
     @classmethod
     def _corrections(cls, archive: Archive) -> dict[str, Any]:

@@ -69,6 +69,13 @@ class TemperatureLoop(OffPolicyLoop):
         if not cls._members and _is_learned(saved) != _is_learned(changes.get("ent_coef", saved)):
             raise OptionError(f"ent_coef was saved as {saved!r}, and cannot change between learned and fixed.")
 
+    def _apply_changes(self, archive: Archive, changes: dict[str, Any]) -> None:
+        super()._apply_changes(archive, changes)
+        # The saved "auto_X" given again, as from a config, must not undo what has been learned.
+        asked = str(changes.get("ent_coef"))
+        if asked.startswith("auto_") and asked != archive.entries.get("ent_coef"):
+            self.log_ent_coef.detach().fill_(math.log(float(asked.removeprefix("auto_"))))
+
     def _optimizers(self) -> list[torch.optim.Optimizer]:
         optimizers = [self.actor.optimizer, *self._critic_optimizers(), self.ent_coef_optimizer]
         return [optimizer for optimizer in optimizers if optimizer is not None]

@@ -60,6 +60,12 @@ class TestReturnNormalisation:
         assert tuple(subject.cls.load("agent")._return_moments) == model._return_moments
         assert model._return_moments[0] == 32
 
+    def test_warns_if_load_switches_it_off(self, subject):
+        model = subject.make(normalize_returns=True).learn(32)
+        model.save("agent")
+        with pytest.warns(UserWarning, match=f"divided by {model._current_scale():.3g}"):
+            subject.cls.load("agent", normalize_returns=False)
+
     def test_warns_beside_reward_normalisation(self, subject):
         with pytest.warns(UserWarning, match="norm_reward=True"):
             subject.make(VecNormalize(several(subject.env)), normalize_returns=True).learn(1)

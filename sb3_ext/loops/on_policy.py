@@ -18,10 +18,12 @@ from sb3_ext._errors import require_finite
 from sb3_ext._options import COUNT, FRACTION, Flag, Number, Rule
 from sb3_ext.buffers import rollouts
 from sb3_ext.buffers.batches import Minibatch
+from sb3_ext.functional.moments import Moments
 from sb3_ext.functional.observations import Observations, map_parts
 from sb3_ext.functional.policy_gradient import standardize
 from sb3_ext.fused import ActorCriticTwin
 from sb3_ext.loops.actor_critic import TorchActorCritic
+from sb3_ext.loops.archive import Archive
 from sb3_ext.loops.base import Loop, is_listening, progress_remaining
 from sb3_ext.loops.return_scale import ReturnScale
 
@@ -90,6 +92,15 @@ class OnPolicyLoop(Loop[ActorCriticTwin], ReturnScale):
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_buffer_discounts", "_time_limits"]
+
+    def _apply_changes(self, archive: Archive, changes: dict[str, Any]) -> None:
+        super()._apply_changes(archive, changes)
+        if not self.normalize_returns and archive.entries.get("normalize_returns") is True and self.num_timesteps:
+            warnings.warn(
+                f"This critic learned returns divided by {Moments(*self._return_moments).scale:.3g}. With "
+                "normalize_returns=False its values are off by that factor until it has relearned them.",
+                stacklevel=3,
+            )
 
     def _before_learning(self, resets_envs: bool) -> None:
         if self.normalize_returns and self._vec_normalize_env is not None and self._vec_normalize_env.norm_reward:

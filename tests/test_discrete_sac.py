@@ -88,3 +88,11 @@ def test_load_restarts_the_temperature_only_from_a_new_start():
     model.save("agent")
     assert DISCRETE_SAC.cls.load("agent", ent_coef="auto_0.5").log_ent_coef == model.log_ent_coef
     assert DISCRETE_SAC.cls.load("agent", ent_coef="auto_3").log_ent_coef.exp().item() == pytest.approx(3)
+
+
+def test_a_policy_loaded_alone_keeps_the_envs_numbering():
+    model = DISCRETE_SAC.make(DISCRETE_SAC.env(spaces.Discrete(4, start=7), spaces.Discrete(3, start=10)))
+    model.policy.save("policy.pt")
+    alone, observations = type(model.policy).load("policy.pt"), np.arange(7, 11)
+    expected, _ = model.predict(observations, deterministic=True)
+    np.testing.assert_array_equal(alone.predict(observations, deterministic=True)[0], expected)

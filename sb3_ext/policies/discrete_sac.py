@@ -17,6 +17,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import Tensor, nn
 
 from sb3_ext._errors import NonFiniteError, OptionError
+from sb3_ext.policies.offsets import Offsets
 
 
 class PerActionNetworks(BaseModel):
@@ -112,6 +113,7 @@ class DiscreteSACPolicy(BasePolicy):
         self.actor.optimizer = optimizer_class(self.actor.parameters(), **settings)
         trained = self.critic.heads if share_features_extractor else self.critic
         self.critic.optimizer = optimizer_class(trained.parameters(), **settings)
+        Offsets(observation_space, action_space).teach(self)  # A policy loaded alone has no model to do it.
 
     def forward(self, observation: PyTorchObs, deterministic: bool = False) -> Tensor:
         return self._predict(observation, deterministic)

@@ -140,6 +140,12 @@ class TestNonFinite:
         assert_identical(weights(model), before)
         assert math.isfinite(sum(getattr(model, "_return_moments", ())))
 
+    def test_in_the_learning_rate(self, subject, backend):
+        model = subject.make(backend=backend, learning_rate=lambda left: 1e-3 if left > 0.5 else math.nan)
+        with pytest.raises(NonFiniteError, match="learning_rate's schedule is nan"):
+            model.learn(64)
+        assert all(tensor.isfinite().all() for tensor in learned_state(model).values())
+
     def test_in_the_networks(self, subject, backend):
         def spoil(callback):
             if callback.num_timesteps == 20:

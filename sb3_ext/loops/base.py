@@ -7,12 +7,13 @@ from types import EllipsisType
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
+import torch
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv
 from typing_extensions import Self
 
-from sb3_ext._errors import NonFiniteError
+from sb3_ext._errors import NonFiniteError, require_finite
 from sb3_ext._options import FRACTION, RATE, Choice, Number, Rule, check_names, check_values, copy_dicts
 from sb3_ext.functional.observations import Observations
 from sb3_ext.fused import FusedTwin, Unsupported
@@ -79,6 +80,12 @@ class Loop(Saving, Generic[_Twin]):
     def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
         # The last rollout overshoots, and a linear schedule would then give a negative rate.
         self._current_progress_remaining = progress_remaining(num_timesteps, total_timesteps)
+
+    def _update_learning_rate(self, optimizers: list[torch.optim.Optimizer] | torch.optim.Optimizer) -> None:
+        super()._update_learning_rate(optimizers)
+        # No check of a loss or a gradient stands between this number and the weights.
+        optimizer = optimizers[0] if isinstance(optimizers, list) else optimizers
+        require_finite(optimizer.param_groups[0]["lr"], "the value of learning_rate's schedule")
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "backend", "_backend_choice", "_offsets", "_stepper"]

@@ -43,6 +43,15 @@ class Normalising(BaseFeaturesExtractor):
         return self.layers(observations)
 
 
+class SparselyEmbedding(BaseFeaturesExtractor):
+    def __init__(self, space):
+        super().__init__(space, 4)
+        self.table = torch.nn.Embedding(3, 4, sparse=True)
+
+    def forward(self, observations):
+        return self.table(observations.argmax(dim=1))
+
+
 class Doubling(RolloutBuffer):
     def add(self, obs, action, reward, *rest):
         super().add(obs, action, 2 * reward, *rest)
@@ -154,6 +163,7 @@ def test_ppo_options(options):
         {"optimize_memory_usage": True, "replay_buffer_kwargs": {"handle_timeout_termination": False}},
         {"replay_buffer_class": Halving},
         {"policy_kwargs": {"n_critics": 3}},
+        {"policy_kwargs": {"features_extractor_class": SparselyEmbedding, "optimizer_class": torch.optim.SGD}},
         {"policy_kwargs": {"features_extractor_class": Normalising, "share_features_extractor": True}},
     ],
     ids=lambda options: next(iter(options)),

@@ -25,6 +25,8 @@ def descend(optimizer: torch.optim.Optimizer, loss: Tensor, name: str, max_grad_
 def clip_gradients(weights: list[Tensor], max_norm: float, loss_name: str) -> None:
     """``clip_grad_norm_``, which also refuses a norm that is not finite, and skips multiplying by one."""
     if gradients := [weight.grad for weight in weights if weight.grad is not None]:
+        # A sparse gradient, as from an embedding, has no norm of its own.
+        gradients = [each.coalesce().values() if each.is_sparse else each for each in gradients]
         norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
         if require_finite(norm.item(), f"the gradient of {loss_name}") + 1e-6 > 0.999 * max_norm:
             nn.utils.clip_grads_with_norm_(weights, max_norm, norm)

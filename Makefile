@@ -17,7 +17,6 @@ lint: .venv/.installed
 	$(BIN)/lint-imports
 
 bench: .venv/.installed
-	$(PIP) --editable '.[mujoco]'
 	$(BIN)/python -m benchmarks.speed
 
 # torch comes first and alone, so that a CPU build offered by pip's configuration is the one that stays.

@@ -6,6 +6,7 @@ measure a suite anew.
 
 import argparse
 import json
+import tempfile
 from collections import defaultdict
 from multiprocessing import get_context
 from pathlib import Path
@@ -15,7 +16,6 @@ from typing import Any, NamedTuple
 from benchmarks.tables import Rows, print_table
 
 RESULTS = Path(__file__).parent / "results"
-EPISODES, EVALUATION_SEED = 20, 1_000_000
 
 
 class Run(NamedTuple):
@@ -67,19 +67,18 @@ SUITES = {
 
 def score(run: Run) -> dict[str, Any]:
     import torch
-    from stable_baselines3.common.evaluation import evaluate_policy
 
-    from sb3_ext.runs.algorithms import find_algorithm
-    from sb3_ext.runs.building import make_env, make_model
-    from sb3_ext.runs.config import Config, shipped_entry
+    from sb3_ext import Agent
+    from sb3_ext.runs import train
 
     torch.set_num_threads(1)
-    algorithm = find_algorithm(run.algorithm)
-    entry = {**((run.shipped and shipped_entry(algorithm, run.env)) or {}), **run.changes, "seed": run.seed}
-    config = Config(algorithm, run.env, entry)
-    model: Any = make_model(config, make_env(config, entry.get("n_envs", 1), run.seed)).learn(entry["n_timesteps"])
-    final, _ = evaluate_policy(model, make_env(config, 1, EVALUATION_SEED), EPISODES)
-    return {"run": run, "final": final, "training": fmean(episode["r"] for episode in model.ep_info_buffer)}
+    with tempfile.TemporaryDirectory() as scratch:
+        (defaults := Path(scratch, "defaults.yml")).write_text("default:")
+        config, overrides = None if run.shipped else defaults, {**run.changes, "eval_freq": 0}
+        out = train(run.algorithm, run.env, config=config, overrides=overrides, seed=run.seed, out=f"{scratch}/run")
+        agent = Agent.load(out)
+    training = fmean(episode["r"] for episode in agent.model.ep_info_buffer)
+    return {"run": run, "final": agent.evaluate().mean_reward, "training": training}
 
 
 def measure(suite: str, processes: int) -> Rows:

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from statistics import median
 from typing import Any
 
-from benchmarks import breakdown, footprint
-from benchmarks.tables import Rows, print_table
+from benchmarks import breakdown, command, footprint
+from benchmarks.tables import Rows, print_table, ratio
 from benchmarks.worker import Worker
 from benchmarks.workloads import WORKLOADS
 
-OURS, PEERS = ("sb3", "torch", "fused", "prioritized"), ("sbx", "tianshou")
+OURS, PEERS = ("sb3", "torch", "fused", "callback", "prioritized"), ("sbx", "tianshou")
 
 
 def interleaved(
@@ -23,26 +23,17 @@ def interleaved(
     return dict(zip(ready, map(list, zip(*table, strict=True)), strict=True))
 
 
-def ratio(slow: list[float] | None, fast: list[float] | None) -> str:
-    """The median of the rounds' ratios, and their range."""
-    if not slow or not fast:
-        return ""
-    ratios = [one / other for one, other in zip(slow, fast, strict=True)]
-    digits = 1 if median(ratios) >= 3 else 2
-    return f"{median(ratios):.{digits}f} ({min(ratios):.{digits}f} to {max(ratios):.{digits}f})"
-
-
 def training(workers: dict[str, Worker], rounds: int, n_envs: int) -> Rows:
-    yield ["Workload", "SB3 steps/s", "Fused steps/s", "Fused / SB3", "Torch / SB3", "Fused / peer"]
+    yield ["Workload", "SB3 steps/s", "Fused steps/s", "Fused / SB3", "With a callback", "Torch / SB3", "Fused / peer"]
     for name in WORKLOADS:
         times = interleaved(workers, lambda contestant, name=name: ("train", name, contestant, n_envs), rounds)
         stock, fused = times.get("sb3"), times["fused"]
         rates = [f"{1e6 / median(each):,.0f}" if each else "" for each in (stock, fused)]
         peers = [f"{ratio(times[peer], fused)} {peer}" for peer in PEERS if peer in times]
-        yield [name, *rates, ratio(stock, fused), ratio(stock, times["torch"]), ", ".join(peers)]
+        yield [name, *rates, *(ratio(stock, times[each]) for each in ("fused", "callback", "torch")), ", ".join(peers)]
         if slower := times.get("prioritized"):
             note = f"{ratio(slower, fused)} times the step above"
-            yield ["with priorities", "", f"{1e6 / median(slower):,.0f}", ratio(stock, slower), "", note]
+            yield ["with priorities", "", f"{1e6 / median(slower):,.0f}", ratio(stock, slower), "", "", note]
 
 
 def replay(workers: dict[str, Worker], rounds: int) -> Rows:
@@ -81,6 +72,8 @@ def main() -> None:
         "breakdown": breakdown.rows,
         "cold-start": footprint.cold_start,
         "memory": footprint.memory,
+        "command": lambda: command.overhead(options.rounds),
+        "checkpoints": lambda: command.checkpoints(options.rounds),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; by default all")

@@ -1,6 +1,7 @@
 """Printing results as they come."""
 
 from collections.abc import Iterator
+from statistics import median
 
 Rows = Iterator[list[str]]
 """The heading first."""
@@ -11,3 +12,12 @@ def print_table(title: str, rows: Rows) -> None:
     print(f"\n## {title}\n\n| {' | '.join(heading)} |\n|{'---|' * len(heading)}", flush=True)
     for row in rows:
         print(f"| {' | '.join(row)} |", flush=True)
+
+
+def ratio(slow: list[float] | None, fast: list[float] | None) -> str:
+    """The median of the rounds' ratios, and their range."""
+    if not slow or not fast:
+        return ""
+    ratios = [one / other for one, other in zip(slow, fast, strict=True)]
+    digits = 1 if median(ratios) >= 3 else 2
+    return f"{median(ratios):.{digits}f} ({min(ratios):.{digits}f} to {max(ratios):.{digits}f})"

@@ -68,7 +68,11 @@ def _serve() -> None:
     for command, *arguments in map(json.loads, sys.stdin):
         if command == "prepare" and (job := _build(*arguments)):
             # An on-policy job takes whole rollouts, so its first call may already be a round long.
-            steps = int(_ROUND_SECONDS * 1e6 / timed(200)) if job(160) < 1000 or arguments[2] == "fused" else 1
+            steps = (
+                int(_ROUND_SECONDS * 1e6 / timed(200))
+                if job(160) < 1000 or arguments[2] in ("fused", "callback")
+                else 1
+            )
         print(json.dumps(timed(steps) if command == "time" else job is not None), file=answers, flush=True)
 
 

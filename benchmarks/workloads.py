@@ -36,7 +36,7 @@ WORKLOADS = {
 
 
 def make_model(workload: Workload, contestant: str, n_envs: int) -> Any:
-    """``contestant`` is ``sb3``, ``sbx``, or one of ours: ``torch``, ``fused`` or ``prioritized``."""
+    """``contestant`` is ``sb3``, ``sbx``, or one of ours: ``torch``, ``fused``, ``callback`` or ``prioritized``."""
     import gymnasium
     from stable_baselines3.common.env_util import make_vec_env
 
@@ -63,7 +63,8 @@ def make_trainer(workload: Workload, contestant: str, n_envs: int) -> Trainer | 
 
     def train(steps: int) -> int:
         before = model.num_timesteps
-        return int(model.learn(steps, reset_num_timesteps=False).num_timesteps - before)
+        callback = (lambda *_: True) if contestant == "callback" else None
+        return int(model.learn(steps, callback, reset_num_timesteps=False).num_timesteps - before)
 
     return train
 

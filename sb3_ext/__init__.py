@@ -1,13 +1,13 @@
 """Algorithms that Stable-Baselines3 users have long asked for, behind the API they know.
 
-The names in ``__all__``, and those in ``sb3_ext.policies.__all__``, are the public interface. Everything else is
-private, and may change in any release.
+The public interface is the names in the ``__all__`` of this module, ``sb3_ext.policies``, ``sb3_ext.runs`` and
+``sb3_ext.zoo``. Everything else is private, and may change in any release.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
-from sb3_ext._errors import NonFiniteError
+from sb3_ext._errors import NonFiniteError, UsageError
+from sb3_ext._lazy import lazy_names
 from sb3_ext._version import __version__
 
 if TYPE_CHECKING:
@@ -21,8 +21,12 @@ if TYPE_CHECKING:
     from sb3_ext.algorithms.td3 import HuberTD3
     from sb3_ext.algorithms.value_sac import ValueSAC
     from sb3_ext.buffers.replay import ExtReplayBuffer
+    from sb3_ext.resuming.episodes import Restorable
+    from sb3_ext.resuming.session import learn_resumably
+    from sb3_ext.runs.agent import Agent
 
 __all__ = [
+    "Agent",
     "CategoricalDQN",
     "DiscreteSAC",
     "DoubleDQN",
@@ -33,35 +37,31 @@ __all__ = [
     "HuberTD3",
     "NonFiniteError",
     "Rainbow",
+    "Restorable",
     "ReturnNormA2C",
+    "UsageError",
     "ValueClipPPO",
     "ValueSAC",
     "__version__",
+    "learn_resumably",
 ]
 
-# Resolved on first use, so that `sb3-ext --help` does not import torch.
-_MODULES = {
-    "DualClipPPO": "algorithms.ppo",
-    "ValueClipPPO": "algorithms.ppo",
-    "ReturnNormA2C": "algorithms.a2c",
-    "HuberTD3": "algorithms.td3",
-    "DiscreteSAC": "algorithms.discrete_sac",
-    "HuberDDPG": "algorithms.ddpg",
-    "HuberSAC": "algorithms.sac",
-    "ValueSAC": "algorithms.value_sac",
-    "DoubleDQN": "algorithms.dqn",
-    "CategoricalDQN": "algorithms.categorical_dqn",
-    "Rainbow": "algorithms.categorical_dqn",
-    "ExtReplayBuffer": "buffers.replay",
-}
-
-if not TYPE_CHECKING:  # Hidden from type checkers, which would otherwise accept any misspelt name.
-
-    def __getattr__(name: str) -> type:
-        if name not in _MODULES:
-            raise AttributeError(f"module 'sb3_ext' has no attribute {name!r}")
-        return getattr(import_module(f"sb3_ext.{_MODULES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = lazy_names(
+        globals(),
+        {
+            "algorithms.a2c": ["ReturnNormA2C"],
+            "algorithms.categorical_dqn": ["CategoricalDQN", "Rainbow"],
+            "algorithms.ddpg": ["HuberDDPG"],
+            "algorithms.discrete_sac": ["DiscreteSAC"],
+            "algorithms.dqn": ["DoubleDQN"],
+            "algorithms.ppo": ["DualClipPPO", "ValueClipPPO"],
+            "algorithms.sac": ["HuberSAC"],
+            "algorithms.td3": ["HuberTD3"],
+            "algorithms.value_sac": ["ValueSAC"],
+            "buffers.replay": ["ExtReplayBuffer"],
+            "resuming.episodes": ["Restorable"],
+            "resuming.session": ["learn_resumably"],
+            "runs.agent": ["Agent"],
+        },
+    )

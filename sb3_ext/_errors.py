@@ -2,8 +2,13 @@
 
 import difflib
 import math
-from collections.abc import Iterable, Iterator
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+
+_LIBRARIES = {"sb3_ext", "stable_baselines3", "sb3_contrib", "gymnasium", "ale_py", "mujoco", "torch", "numpy"}
+_LIBRARIES |= {"typer", "click", "filelock", "matplotlib", "tensorboard", "OpenGL", "glfw", "pygame"}
 
 
 class NonFiniteError(FloatingPointError, ValueError):
@@ -34,6 +39,29 @@ def reporting_nan_outputs() -> Iterator[None]:
         if str(error).startswith("Expected parameter") and "found invalid values" in str(error):
             raise NonFiniteError("the policy's output is not a valid distribution") from error
         raise
+
+
+@contextmanager
+def blaming_input(context: Callable[[Exception], str], *kinds: type[Exception]) -> Iterator[None]:
+    """Report an error as the user's mistake, unless it passed through the user's code: that needs its traceback."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except kinds as error:
+        if not raised_in_libraries(error):
+            raise
+        raise UsageError(f"{context(error)}: {error}") from error
+
+
+def raised_in_libraries(error: BaseException | None) -> bool:
+    """Whether the error, and those behind it, passed through no code of the user's."""
+    while error is not None:
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
+        if not {module.partition(".")[0] for module in modules} <= _LIBRARIES | sys.stdlib_module_names:
+            return False
+        error = error.__cause__ or error.__context__
+    return True
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -63,11 +63,13 @@ from tests.support import (
 def test_each_option_changes_the_update(subject, change, backend):
     base = {"critic_reduction": "mean", "ent_coef": "auto"} if subject is DISCRETE_SAC else {}
     base |= {} if subject in (CATEGORICAL, RAINBOW) else {"huber_delta": 2.0}
-    if "double_q" in change:  # The two networks must come to prefer different actions.
-        base |= {"target_update_interval": 999, "gradient_steps": 3}
-    plain, changed = (
-        subject.make(backend=backend, learning_rate=3e-3, **base | extra).learn(60) for extra in ({}, change)
-    )
+    base |= {"target_update_interval": 999} if "double_q" in change else {}
+    plain, changed = (subject.make(backend=backend, learning_rate=3e-3, **base | extra) for extra in ({}, change))
+    for model in (plain, changed):
+        if "double_q" in change:  # The two networks must prefer different actions.
+            for weight in model.q_net_target.parameters():
+                weight.detach().neg_()
+        model.learn(60)
     assert distance(weights(plain), weights(changed)) > 1e-4
 
 

@@ -84,11 +84,11 @@ class Hindsight:
         achieved = buffer.next_observations["achieved_goal"]
         goals = ring.take(achieved, self.goal_slots(windows.slots[chosen, 0]))
         for observations in (windows.observations, windows.next_observations):
-            observations["desired_goal"][chosen] = goals  # type: ignore[call-overload]
+            observations["desired_goal"][chosen] = goals
 
         owners, steps = np.nonzero(np.arange(windows.slots.shape[1]) < windows.lengths[chosen, None])
         slots = windows.slots[chosen[owners], steps]
-        infos = [{} for _ in slots] if self.infos is None else deepcopy(self.infos.take(slots))
+        infos: Any = [{} for _ in slots] if self.infos is None else deepcopy(self.infos.take(slots))
         (rewards,) = env.env_method("compute_reward", ring.take(achieved, slots), goals[owners], infos, indices=[0])
         if np.size(rewards) != len(slots):
             raise ValueError(f"The env's compute_reward must give one reward per goal; it gave {np.shape(rewards)}.")

@@ -93,7 +93,8 @@ class FusedActorCritic(Twin):
         actions = np.empty((rows, distribution.action_width), np.float32)
         values, log_probs = np.empty(rows, np.float32), np.empty(rows, np.float32)
         networks, noise = (self._actor.layers, self._critic.layers), distribution.noise(rows)
-        if not acting.act(*networks, inputs, *distribution.family, noise, value_scale, actions, values, log_probs):
+        kind, log_std, edges = distribution.family
+        if not acting.act(*networks, inputs, kind, log_std, edges, noise, value_scale, actions, values, log_probs):
             raise NonFiniteError(_INVALID)
         return self._as_actions(actions), values, log_probs
 

@@ -37,7 +37,7 @@ def _soft_values(
             gradient[row, action] = -probs[action] * gain / rows
         values[row] = value
         entropies += entropy
-    return entropies / rows
+    return entropies / rows  # type: ignore[no-any-return]
 
 
 def soft_values(logits: np.ndarray, q_values: np.ndarray, temperature: float) -> tuple[np.ndarray, np.ndarray, float]:
@@ -80,7 +80,8 @@ class FusedDiscreteSAC(FusedOffPolicy):
     def _reduced(self, networks: list[Network], inputs: np.ndarray) -> np.ndarray:
         if self._model.critic_reduction == "min":
             return critics.smallest(networks, inputs)
-        return reduce(np.add, [network(inputs) for network in networks]) / len(networks)
+        mean: np.ndarray = reduce(np.add, [network(inputs) for network in networks]) / len(networks)
+        return mean
 
     def _update(self, batch: Encoded) -> tuple[dict[str, float], np.ndarray]:
         model, temperature = self._model, self._temperature.value()

@@ -69,7 +69,8 @@ class Gaussian(Distribution):
         log_std_gradient = self.parameters[0].gradient.numpy()
         self.family = (acting.GAUSSIAN, self._context[0], _NO_EDGES)
         self._sample, self._evaluate = kernels.gaussian_sample, kernels.gaussian_evaluate
-        self._backward = lambda *arguments: kernels.gaussian_backward(*arguments, log_std_gradient)
+        backward: Any = kernels.gaussian_backward
+        self._backward = lambda *arguments: backward(*arguments, log_std_gradient)
 
     def noise(self, rows: int) -> np.ndarray:
         return noise.normal((rows, self.output_width))
@@ -96,7 +97,7 @@ class Categorical(Distribution):
 
     def mode(self, outputs: np.ndarray) -> np.ndarray:
         if self.action_width == 1:
-            return outputs.argmax(axis=1)[:, None].astype(np.float32)
+            return np.asarray(outputs.argmax(axis=1)[:, None], np.float32)
         parts = np.split(outputs, self._edges[1:-1], axis=1)
         return np.stack([part.argmax(axis=1) for part in parts], axis=1).astype(np.float32)
 

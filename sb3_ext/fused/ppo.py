@@ -27,14 +27,14 @@ def surrogate_loss(
         objective = slope = ratio * advantage
         bounded = min(max(ratio, 1 - clip_range), 1 + clip_range) * advantage
         if bounded < objective:
-            objective, slope = bounded, 0.0
+            objective, slope = bounded, np.float64(0)
         if advantage < 0 and ratio > dual_clip:
-            objective, slope = dual_clip * advantage, 0.0
+            objective, slope = dual_clip * advantage, np.float64(0)
             dual_clipped += 1
         loss -= objective
         slopes[index] = -slope / count
         divergence += ratio - 1 - log_ratio
-        clipped += abs(ratio - 1) > clip_range
+        clipped += 1 if abs(ratio - 1) > clip_range else 0
     return loss / count, divergence / count, clipped / count, dual_clipped / count
 
 

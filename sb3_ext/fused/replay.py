@@ -109,5 +109,5 @@ class Reader:
         actions = (buffer.actions, _NO_INTEGERS) if buffer.actions.dtype.kind == "f" else (_NO_FLOATS, buffer.actions)
         stored = buffer.observations, buffer.next_observations, *actions, buffer.rewards, buffer.dones, buffer.timeouts
         newest, n_steps = (buffer.pos - 1) % buffer.buffer_size, int(buffer.n_steps) if self._is_ours else 1
-        _gather(*stored, slots, newest, n_steps, float(gamma), *self._batch[:5])
+        _gather(*stored, slots, newest, n_steps, float(gamma), *self._batch[:5])  # type: ignore[call-arg]
         return self._batch

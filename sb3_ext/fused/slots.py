@@ -51,4 +51,4 @@ def _addresses(generator: np.random.BitGenerator) -> tuple[Any, int]:
 
 def uniform_slots(rows: int, n_envs: int, slots: np.ndarray) -> None:
     """Fill ``slots`` from NumPy's global generator."""
-    _draw(*_addresses(np.random.get_bit_generator()), rows, n_envs, slots)
+    _draw(*_addresses(np.random.get_bit_generator()), rows, n_envs, slots)  # type: ignore[attr-defined]

@@ -36,7 +36,7 @@ def squashed_sample(
         total = 0.0
         for column in range(means.shape[1]):
             log_std, score = np.float64(log_stds[row, column]), np.float64(normal[row, column])
-            log_std = low if log_std < low else high if log_std > high else log_std
+            log_std = low if log_std < low else high if log_std > high else log_std  # type: ignore[assignment]
             actions[row, column] = action = math.tanh(means[row, column] + score * math.exp(log_std))
             total -= score * score / 2 + log_std + math.log(2 * math.pi) / 2 + math.log(1 - action * action + eps)
         log_probs[row] = total

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 import torch
-from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
+from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback, EventCallback
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv
 from typing_extensions import Self
@@ -159,7 +159,8 @@ class Loop(Saving, Generic[_Twin]):
             print(f"Using the {self.active_backend} backend: {self.backend_reason}")
         interval: Any = self._log_interval if log_interval is ... else log_interval
         name = type(self).__name__ if tb_log_name is None else tb_log_name
-        self._backend_choice.unattended = not callback and not self._is_customised()
+        users_callback = callback.callback if isinstance(callback, Bystander) else callback
+        self._backend_choice.unattended = not users_callback and not self._is_customised()
         try:
             with nullcontext() if twin is None else twin.threads():
                 return super().learn(  # type: ignore[safe-super]
@@ -171,6 +172,11 @@ class Loop(Saving, Generic[_Twin]):
             raise
         finally:
             self._backend_choice.unattended = False
+
+    def set_parameters(self, *args: Any, **kwargs: Any) -> None:
+        """Load weights and optimiser state from a zip or from the result of ``get_parameters``, as SB3 does."""
+        super().set_parameters(*args, **kwargs)
+        self._backend_choice.reconsider()  # A bystander may call this, and the optimisers' memory has moved.
 
     def _is_customised(self) -> bool:
         """Whether the user's code may run as one of the model's methods."""
@@ -209,6 +215,29 @@ def progress_remaining(num_timesteps: int, total_timesteps: int) -> float:
     return min(1.0, max(0.0, 1.0 - num_timesteps / max(total_timesteps, 1)))
 
 
+class Bystander(EventCallback):
+    """A callback of ours that ignores steps and leaves the model's structure alone, and so slows neither.
+
+    It passes every call on to the user's callback, if there is one.
+    """
+
+    def _on_step(self) -> bool:
+        return self._on_event()
+
+    def _on_rollout_start(self) -> None:
+        if self.callback is not None:
+            self.callback.on_rollout_start()
+
+    def _on_rollout_end(self) -> None:
+        if self.callback is not None:
+            self.callback.on_rollout_end()
+
+    def _on_training_end(self) -> None:
+        if self.callback is not None:
+            self.callback.on_training_end()
+
+
 def is_listening(callback: BaseCallback) -> bool:
     """Whether there is a real callback, for which the collectors' local variables are worth publishing."""
-    return type(callback) is not ConvertCallback or callback.callback is not None
+    relays = type(callback) is ConvertCallback or isinstance(callback, Bystander)
+    return not relays or callback.callback is not None  # type: ignore[attr-defined]

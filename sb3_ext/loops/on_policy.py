@@ -189,7 +189,8 @@ class OnPolicyLoop(Loop[ActorCriticTwin], ReturnScale):
         return np.float32(self._values(final_observation)[0] * float(self.gamma))
 
     def _values(self, observations: Observations) -> np.ndarray:
-        return self._engine(acting=True).values(observations) * self._value_scale
+        values: np.ndarray = self._engine(acting=True).values(observations) * self._value_scale
+        return values
 
     def _estimate_advantages(self, buffer: RolloutBuffer) -> np.ndarray:
         """Fill in advantages and returns, and add those to the statistics. Returns the last observations' values."""
@@ -239,7 +240,7 @@ class OnPolicyLoop(Loop[ActorCriticTwin], ReturnScale):
                 if self.schedule_per_minibatch:
                     self._current_progress_remaining = next(progress, self._current_progress_remaining)
                     settings = self._apply_schedules()
-                losses = engine.losses(minibatch, settings)
+                losses = engine.losses(minibatch, settings)  # type: ignore[arg-type]  # The engine made it.
                 for name, value in losses.items():
                     require_finite(value, f"train/{name}")
                 epochs[-1].append(losses)

@@ -11,7 +11,7 @@ from sb3_ext.functional.moments import Moments
 class ReturnScale(OnPolicyAlgorithm):
     normalize_returns: bool
 
-    # A plain sequence, so that it is saved as JSON.
+    # A plain sequence, so that neither a zip nor a checkpoint names its class.
     _return_moments: tuple[int, float, float] = Moments()
     _largest_reward = 0.0
     _preserves_values = False
@@ -27,7 +27,7 @@ class ReturnScale(OnPolicyAlgorithm):
     def _observe_returns(self, returns: np.ndarray, rewards: np.ndarray) -> None:
         moments = Moments(*self._return_moments).including(returns)
         require_finite(moments.variance, "the variance of the returns")
-        self._return_moments = moments
+        self._return_moments = moments[:]
         self._largest_reward = max(self._largest_reward, float(abs(rewards).max()))
 
     def _adopt_scale(self, values: np.ndarray) -> None:

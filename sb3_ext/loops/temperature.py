@@ -77,7 +77,7 @@ class TemperatureLoop(OffPolicyLoop):
             self.log_ent_coef.detach().fill_(math.log(float(asked.removeprefix("auto_"))))
 
     def _optimizers(self) -> list[torch.optim.Optimizer]:
-        optimizers = [self.actor.optimizer, *self._critic_optimizers(), self.ent_coef_optimizer]
+        optimizers: list[Any] = [self.actor.optimizer, *self._critic_optimizers(), self.ent_coef_optimizer]
         return [optimizer for optimizer in optimizers if optimizer is not None]
 
     def _learns_temperature(self) -> bool:

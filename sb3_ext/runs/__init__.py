@@ -1,1 +1,28 @@
-"""Private. Training runs: their configs, environments and folders."""
+"""What the ``sb3-ext`` commands do, as functions. The names in ``__all__`` are public; the modules are private."""
+
+from typing import TYPE_CHECKING
+
+from sb3_ext._lazy import lazy_names
+
+if TYPE_CHECKING:
+    from sb3_ext.runs.agent import evaluate, record_video
+    from sb3_ext.runs.catalogue import list_configs
+    from sb3_ext.runs.checking import check_config
+    from sb3_ext.runs.evaluation import Score
+    from sb3_ext.runs.plotting import plot
+    from sb3_ext.runs.training import resume, train
+
+__all__ = ["Score", "check_config", "evaluate", "list_configs", "plot", "record_video", "resume", "train"]
+
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = lazy_names(
+        globals(),
+        {
+            "agent": ["evaluate", "record_video"],
+            "catalogue": ["list_configs"],
+            "checking": ["check_config"],
+            "evaluation": ["Score"],
+            "plotting": ["plot"],
+            "training": ["resume", "train"],
+        },
+    )

@@ -2,12 +2,10 @@
 
 import re
 from importlib import import_module
-from typing import TYPE_CHECKING, NamedTuple
+from importlib.util import find_spec
+from typing import Any, NamedTuple
 
 from sb3_ext._errors import UsageError, suggestion
-
-if TYPE_CHECKING:
-    from stable_baselines3.common.base_class import BaseAlgorithm
 
 
 class Algorithm(NamedTuple):
@@ -15,12 +13,20 @@ class Algorithm(NamedTuple):
     """As the command line spells it."""
     package: str
     class_name: str
+    like: str | None = None
+    """For a class that is not ours: the one of ours whose limits on options hold for it too."""
 
-    def load_class(self) -> "type[BaseAlgorithm]":
-        return getattr(import_module(self.package), self.class_name)  # type: ignore[no-any-return]
+    @property
+    def is_installed(self) -> bool:
+        return find_spec(self.package) is not None
+
+    def load_class(self) -> Any:
+        if not self.is_installed:
+            raise UsageError(f"{self.name} needs sb3-contrib: pip install 'sb3-ext[contrib]'")
+        return getattr(import_module(self.package), self.class_name)
 
 
-ALGORITHMS = (
+OURS = (
     Algorithm("dual-clip-ppo", "sb3_ext", "DualClipPPO"),
     Algorithm("value-clip-ppo", "sb3_ext", "ValueClipPPO"),
     Algorithm("return-norm-a2c", "sb3_ext", "ReturnNormA2C"),
@@ -33,11 +39,29 @@ ALGORITHMS = (
     Algorithm("categorical-dqn", "sb3_ext", "CategoricalDQN"),
     Algorithm("rainbow", "sb3_ext", "Rainbow"),
 )
+BASELINES = (
+    Algorithm("ppo", "stable_baselines3", "PPO", "dual-clip-ppo"),
+    Algorithm("a2c", "stable_baselines3", "A2C", "return-norm-a2c"),
+    Algorithm("td3", "stable_baselines3", "TD3", "huber-td3"),
+    Algorithm("ddpg", "stable_baselines3", "DDPG", "huber-ddpg"),
+    Algorithm("sac", "stable_baselines3", "SAC", "huber-sac"),
+    Algorithm("dqn", "stable_baselines3", "DQN", "double-dqn"),
+    Algorithm("recurrent-ppo", "sb3_contrib", "RecurrentPPO", "dual-clip-ppo"),
+    Algorithm("maskable-ppo", "sb3_contrib", "MaskablePPO", "dual-clip-ppo"),
+    Algorithm("trpo", "sb3_contrib", "TRPO", "dual-clip-ppo"),
+    Algorithm("ars", "sb3_contrib", "ARS", "dual-clip-ppo"),
+    Algorithm("tqc", "sb3_contrib", "TQC", "huber-sac"),
+    Algorithm("crossq", "sb3_contrib", "CrossQ", "huber-sac"),
+    Algorithm("qrdqn", "sb3_contrib", "QRDQN", "double-dqn"),
+)
+ALGORITHMS = OURS + BASELINES
+_ZOO_NAMES = {"ppolstm": "recurrentppo"}
 
 
 def find_algorithm(spelling: str) -> Algorithm:
+    letters = re.sub(r"[-_ ]", "", spelling).lower()
     for algorithm in ALGORITHMS:
-        if re.sub(r"[-_ ]", "", spelling).lower() == algorithm.class_name.lower():
+        if _ZOO_NAMES.get(letters, letters) == algorithm.class_name.lower():
             return algorithm
     names = [algorithm.name for algorithm in ALGORITHMS]
     raise UsageError(

@@ -1,50 +1,50 @@
-"""A run's settings, as one entry in RL Zoo's dialect."""
+"""A run's settings: one entry in RL Zoo's dialect, with the algorithm and the env that it is for."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
-
 from sb3_ext._errors import UsageError
-from sb3_ext._version import __version__
 from sb3_ext.runs.algorithms import Algorithm, find_algorithm
+from sb3_ext.runs.documents import Document, to_yaml
+from sb3_ext.runs.settings import Settings
 
 FORMAT_VERSION = 1
-_HEADER = "sb3-ext"
-_PACKAGE = Path(__file__).parent.parent
+HEADER = "sb3-ext"
 
 
 @dataclass(frozen=True)
 class Config:
+    """Plain data throughout: a class is its name, and a schedule its text."""
+
     algorithm: Algorithm
     env_id: str
-    entry: dict[str, Any]
+    settings: Settings
+    options: dict[str, Any]
+    """The algorithm's own arguments."""
+    origin: Document = field(default_factory=lambda: Document(None, "The config"), compare=False)
+    """Where each value was written."""
 
-    def write(self, path: Path) -> None:
-        header = {
-            "format": FORMAT_VERSION,
-            "version": __version__,
-            "algorithm": self.algorithm.name,
-            "env": self.env_id,
-        }
-        YAML().dump({_HEADER: header, self.env_id: self.entry}, path)
+    def with_settings(self, **changes: Any) -> "Config":
+        return replace(self, settings=self.settings.model_copy(update=changes))
 
-    @classmethod
-    def read(cls, path: Path) -> "Config":
-        try:
-            document = YAML(typ="safe").load(path)
-            header = document[_HEADER]
-            if header["format"] > FORMAT_VERSION:
-                raise UsageError(f"{path} has run format {header['format']}. Upgrade sb3-ext to open it.")
-            return cls(find_algorithm(header["algorithm"]), header["env"], document[header["env"]])
-        except (YAMLError, KeyError, TypeError) as error:
-            raise UsageError(f"{path} is not a run's config, or is damaged: {error}") from error
+    def entry(self) -> dict[str, Any]:
+        return {**self.settings.model_dump(), **self.options}
+
+    def to_yaml(self) -> str:
+        header = {"format": FORMAT_VERSION, "algorithm": self.algorithm.name, "env": self.env_id}
+        return to_yaml({HEADER: header, self.env_id: self.entry()})
 
 
-def shipped_entry(algorithm: Algorithm, env_id: str) -> dict[str, Any] | None:
-    """The tuned settings for this env, if there are any."""
-    # A wheel carries the folder inside the package; in a checkout it lies beside it.
-    folder = next(path for path in (_PACKAGE / "_data/zoo_configs", _PACKAGE.parent / "zoo_configs") if path.is_dir())
-    entry: dict[str, Any] | None = YAML(typ="safe").load(folder / f"{algorithm.name}.yml").get(env_id)
-    return entry
+def read_header(document: Document) -> tuple[Algorithm, str] | None:
+    """The algorithm and the env that a file was written for, if it says."""
+    if not isinstance(document.data, dict) or HEADER not in document.data:
+        return None
+    match document.data[HEADER]:
+        case {"format": int(version)} if version > FORMAT_VERSION:
+            raise document.error((HEADER,), f"This config has format {version}. Upgrade sb3-ext to open it.")
+        case {"format": int(), "algorithm": str(name), "env": str(env_id)}:
+            try:
+                return find_algorithm(name), env_id
+            except UsageError as error:
+                raise document.error((HEADER, "algorithm"), str(error)) from None
+    raise document.error((HEADER,), f"{HEADER} must give format, algorithm and env.")

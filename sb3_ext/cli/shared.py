@@ -1,0 +1,49 @@
+"""What several commands have in common."""
+
+import sys
+from contextlib import AbstractContextManager, redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from sb3_ext._version import __version__
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+VersionFlag = Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")]
+Algo = Annotated[str, typer.Argument(help="An algorithm in any spelling, such as dual-clip-ppo. See `list`.")]
+EnvId = Annotated[str, typer.Argument(help="A Gymnasium id, such as CartPole-v1, or module:Env-v0.")]
+Run = Annotated[Path, typer.Argument(help="A folder made by train.")]
+ConfigFile = Annotated[
+    Path | None, typer.Option("--config", help="A file in RL Zoo's dialect; by default the shipped one.")
+]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeats, and takes dotted keys."),
+]
+
+
+def _steps(text: str) -> int:
+    """Takes 1e6 and 1_000_000 too."""
+    try:
+        if (number := float(text)) >= 1 and number.is_integer():
+            return int(number)
+    except ValueError:
+        pass
+    raise typer.BadParameter(f"it must be a whole number of at least 1, such as 50000 or 1e6; got {text!r}.")
+
+
+Timesteps = Annotated[
+    int | None, typer.Option(parser=_steps, metavar="N", help="Steps to train for; by default the config's.")
+]
+
+
+def keeping_stdout_clean() -> AbstractContextManager[Any]:
+    """What envs and libraries print goes to stderr, since scripts read a command's result from stdout."""
+    return redirect_stdout(sys.stderr)

@@ -1,0 +1,44 @@
+"""The commands that train."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sb3_ext import runs
+from sb3_ext.cli.shared import Algo, ConfigFile, EnvId, Overrides, Run, Timesteps, keeping_stdout_clean
+
+app = typer.Typer()
+
+
+@app.command()
+def train(
+    algo: Algo,
+    env: EnvId,
+    config: ConfigFile = None,
+    overrides: Overrides = None,
+    timesteps: Timesteps = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="By default the config's, or else a random one.")] = None,
+    out: Annotated[Path | None, typer.Option(help="The folder to make; by default a new one in runs/.")] = None,
+) -> None:
+    """Train, and print the run's folder."""
+    with keeping_stdout_clean():
+        folder = runs.train(
+            algo,
+            env,
+            config=config,
+            overrides=overrides or (),
+            timesteps=timesteps,
+            seed=seed,
+            out=out,
+            progress_bar=True,
+        )
+    print(folder)
+
+
+@app.command()
+def resume(run: Run) -> None:
+    """Finish a run that was stopped, and print its folder."""
+    with keeping_stdout_clean():
+        folder = runs.resume(run, progress_bar=True)
+    print(folder)

@@ -1,0 +1,1 @@
+"""Private. Checkpoints from which training goes on as though it had never stopped."""

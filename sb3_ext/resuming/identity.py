@@ -1,0 +1,71 @@
+"""Telling whether a checkpoint belongs to a model, and whether this process will compute as its process did."""
+
+import inspect
+import platform
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
+from stable_baselines3.common.type_aliases import TrainFreq
+
+from sb3_ext.resuming.state import MAY_DIFFER, wrappers_of
+
+_LIBRARIES = ("sb3-ext", "stable-baselines3", "gymnasium", "torch", "numpy", "numba")
+_NOT_SETTINGS = frozenset({"self", "policy", "env", *MAY_DIFFER})
+
+
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}}
+
+
+def conditions(model: Any) -> dict[str, Any]:
+    """What can change the last bits of a result."""
+    backend = getattr(model, "active_backend", "torch")
+    return {**versions(), "backend": backend, "device": model.device.type, "threads": torch.get_num_threads()}
+
+
+def settings(model: Any, total_timesteps: int) -> dict[str, Any]:
+    """What the user chose, as JSON. Take it before training, which may change some of it."""
+    constructors = (vars(cls)["__init__"] for cls in type(model).__mro__[:-1] if "__init__" in vars(cls))
+    names = {name for constructor in constructors for name in inspect.signature(constructor).parameters}
+    chosen = {name: _described(vars(model)[name], True) for name in sorted(names & vars(model).keys() - _NOT_SETTINGS)}
+    return {
+        **chosen,
+        "algorithm": type(model).__name__,
+        "total_timesteps": float(total_timesteps),
+        "n_envs": model.n_envs,
+        "observation shape": _described(model.observation_space.shape),
+        "action shape": _described(model.action_space.shape),
+        "VecEnv wrappers": [type(wrapper).__name__ for wrapper in wrappers_of(model.env)],
+        "network sizes": [weight.numel() for weight in model.policy.parameters()],
+    }
+
+
+def differences(then: dict[str, Any], now: dict[str, Any]) -> str:
+    """A name that only one side has is an option of another release, and no difference."""
+    changed = (name for name in then if name in now and then[name] != now[name])
+    return "; ".join(f"{name} was {then[name]!r} and is now {now[name]!r}" for name in changed)
+
+
+def _described(value: Any, may_be_schedule: bool = False) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, TrainFreq):
+        return [value.frequency, value.unit.value]
+    if isinstance(value, dict):
+        return {str(key): _described(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_described(item) for item in value]
+    if isinstance(value, type):
+        return value.__name__
+    if isinstance(value, NormalActionNoise | OrnsteinUhlenbeckActionNoise):
+        return repr(value)
+    if may_be_schedule and callable(value):
+        with suppress(TypeError):
+            return [float(value(progress_remaining)) for progress_remaining in (1.0, 0.5, 0.0)]
+    return type(value).__name__

@@ -1,0 +1,141 @@
+"""One stretch of a training: from its newest checkpoint to its end, or to a signal."""
+
+import logging
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, TypeVar
+
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ConvertCallback
+from stable_baselines3.common.type_aliases import MaybeCallback
+
+from sb3_ext._errors import OptionError, UsageError
+from sb3_ext._files import exclusively
+from sb3_ext._options import Number
+from sb3_ext.loops.base import Bystander
+from sb3_ext.resuming import episodes, identity, state
+from sb3_ext.resuming.signals import StopRequest, deferring_signals
+from sb3_ext.resuming.store import Checkpoint, Store
+
+Interval: TypeAlias = float | Literal["auto"] | None
+
+_AUTO_SECONDS = 10.0
+_AUTO_SHARE = 0.02  # Of the time so far. One checkpoint of a growing buffer can add as much again.
+_Model = TypeVar("_Model", bound=BaseAlgorithm)
+
+logger = logging.getLogger("sb3_ext")
+
+
+class Session(Bystander):
+    """Stands between ``learn`` and the user's callback, and acts only between rollouts."""
+
+    def __init__(self, model: Any, total_timesteps: int, store: Store, callback: MaybeCallback, interval: Interval):
+        super().__init__(_as_one(callback))
+        self.model, self._total, self._store, self._interval = model, total_timesteps, store, interval
+        self._identity = {
+            "settings": identity.settings(model, total_timesteps),
+            "conditions": identity.conditions(model),
+        }
+        self._resumed: Checkpoint | None = store.newest()
+        self.start: int = self._resumed.header["timesteps"] if self._resumed else 0
+        """The steps that were taken before this session."""
+        self.is_exact = True
+        self._is_finished = bool(self._resumed and self._resumed.header["finished"])
+        if self._resumed:
+            self._compare(self._resumed.header)
+        self.once_restored: Callable[[], None] = lambda: None
+        self.between_rollouts: Callable[[], None] = lambda: None
+
+    def _compare(self, header: dict[str, Any]) -> None:
+        if changed := identity.differences(header["settings"], self._identity["settings"]):
+            raise UsageError(f"The checkpoints in {self._store.folder} are of another training: {changed}.")
+        if changed := identity.differences(header["conditions"], self._identity["conditions"]):
+            self.is_exact = False
+            logger.warning("Since the checkpoint, %s. The result may differ from an unbroken run's.", changed)
+
+    def learn(self, stop: StopRequest, *, keep_end: bool, **kwargs: Any) -> None:
+        """:param keep_end: write a checkpoint at the end as well"""
+        self._stop = stop
+        assert self.model.env is not None
+        with episodes.recording(self.model.env):
+            self.model.learn(0 if self._is_finished else self._total, self, **kwargs)
+            if keep_end and not self._is_finished:
+                self._save(finished=True)
+
+    def _on_training_start(self) -> None:
+        super()._on_training_start()
+        if self._resumed is not None:
+            if not state.restore(self.model, self.callback, self._resumed.state) and not self._is_finished:
+                self.is_exact = False
+                logger.warning(
+                    "The env could not be brought back to the middle of its episode, so new episodes start. "
+                    "All else is restored, but the result will differ from an unbroken run's."
+                )
+            self.num_timesteps = self.model.num_timesteps
+        self.once_restored()
+        self._started = self._saved = time.monotonic()
+        self._saving_took = 0.0
+
+    def _on_rollout_start(self) -> None:
+        if self._resumed is not None:
+            state.restore_randomness(self.model, self._resumed.state)
+            self._resumed = None
+        self.between_rollouts()
+        if self._stop.signal is not None:
+            self._save(finished=False)
+            self._stop.obey()
+        if self._is_due():
+            self._save(finished=False)
+        super()._on_rollout_start()
+
+    def _is_due(self) -> bool:
+        now = time.monotonic()
+        if self._interval == "auto":
+            return now - self._saved >= _AUTO_SECONDS and self._saving_took <= _AUTO_SHARE * (now - self._started)
+        return self._interval is not None and now - self._saved >= self._interval
+
+    def _save(self, *, finished: bool) -> None:
+        began = time.monotonic()
+        header = {"timesteps": self.model.num_timesteps, "finished": finished, **self._identity}
+        self._store.write(Checkpoint(header, state.capture(self.model, self.callback)))
+        self._saved = time.monotonic()
+        self._saving_took += self._saved - began
+
+
+def _as_one(callback: MaybeCallback) -> BaseCallback | None:
+    if isinstance(callback, list):
+        return CallbackList(callback) if callback else None
+    return callback if callback is None or isinstance(callback, BaseCallback) else ConvertCallback(callback)
+
+
+def learn_resumably(
+    model: _Model,
+    total_timesteps: int,
+    folder: str | Path,
+    callback: MaybeCallback = None,
+    *,
+    checkpoint_interval: Interval = "auto",
+    **kwargs: Any,
+) -> _Model:
+    """``model.learn``, with checkpoints. Run the same program again, and it goes on from the newest.
+
+    Ctrl-C and SIGTERM save a checkpoint, then raise ``KeyboardInterrupt`` and ``SystemExit``. Once training has
+    finished, running it again only restores the trained model. Checkpoints are pickles: use only folders you trust.
+
+    :param model: any SB3 algorithm, built each time as it was the first time
+    :param folder: where this training, and no other, keeps its checkpoints
+    :param checkpoint_interval: seconds between checkpoints; ``"auto"`` for ten, or more if they are slow to write;
+        ``None`` for none but at a signal and at the end
+    :param kwargs: further arguments of ``learn``
+    :raises UsageError: if the folder is in use, or holds a training with other settings
+    """
+    if checkpoint_interval != "auto" and not (rule := Number(at_least=0, optional=True)).allows(checkpoint_interval):
+        raise OptionError(f"checkpoint_interval must be 'auto', or {rule}; got {checkpoint_interval!r}.")
+    if model.env is None:
+        raise AssertionError("This model has no env to learn from. Pass one to load(), or call set_env().")
+    (folder := Path(folder)).mkdir(parents=True, exist_ok=True)
+    with exclusively(folder), deferring_signals() as stop:
+        session = Session(model, total_timesteps, Store(folder), callback, checkpoint_interval)
+        session.learn(stop, keep_end=True, **kwargs)
+    return model

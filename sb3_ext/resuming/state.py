@@ -1,0 +1,121 @@
+"""Everything that the rest of a training depends on, for any SB3 algorithm, at the start of a rollout."""
+
+import io
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.distributions import StateDependentNoiseDistribution
+from stable_baselines3.common.save_util import recursive_getattr
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+
+from sb3_ext.buffers import adapter
+from sb3_ext.loops.generators import Generators
+from sb3_ext.resuming import episodes, snapshots
+
+_TENSORS = ("_last_lstm_states", "weights")  # Those of RecurrentPPO and ARS, which no state dict holds.
+_EXPLORATION = ("exploration_mat", "exploration_matrices")
+_LOG_TABLES = ("name_to_value", "name_to_count", "name_to_excluded")
+MAY_DIFFER = frozenset({"verbose", "tensorboard_log", "device", "backend", "start_time"})
+"""What belongs to the process that trains, and not to the training."""
+
+
+def capture(model: Any, callback: BaseCallback | None) -> dict[str, Any]:
+    tensors = {
+        "parameters": model.get_parameters(),
+        "variables": {name: recursive_getattr(model, name) for name in model._get_torch_save_params()[1]},
+        "attributes": {name: vars(model)[name] for name in _TENSORS if name in vars(model)},
+        "exploration": [{name: getattr(each, name).detach() for name in _EXPLORATION} for each in _gsde(model)],
+        "generators": tuple(Generators.capture()),
+    }
+    torch.save(tensors, stream := io.BytesIO())
+    return {
+        "tensors": stream.getvalue(),
+        "model": snapshots.take(model, leaving={*model._excluded_save_params(), *MAY_DIFFER}),
+        "action_space": model.action_space.np_random.bit_generator.state,
+        "replay": getattr(model, "replay_buffer", None),
+        "episodes": episodes.episodes_so_far(model.env),
+        "wrappers": [snapshots.take(wrapper) for wrapper in wrappers_of(model.env)],
+        "callback": None if callback is None else snapshots.take(callback),
+        "unwritten_logs": {
+            table: {name: value for name, value in getattr(model.logger, table).items() if snapshots.is_data(value)}
+            for table in _LOG_TABLES
+        },
+        "nanoseconds": time.time_ns() - model.start_time,
+    }
+
+
+def restore(model: Any, callback: BaseCallback | None, state: dict[str, Any]) -> bool:
+    """Return a model whose ``learn`` has just begun to the state. False if its envs had to start new episodes."""
+    tensors = _tensors(state)
+    model.set_parameters(tensors["parameters"], exact_match=True, device=model.device)
+    for name, variable in tensors["variables"].items():
+        if variable is not None:
+            recursive_getattr(model, name).detach().copy_(variable)
+    for name, value in tensors["attributes"].items():
+        setattr(model, name, _moved(value, model.device))
+    snapshots.put_back(model, state["model"])
+    model.start_time = time.time_ns() - state["nanoseconds"]
+    for table, entries in state["unwritten_logs"].items():
+        getattr(model.logger, table).update(entries)
+    if (replay := state.pop("replay")) is not None:
+        model.replay_buffer, replay.device = replay, model.device
+        if hasattr(replay, "set_env"):
+            replay.set_env(model.env)
+    if callback is not None and state["callback"] is not None:
+        snapshots.put_back(callback, state["callback"])
+
+    exact = episodes.play_again(model.env, state["episodes"])
+    for wrapper, snapshot in zip(wrappers_of(model.env), state["wrappers"], strict=True):
+        snapshots.put_back(wrapper, snapshot)
+    restore_randomness(model, state)
+    if not exact:
+        _start_new_episodes(model)
+    return exact
+
+
+def restore_randomness(model: Any, state: dict[str, Any]) -> None:
+    """Also needed apart from the rest, since a collector draws gSDE's noise before it calls back."""
+    tensors = _tensors(state)
+    for distribution, matrices in zip(_gsde(model), tensors["exploration"], strict=True):
+        vars(distribution).update({name: matrix.to(model.device) for name, matrix in matrices.items()})
+    python, numpy, torch_cpu, torch_cuda = tensors["generators"]
+    Generators(python, numpy, torch_cpu, torch_cuda[: torch.cuda.device_count()]).restore()
+    model.action_space.np_random.bit_generator.state = state["action_space"]
+
+
+def _start_new_episodes(model: Any) -> None:
+    # The first seed would deal the run's first episodes a second time.
+    model.env.seed(int(np.random.default_rng([model.seed or 0, model.num_timesteps]).integers(2**31)))
+    model._last_obs, model._last_episode_starts = model.env.reset(), np.ones(model.n_envs, dtype=bool)
+    if model._vec_normalize_env is not None:
+        model._last_original_obs = model._vec_normalize_env.get_original_obs()
+    if model.action_noise is not None:
+        model.action_noise.reset()
+    if getattr(model, "replay_buffer", None) is not None:
+        adapter.end_episodes(model.replay_buffer)
+
+
+def _tensors(state: dict[str, Any]) -> Any:
+    return torch.load(io.BytesIO(state["tensors"]), map_location="cpu", weights_only=False)
+
+
+def _moved(value: Any, device: torch.device) -> Any:
+    if isinstance(value, tuple):
+        parts = [_moved(part, device) for part in value]
+        return value._make(parts) if hasattr(value, "_make") else tuple(parts)
+    return value.to(device) if isinstance(value, torch.Tensor) else value
+
+
+def _gsde(model: Any) -> list[StateDependentNoiseDistribution]:
+    distributions = (getattr(module, "action_dist", None) for module in model.policy.modules())
+    return [each for each in distributions if isinstance(each, StateDependentNoiseDistribution)]
+
+
+def wrappers_of(env: VecEnv) -> Iterator[VecEnvWrapper]:
+    while isinstance(env, VecEnvWrapper):
+        yield env
+        env = env.venv

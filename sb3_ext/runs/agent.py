@@ -1,0 +1,148 @@
+"""A trained model together with the environment and the statistics that it needs."""
+
+import shlex
+import warnings
+from contextlib import closing
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_ext._errors import UsageError, blaming_input
+from sb3_ext.functional.observations import Observations
+from sb3_ext.loops.generators import Generators
+from sb3_ext.runs import environments
+from sb3_ext.runs.config import Config
+from sb3_ext.runs.documents import read_document
+from sb3_ext.runs.evaluation import Score, play
+from sb3_ext.runs.filming import filming
+from sb3_ext.runs.folder import RunFolder
+from sb3_ext.runs.loading import stored_config
+from sb3_ext.runs.models import read_companion
+from sb3_ext.runs.normalization import Statistics, apply_statistics, statistics_of
+from sb3_ext.runs.observing import Observer
+
+EVALUATION_SEED = 1_000_000
+
+
+class Agent:
+    """Get one from ``Agent.load``.
+
+    :ivar model: the SB3 model, which takes observations as ``make_vec_env`` gives them
+    """
+
+    def __init__(self, model: Any, config: Config, statistics: Statistics | None) -> None:
+        self.model, self._config, self._saved_statistics = model, config, statistics
+        self._calls_without_state = 0
+
+    @classmethod
+    def load(cls, folder: str | Path, *, best: bool = False, device: str = "auto") -> "Agent":
+        """Open a run. This unpickles, and imports what the run's config names: open only runs that you trust.
+
+        :param best: take the model with the best periodic evaluation, and not the final one
+        """
+        run = RunFolder.open(folder)
+        config, path = stored_config(read_document(run.config)), run.model(best=best)
+        if not path.exists():
+            raise UsageError(_why_no_model(run, best))
+        statistics, generators = read_companion(path)["statistics"], Generators.capture()
+        # SB3's own classes reseed the process when they load.
+        with blaming_input(lambda _: f"Cannot open {path}", ValueError, ModuleNotFoundError):
+            model = config.algorithm.load_class().load(path, device=device)
+        generators.restore()
+        return cls(model, config, statistics)
+
+    def make_env(self, render_mode: str | None = None) -> environments.Env:
+        """A Gymnasium env with the arguments and wrappers of training, whose observations ``predict`` takes."""
+        return environments.make_env(self._config, render_mode)
+
+    def make_vec_env(self, n_envs: int | None = None, *, training: bool = False) -> VecEnv:
+        """Envs as ``model`` takes them: normalised by the saved statistics, and with frames stacked.
+
+        To train further: ``agent.model.set_env(agent.make_vec_env(training=True))``, then ``agent.model.learn``.
+
+        :param n_envs: by default one, or for training as many as the model had
+        :param training: normalise rewards as in training, and go on updating the statistics
+        """
+        env = environments.make_vec_env(self._config, n_envs or (self.model.n_envs if training else 1), None)
+        apply_statistics(env, self._statistics(), training=training)
+        return env
+
+    def _statistics(self) -> Statistics | None:
+        """Those of the model's env, once it has been given one to train further."""
+        return self._saved_statistics if self.model.env is None else statistics_of(self.model.env)
+
+    @cached_property
+    def _observer(self) -> Observer:
+        with closing(self.make_vec_env()) as env:
+            return Observer(env)
+
+    def predict(
+        self,
+        observation: Observations,
+        state: tuple[Any, ...] | None = None,
+        episode_start: np.ndarray | bool | None = None,
+        deterministic: bool = True,
+        **kwargs: Any,
+    ) -> tuple[np.ndarray, tuple[Any, ...] | None]:
+        """Choose an action for one of ``make_env``'s observations, or for each of a batch.
+
+        :param state: for an agent that stacks frames or is recurrent, what the last call returned; ``None`` at first
+        :param episode_start: whether each observation is its episode's first
+        :param kwargs: further arguments of the model's ``predict``, such as ``action_masks``
+        :return: the action, and the state for the next call
+        """
+        frames, memory = (None, None) if state is None else state
+        starts = None if episode_start is None else np.atleast_1d(episode_start)
+        seen, frames = self._observer.see(observation, frames, starts, self.model.get_vec_normalize_env())
+        action, memory = self.model.predict(seen, memory, starts, deterministic, **kwargs)
+        if frames is None and memory is None:
+            return action, None
+        self._calls_without_state = self._calls_without_state + 1 if state is None and starts is None else 0
+        if self._calls_without_state == 2:
+            warnings.warn("This agent has a memory. Pass back the state that predict() returns.", stacklevel=2)
+        return action, (frames, memory)
+
+    def evaluate(self, episodes: int = 20, *, seed: int = EVALUATION_SEED, deterministic: bool = True) -> Score:
+        """Play whole episodes, and score them by the env's own rewards, whatever wrappers do to those."""
+        return play(self._config, self.model, self._statistics(), episodes, seed, deterministic=deterministic)
+
+    def record_video(
+        self, path: str | Path, episodes: int = 1, *, seed: int = EVALUATION_SEED, deterministic: bool = True
+    ) -> Score:
+        """Film the first episodes that ``evaluate`` plays, as ``.mp4`` or ``.gif``, and return their score."""
+        with filming(Path(path)) as film:
+            arguments = self._config, self.model, self._statistics(), episodes, seed
+            return play(*arguments, deterministic=deterministic, camera=film.camera)
+
+
+def _why_no_model(run: RunFolder, best: bool) -> str:
+    if run.record()["status"] == "finished":
+        reason = ", since it was trained with eval_freq: 0" if best else ""
+        return f"{run.path} has no {run.model(best=best).name}{reason}."
+    so_far = " For its best model so far, add --best." if run.model(best=True).exists() else ""
+    return f"{run.path} is not finished. To go on: sb3-ext resume {shlex.quote(str(run.path))}.{so_far}"
+
+
+def evaluate(
+    run: str | Path, episodes: int = 20, *, best: bool = False, seed: int = EVALUATION_SEED, deterministic: bool = True
+) -> Score:
+    """``Agent.load(run, best=best).evaluate(...)``."""
+    return Agent.load(run, best=best).evaluate(episodes, seed=seed, deterministic=deterministic)
+
+
+def record_video(
+    run: str | Path,
+    out: str | Path | None = None,
+    episodes: int = 1,
+    *,
+    best: bool = False,
+    seed: int = EVALUATION_SEED,
+    deterministic: bool = True,
+) -> Path:
+    """Film a run's model, and return the video's path: ``out``, or else a file in the run's folder."""
+    path = Path(run, "best_replay.mp4" if best else "replay.mp4") if out is None else Path(out)
+    Agent.load(run, best=best).record_video(path, episodes, seed=seed, deterministic=deterministic)
+    return path

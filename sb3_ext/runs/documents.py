@@ -1,0 +1,161 @@
+"""YAML as people type it, read into plain data that remembers its lines."""
+
+import io
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from ruamel.yaml import YAML
+from ruamel.yaml.composer import MaxDepthExceededError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+from ruamel.yaml.representer import SafeRepresenter
+
+from sb3_ext._errors import UsageError
+
+MOST_BYTES, MOST_DEPTH, MOST_VALUES = 128 * 1024, 20, 50_000
+
+Keys: TypeAlias = tuple[Any, ...]
+
+_TAG = "tag:yaml.org,2002:"
+# Python's None, and the booleans of YAML 1.1, in which RL Zoo reads its files.
+_WORDS: dict[str, bool | None] = {"None": None}
+_WORDS |= {
+    spell(word): word in ("yes", "on") for word in ("yes", "no", "on", "off") for spell in (str, str.title, str.upper)
+}
+
+
+@dataclass
+class Document:
+    data: Any
+    source: str
+    places: dict[Keys, str] = field(default_factory=dict)
+
+    def place(self, *keys: Any) -> str:
+        """Where the value under these keys was written, or else the nearest one that holds it."""
+        known = (self.places.get(keys[:length]) for length in range(len(keys), -1, -1))
+        return next(filter(None, known), self.source)
+
+    def error(self, keys: Keys, message: str) -> UsageError:
+        return UsageError(f"{self.place(*keys)}: {message}")
+
+    def under(self, key: Any) -> "Document":
+        places = {keys[1:]: place for keys, place in self.places.items() if keys[:1] == (key,)}
+        return Document(self.data[key], self.source, places)
+
+
+def read_document(path: Path) -> Document:
+    try:
+        with path.open("rb") as stream:
+            content = stream.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    return parse_document(content, str(path))
+
+
+def parse_document(content: bytes | str, source: str) -> Document:
+    """Bytes may be UTF-8 or UTF-16, with or without a byte order mark in the first case."""
+    if len(content) > MOST_BYTES:
+        raise UsageError(f"{source} is larger than {MOST_BYTES // 1024} KiB, the most that a config may be.")
+    yaml = YAML(typ="safe", pure=True)
+    yaml.max_depth, yaml.composer.warn_double_anchors = MOST_DEPTH, False
+    try:
+        root = yaml.compose(io.BytesIO(content) if isinstance(content, bytes) else content)
+    except MaxDepthExceededError as error:
+        raise UsageError(f"{_place(source, error.problem_mark)}: {_TOO_DEEP}") from None
+    except MarkedYAMLError as error:
+        problem = " ".join(filter(None, (error.context, error.problem)))
+        advice = " Indent with spaces, not tabs." if "'\\t'" in problem else ""
+        raise UsageError(f"{_place(source, error.problem_mark)}: this is not YAML: {problem}.{advice}") from None
+    except (YAMLError, AssertionError) as error:
+        problem = str(error).partition("\n")[0]
+        raise UsageError(f"{source} is not YAML in UTF-8 or UTF-16: {problem}.") from None
+    reader = _Reader(source, yaml)
+    return Document(None if root is None else reader.value(root, ()), source, reader.places)
+
+
+_TOO_DEEP = f"values are nested more than {MOST_DEPTH} deep."
+
+
+def _place(source: str, mark: Any) -> str:
+    return f"{source}, line {mark.line + 1}"
+
+
+class _Reader:
+    """An alias is counted and copied each time that it is used, so that changing one use leaves the others."""
+
+    def __init__(self, source: str, yaml: YAML) -> None:
+        self._source, self._constructor = source, yaml.constructor
+        self._values_left, self._depth = MOST_VALUES, 0
+        self.places: dict[Keys, str] = {}
+
+    def _error(self, node: Node, message: str) -> UsageError:
+        return UsageError(f"{_place(self._source, node.start_mark)}: {message}")
+
+    def value(self, node: Node, keys: Keys) -> Any:
+        self._values_left, self._depth = self._values_left - 1, self._depth + 1
+        if self._values_left < 0:
+            raise self._error(node, f"with its aliases expanded, the file holds more than {MOST_VALUES:,} values.")
+        if self._depth > MOST_DEPTH:
+            raise self._error(node, _TOO_DEEP)
+        kind = str(node.tag).removeprefix(_TAG)
+        if isinstance(node, ScalarNode) and kind in ("str", "timestamp", "value", "merge"):
+            value = _WORDS.get(node.value, node.value) if node.style is None else node.value
+        elif isinstance(node, ScalarNode) and kind in ("int", "float", "bool", "null"):
+            value = self._scalar(node, kind)
+        elif isinstance(node, MappingNode) and kind == "map":
+            value = self._mapping(node, keys)
+        elif isinstance(node.value, list) and kind in ("seq", "python/tuple"):
+            value = [self.value(item, (*keys, index)) for index, item in enumerate(node.value)]
+        else:
+            raise self._error(node, f"a config holds plain values, and cannot have the tag {kind}.")
+        self._depth -= 1
+        return value
+
+    def _scalar(self, node: ScalarNode, kind: str) -> Any:
+        try:
+            return self._constructor.construct_object(node)
+        except (ValueError, KeyError, IndexError):
+            raise self._error(node, f"{node.value[:40]!r} cannot be read as !!{kind}.") from None
+
+    def _mapping(self, node: MappingNode, keys: Keys) -> dict[Any, Any]:
+        mapping: dict[Any, Any] = {}
+        merges = [value for key, value in node.value if key.tag == f"{_TAG}merge"]
+        for merged in (each for merge in merges for each in (merge.value[::-1] if merge.id == "sequence" else [merge])):
+            if not isinstance(merged, MappingNode):
+                raise self._error(merged, "only a mapping can be merged with <<.")
+            mapping |= self.value(merged, keys)
+        lines: dict[Any, int] = {}
+        for key_node, value_node in node.value:
+            if not isinstance(key_node, ScalarNode):
+                raise self._error(key_node, "a key must be a name.")
+            key = key_node.value if key_node.tag != f"{_TAG}int" else self._scalar(key_node, "int")
+            if key in lines:
+                raise self._error(key_node, f"{key!r} is given twice; the first is on line {lines[key]}.")
+            lines[key] = key_node.start_mark.line + 1
+            if key_node.tag != f"{_TAG}merge":
+                self.places[(*keys, key)] = _place(self._source, key_node.start_mark)
+                mapping[key] = self.value(value_node, (*keys, key))
+        return mapping
+
+
+class _Representer(SafeRepresenter):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_str(self, data: Any) -> ScalarNode:
+        plain = data not in _WORDS and re.fullmatch(r"[A-Za-z_][\w./:-]*", data, re.ASCII)
+        return self.represent_scalar(f"{_TAG}str", data, style=None if plain else '"')
+
+
+_Representer.add_representer(str, _Representer.represent_str)
+
+
+def to_yaml(data: Any) -> str:
+    """Text that ``parse_document`` reads as the same data."""
+    yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.Representer, yaml.default_flow_style, yaml.width = _Representer, False, 1 << 20
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.dump(data, stream)
+    return stream.getvalue()

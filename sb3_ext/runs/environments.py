@@ -1,0 +1,105 @@
+"""The one place that builds environments: for training, evaluation, video, tuning and the Hub."""
+
+import inspect
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
+
+import gymnasium
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.env_util import _patch_env  # type: ignore[attr-defined]
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack, VecNormalize, unwrap_vec_normalize
+
+from sb3_ext._errors import UsageError, blaming_input, suggestion
+from sb3_ext.runs import env_ids
+from sb3_ext.runs.config import Config
+from sb3_ext.runs.imports import find_class
+from sb3_ext.runs.options import located, options_for
+
+Env: TypeAlias = gymnasium.Env[Any, Any]
+_Wrapped = TypeVar("_Wrapped", Env, VecEnv)
+
+# gymnasium.make reports a wrong argument by any of these, and so do the wrappers.
+MISUSE = (gymnasium.error.Error, TypeError, ValueError, AssertionError, KeyError, NotImplementedError)
+
+
+def make_env(config: Config, render_mode: str | None = None, innermost: Callable[[Env], Env] | None = None) -> Env:
+    """One env with the config's wrappers, whose observations are neither normalised nor stacked.
+
+    :param innermost: wraps the env before anything else does, to see its own steps and rewards
+    """
+    settings, spec = config.settings, env_ids.find_env(config.env_id)
+    kwargs: dict[str, Any] = deepcopy(settings.env_kwargs) | ({"render_mode": render_mode} if render_mode else {})
+    with blaming_input(partial(_blame, config, "env_kwargs", f"Cannot make {spec.id}"), *MISUSE):
+        env: Env = _patch_env(gymnasium.make(spec, **kwargs))
+    monitor_kwargs = {key: tuple(each) if type(each) is list else each for key, each in settings.monitor_kwargs.items()}
+    env = _built(config, "monitor_kwargs", Monitor, monitor_kwargs, env if innermost is None else innermost(env))
+    for wrapper, arguments in named_calls(config, "env_wrapper"):
+        env = _built(config, "env_wrapper", wrapper, arguments, env)
+    return env
+
+
+def make_vec_env(
+    config: Config,
+    n_envs: int,
+    seed: int | None,
+    render_mode: str | None = None,
+    innermost: Callable[[Env], Env] | None = None,
+) -> VecEnv:
+    """The envs as the model sees them, with fresh statistics."""
+    settings = config.settings
+    env: VecEnv = DummyVecEnv([partial(make_env, config, render_mode, innermost)] * n_envs)
+    if seed is not None:
+        env.seed(seed)
+    for wrapper, arguments in named_calls(config, "vec_env_wrapper"):
+        env = _built(config, "vec_env_wrapper", wrapper, arguments, env)
+    if settings.normalize is not None:
+        if unwrap_vec_normalize(env) is not None:
+            raise config.origin.error(("normalize",), "vec_env_wrapper already normalises. Give one or the other.")
+        arguments = {"gamma": _gamma(config), **settings.normalize.model_dump(exclude_none=True)}
+        env = _built(config, "normalize", VecNormalize, arguments, env)
+    if settings.frame_stack is not None:
+        env = _built(config, "frame_stack", VecFrameStack, {"n_stack": settings.frame_stack}, env)
+    with blaming_input(lambda _: f"SB3 cannot use {config.env_id}", NotImplementedError):
+        return BaseAlgorithm._wrap_env(env)  # Puts the channels of images first.
+
+
+def _gamma(config: Config) -> float:
+    option = options_for(config.algorithm).get("gamma")
+    return float(config.options.get("gamma", 0.99 if option is None else option.default))
+
+
+def named_calls(config: Config, key: str) -> list[tuple[Any, dict[str, Any]]]:
+    """The classes under ``env_wrapper``, ``vec_env_wrapper`` or ``callback``, each with its arguments."""
+    calls = []
+    for index, call in enumerate(getattr(config.settings, key)):
+        ((path, arguments),) = call.items()
+        with located(config.origin, (key, index, path)):
+            calls.append((found := find_class(path), deepcopy(arguments)))
+            _check_arguments(path, found, arguments)
+    return calls
+
+
+def _check_arguments(path: str, function: Any, arguments: dict[str, Any]) -> None:
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:  # A builtin.
+        return
+    if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        for name in arguments.keys() - parameters.keys():
+            raise UsageError(f"{path} has no argument {name!r}.{suggestion(name, parameters)}")
+
+
+def _built(config: Config, key: str, wrapper: Any, arguments: dict[str, Any], env: _Wrapped) -> _Wrapped:
+    name = getattr(wrapper, "__name__", key)
+    with blaming_input(partial(_blame, config, key, f"Cannot apply {name} to {config.env_id}"), *MISUSE):
+        wrapped: _Wrapped = wrapper(env, **arguments)
+    if not isinstance(wrapped, VecEnv if isinstance(env, VecEnv) else gymnasium.Env):
+        raise config.origin.error((key,), f"{name} gave {type(wrapped).__name__}, which is not a wrapped env.")
+    return wrapped
+
+
+def _blame(config: Config, key: str, what: str, _: Exception) -> str:
+    return f"{config.origin.place(key)}: {what}" if getattr(config.settings, key) else what

@@ -1,0 +1,113 @@
+"""A run's folder: what lies where, and its record."""
+
+import itertools
+import json
+import re
+import shutil
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from sb3_ext._errors import UsageError
+from sb3_ext._files import draft_of, replacing
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yml"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def progress(self) -> Path:
+        return self.path / "progress.csv"
+
+    @property
+    def evaluations(self) -> Path:
+        return self.path / "evaluations.csv"
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.path / "tensorboard"
+
+    def model(self, *, best: bool = False) -> Path:
+        return self.path / ("best_model.zip" if best else "model.zip")
+
+    @classmethod
+    def is_at(cls, path: Path) -> bool:
+        return (path / "run.json").is_file()
+
+    @classmethod
+    def open(cls, path: str | Path) -> "RunFolder":
+        folder = cls(Path(path))
+        if not cls.is_at(folder.path):
+            reason = "it has no run.json" if folder.path.is_dir() else "there is no such folder"
+            raise UsageError(f"{path} is not a run: {reason}.")
+        folder.record()
+        return folder
+
+    @classmethod
+    def create(cls, out: Path | None, name: str, config: str, record: dict[str, Any]) -> "RunFolder":
+        """The folder appears whole, or not at all. Without ``out`` it is the first free ``runs/NAME_N``."""
+        stem = re.sub(r"[^\w.-]", "_", name)
+        candidates = (Path("runs", f"{stem}_{number}") for number in itertools.count(1))
+        draft = cls(draft_of((out or Path("runs", stem)).resolve()))
+        try:
+            draft.path.mkdir(parents=True)
+            with replacing(draft.config) as stream:
+                stream.write(config.encode())
+            draft._write({"format": FORMAT_VERSION, "created": now(), **record})
+            return cls(next(path for path in ([out] if out else candidates) if draft._moves_to(path, insist=bool(out))))
+        except OSError as error:
+            raise UsageError(f"Cannot make the run's folder in {draft.path.parent}: {error.strerror}.") from error
+        finally:
+            shutil.rmtree(draft.path, ignore_errors=True)
+
+    def _moves_to(self, path: Path, *, insist: bool) -> bool:
+        try:
+            self.path.rename(path.resolve())  # The system refuses if anything but an empty folder is there.
+        except OSError:
+            if insist:
+                require_free(path)
+            if insist or not path.exists():
+                raise
+            return False
+        return True
+
+    def record(self) -> dict[str, Any]:
+        path = self.path / "run.json"
+        try:
+            record: dict[str, Any] = json.loads(path.read_bytes())
+            is_newer = record["format"] > FORMAT_VERSION
+        except (ValueError, KeyError, TypeError) as error:
+            raise UsageError(f"{path} is damaged: {error}") from error
+        if is_newer:
+            raise UsageError(f"{self.path} has run format {record['format']}. Upgrade sb3-ext to open it.")
+        return record
+
+    def update(self, **changes: Any) -> None:
+        self._write({**self.record(), **changes})
+
+    def _write(self, record: dict[str, Any]) -> None:
+        with replacing(self.path / "run.json") as stream:
+            stream.write(json.dumps(record, indent=2).encode() + b"\n")
+
+
+def require_free(path: Path) -> None:
+    if RunFolder.is_at(path):
+        raise UsageError(f"{path} already holds a run, and a run is never overwritten. To go on with it, use resume.")
+    if path.exists() and (not path.is_dir() or any(path.iterdir()) or path.samefile(".")):
+        raise UsageError(f"{path} already exists. A run needs a folder of its own.")
+
+
+def now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")

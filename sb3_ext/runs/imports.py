@@ -1,0 +1,48 @@
+"""The classes that a config names. This is the only place where a config makes code run that is not ours."""
+
+from importlib import import_module
+from typing import Any
+
+from sb3_ext._errors import UsageError, suggestion
+
+# The names that RL Zoo has in scope where it evaluates an expression, and ours.
+_SHORT_NAMES = {
+    "nn": "torch.nn",
+    "th": "torch",
+    "RMSpropTFLike": "stable_baselines3.common.sb2_compat.rmsprop_tf_like.RMSpropTFLike",
+    "HerReplayBuffer": "stable_baselines3.HerReplayBuffer",
+    "ExtReplayBuffer": "sb3_ext.ExtReplayBuffer",
+}
+
+
+class NotInstalledError(UsageError):
+    """The config may be right, on a machine that has the module."""
+
+
+def full_name(name: str) -> str:
+    head, dot, rest = name.partition(".")
+    return _SHORT_NAMES.get(head, head) + dot + rest
+
+
+def require_module(name: str) -> Any:
+    """A fault inside the module, a missing import of its own included, keeps its traceback."""
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise UsageError(f"{name!r} is not the name of a module.")
+    try:
+        return import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise NotInstalledError(f"There is no module {error.name!r} to import.") from None
+
+
+def find_class(name: str) -> Any:
+    """The class, or function, with this dotted or short name."""
+    module_name, _, attribute = full_name(name).rpartition(".")
+    if not module_name:
+        known = [*_SHORT_NAMES, *(f"nn.{each}" for each in dir(import_module("torch.nn")))]
+        raise UsageError(f"{name!r} must name a class with its module, as in package.Class.{suggestion(name, known)}")
+    module = require_module(module_name)
+    if not callable(found := getattr(module, attribute, None)):
+        raise UsageError(f"{module_name} has no class {attribute!r}.{suggestion(attribute, dir(module))}")
+    return found

@@ -1,0 +1,35 @@
+"""A run's models: SB3 zips that also hold their own normalisation statistics, so that the two cannot be parted."""
+
+import io
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from sb3_ext._errors import UsageError
+from sb3_ext._files import replacing
+from sb3_ext.runs.normalization import statistics_of
+
+_MEMBER = "sb3_ext_run.json"
+
+
+def save_model(model: Any, path: Path, mean_reward: float | None) -> None:
+    companion = {"timesteps": model.num_timesteps, "mean_reward": mean_reward, "statistics": statistics_of(model.env)}
+    model.save(content := io.BytesIO())
+    with zipfile.ZipFile(content, "a") as archive:
+        archive.writestr(_MEMBER, json.dumps(companion))
+    with replacing(path) as stream:
+        stream.write(content.getbuffer())
+
+
+def read_companion(path: Path) -> dict[str, Any]:
+    """The ``timesteps``, ``mean_reward`` and ``statistics`` of a saved model."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if damaged := archive.testzip():
+                raise zipfile.BadZipFile(f"the checksum of {damaged} is wrong")
+            # A model that the user trained further and saved in its place has none.
+            content = archive.read(_MEMBER) if _MEMBER in archive.namelist() else b"{}"
+    except zipfile.BadZipFile as error:
+        raise UsageError(f"{path} is damaged: {error}.") from error
+    return {"timesteps": None, "mean_reward": None, "statistics": None, **json.loads(content)}

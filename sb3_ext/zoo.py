@@ -1,0 +1,45 @@
+"""The bridge to RL Zoo: ``python -m sb3_ext.zoo train --algo dual-clip-ppo --env CartPole-v1``."""
+
+import sys
+
+from sb3_ext.runs.algorithms import OURS
+from sb3_ext.runs.catalogue import shipped_folder
+
+__all__ = ["register"]
+
+
+def register() -> None:
+    """Add this package's algorithms to ``rl_zoo3``, under their command-line names. Call it before the Zoo parses.
+
+    The Zoo tunes each with the search space of the SB3 algorithm that it extends. It has none for ``discrete-sac``.
+    """
+    from rl_zoo3 import ALGOS
+    from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
+
+    for algorithm in OURS:
+        ALGOS[algorithm.name] = cls = algorithm.load_class()
+        parents = (base.__name__.lower() for base in cls.__mro__ if base.__module__.startswith("stable_baselines3."))
+        parent = "sac" if algorithm.name == "value-sac" else next(parents)
+        if parent in HYPERPARAMS_SAMPLER:
+            HYPERPARAMS_SAMPLER[algorithm.name] = HYPERPARAMS_SAMPLER[parent]
+            HYPERPARAMS_CONVERTER[algorithm.name] = HYPERPARAMS_CONVERTER[parent]
+
+
+def _main() -> None:
+    """Run one of the Zoo's commands. It would look for our configs among its own, so ``train`` is told where."""
+    import argparse
+
+    from rl_zoo3.cli import main
+
+    register()
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--algo")
+    parser.add_argument("-conf", "--conf-file")
+    given, _ = parser.parse_known_args()
+    if sys.argv[1:2] == ["train"] and given.conf_file is None and given.algo in [each.name for each in OURS]:
+        sys.argv += ["--conf-file", str(shipped_folder("zoo_configs") / f"{given.algo}.yml")]
+    main()
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,95 +1,152 @@
+"""The command line's manners: what it prints where, and how it fails."""
+
 import json
+import os
+import pty
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from ruamel.yaml import YAML
 
-import sb3_ext
-from sb3_ext.cli import main
-from sb3_ext.runs.algorithms import ALGORITHMS, find_algorithm
-from tests.support import SUBJECTS, assert_identical, weights
+from sb3_ext import runs
+from sb3_ext.runs.algorithms import ALGORITHMS
+from tests.processes import Process, run_command
+from tests.test_configs import env_for
 
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    def run(line, status=0):
-        monkeypatch.setattr(sys, "argv", ["sb3-ext", *line.split()])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        printed = capsys.readouterr()
-        assert stopped.value.code == status, printed.err
-        return printed
-
-    return run
+PAYING = "return-norm-a2c tests.registered:Paying-v0 --timesteps 20"
 
 
-def test_help_imports_no_torch():
-    program = (
-        "import sys, runpy, atexit; atexit.register(lambda: print('torch' in sys.modules)); runpy.run_module('sb3_ext')"
-    )
-    printed = subprocess.run(
-        [sys.executable, "-c", program, "--help"], capture_output=True, text=True, check=True
-    ).stdout
-    assert "evaluate" in printed
-    assert printed.endswith("False\n")
+@pytest.mark.parametrize("words", [["--help"], ["train", "--help"], ["list"], ["--version"]], ids=" ".join)
+def test_help_imports_nothing_heavy(words):
+    command = [sys.executable, "-X", "importtime", "-m", "sb3_ext", *words]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in printed.stderr.splitlines()}
+    assert printed.stdout
+    assert "typer" in imported
+    assert imported.isdisjoint({"torch", "numpy", "pydantic", "matplotlib", "gymnasium"})
 
 
-def test_every_class_has_a_command_line_name_in_any_spelling():
-    assert {algorithm.class_name for algorithm in ALGORITHMS} == {str(subject) for subject in SUBJECTS}
-    assert {find_algorithm(name).class_name for name in ("dual-clip-ppo", "dual_clip_ppo", "DualClipPPO")} == {
-        "DualClipPPO"
-    }
+def test_list_shows_each_algorithm_with_its_envs(command):
+    lines = {line.split()[0]: line for line in command("list").out.splitlines()}
+    assert list(lines) == [algorithm.name for algorithm in ALGORITHMS]
+    assert "Pendulum-v1" in lines["huber-td3"]
+    assert command("list HuberTD3").out.split() == lines["huber-td3"].split()
 
 
-SHIPPED = [
-    (path.stem, env)
-    for path in sorted(Path(__file__).parent.parent.glob("zoo_configs/*.yml"))
-    for env in YAML(typ="safe").load(path)
-]
+SMALL = {"n_steps": 8, "batch_size": 8, "learning_starts": 8, "n_epochs": 1, "n_delta": 1, "n_critic_updates": 1}
 
 
-@pytest.mark.parametrize(("algorithm", "env"), SHIPPED)
-def test_train_then_evaluate(command, algorithm, env):
-    trained = command(f"train {algorithm} {env} --timesteps 64 --seed 3")
-    assert trained.out == f"{Path('runs', f'{algorithm}_{env}_1')}\n"
-    assert "of 64 steps" in trained.err
+def briefly(algorithm):
+    from sb3_ext.runs.options import options_for
+
+    changes = {name: value for name, value in SMALL.items() if name in options_for(algorithm)}
+    return " ".join(f"--set {name}={value}" for name, value in (changes | {"policy_kwargs.net_arch": "[8]"}).items())
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS, ids=lambda algorithm: algorithm.name)
+def test_every_algorithm_trains_and_is_evaluated(command, algorithm):
+    env = env_for(algorithm)
+    short = "--set env_kwargs.max_episode_steps=9 --set n_envs=1 --set eval_episodes=1"
+    trained = command(f"train {algorithm.name} {env} --timesteps 24 --seed 3 {briefly(algorithm)} {short}")
+    assert trained.out == f"{Path('runs', f'{algorithm.name}_{env}_1'.replace(':', '_'))}\n"
     score = json.loads(command(f"evaluate {trained.out} --episodes 2 --json").out)
-    assert score["episodes"] == 2
-    line = command(f"evaluate {trained.out} --episodes 2").out
-    assert f"{score['mean_reward']:.2f} +/- {score['std_reward']:.2f}" in line
+    assert (score["episodes"], len(score["returns"])) == (2, 2)
+    assert max(score["lengths"]) <= 9
 
 
-def test_the_recorded_seed_repeats_a_run(command):
-    command("train return-norm-a2c MountainCar-v0 --timesteps 50 --out first")
-    seed = YAML(typ="safe").load(Path("first/config.yml"))["MountainCar-v0"]["seed"]
-    assert (
-        "defaults apply"
-        in command(f"train return-norm-a2c MountainCar-v0 --timesteps 50 --seed {seed} --out again").err
-    )
-    assert_identical(*(weights(sb3_ext.ReturnNormA2C.load(f"{run}/model")) for run in ("first", "again")))
+def test_results_go_to_stdout_and_all_else_to_stderr(command):
+    printed = command(f"train {PAYING} --set env_kwargs.note=chatter --set verbose=1 --out run")
+    assert printed.out == "run\n"
+    for expected in ("chatter", "so the defaults apply", "20 of 20 steps", "steps/s", "recent return 5.0", "ep_rew_mean"):
+        assert expected in printed.err
+    assert "\x1b" not in printed.err
+    assert json.loads(command("evaluate run --json").out)["mean_reward"] == 5
+    assert command("evaluate run").out == "Mean reward 5.00 +/- 0.00 over 20 episodes; 95% interval for the mean 5.00 to 5.00\n"
+
+
+def _train_on_a_terminal():
+    reader, terminal = pty.openpty()
+    os.dup2(terminal, 2)
+    try:
+        run_command(*f"train {PAYING} --out run".split())
+    finally:
+        Path("shown").write_bytes(os.read(reader, 1 << 16))
+
+
+def test_a_terminal_gets_a_bar():
+    process = Process(_train_on_a_terminal, environment={"TERM": "xterm", "COLUMNS": "100"})
+    assert (process.wait(), process.out) == (0, "run\n")
+    assert all(part in Path("shown").read_text() for part in ("━", "100%", "steps/s", "recent return 5.0"))
+
+
+def test_progress_tells_speed_and_time_left_for_this_stretch_alone(monkeypatch, capsys):
+    from types import SimpleNamespace
+
+    from sb3_ext.runs import progress
+
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=iter([0.0, 10.0]).__next__))
+    with progress.showing_progress(SimpleNamespace(num_timesteps=3000, ep_info_buffer=[{"r": 1}, {"r": 2}]), 1000, 15000):
+        pass
+    assert capsys.readouterr().err == "3,000 of 15,000 steps, 200 steps/s, 0:01:00 left, recent return 1.5\n"
 
 
 @pytest.mark.parametrize(
     ("line", "message"),
     [
         ("train dual-clip-pop CartPole-v1", "Did you mean 'dual-clip-ppo'?"),
-        ("train dual-clip-ppo CartPol-v1", "CartPole"),
+        ("train ppo CartPol-v1", "Did you mean 'CartPole-v1'?"),
+        ("train ppo LunarLander-v2", "Did you mean 'LunarLander-v3'?"),
+        ("train ppo nowhere:Env-v0", "There is no module 'nowhere'"),
         ("train huber-td3 CartPole-v1", "huber-td3 cannot train on CartPole-v1"),
-        ("train dual-clip-ppo CartPole-v1 --timesteps 0", "timesteps"),
-        ("evaluate nowhere", "nowhere is not a finished run"),
+        ("train td3 CartPole-v1", "td3 cannot train on CartPole-v1"),
+        ("train ppo Blackjack-v1", "Blackjack-v1"),
+        ("train maskable-ppo CartPole-v1", "action_masks()"),
+        ("train ppo CartPole-v1 --timesteps 0.5", "whole number"),
+        ("train ppo CartPole-v1 --seed 99999999999", "seed cannot be"),
+        ("train ppo CartPole-v1 --config absent.yml", "Cannot read absent.yml"),
+        ("train ppo CartPole-v1 --set gamma:0.9", "write KEY=VALUE"),
+        ("train ppo CartPole-v1 --set gama=0.9", "--set gama=0.9: ppo has no setting 'gama'. Did you mean 'gamma'?"),
+        ("train ppo CartPole-v1 --set gamma=0.9 --set gamma.x=1", "gamma is 0.9, which has no keys"),
+        ("train ppo CartPole-v1 --set env_kwargs.gravity=1", "gravity"),
+        ("train ppo CartPole-v1 --set policy=CnnPolicy", "ppo cannot train on CartPole-v1"),
+        ("train ppo CartPole-v1 --set device=gpu", "ppo cannot train on CartPole-v1"),
+        ("train ppo FrozenLake-v1 --set normalize=true", "--set normalize=true: Cannot apply VecNormalize"),
+        ("train ppo CartPole-v1 --set noise_type=normal --set noise_std=1", "ppo takes no action noise"),
+        ("train dqn CartPole-v1 --set noise_type=normal --set noise_std=1", "needs Box actions"),
+        ("train dqn CartPole-v1 --set n_envs=2 --set 'train_freq=[1, episode]'", "only if n_envs is 1"),
+        ("train double-dqn CartPole-v1 --set buffer_size=1e13", "buffer_size"),
+        ("evaluate nowhere", "nowhere is not a run"),
+        ("resume .", ". is not a run"),
+        ("plot . --out curves.png", ". is not a run"),
+        ("check absent.yml", "Cannot read absent.yml"),
     ],
 )
-def test_a_mistake_gives_one_message_and_makes_nothing(command, line, message):
+def test_a_mistake_gives_one_message_and_makes_nothing(command, tmp_path, line, message):
     printed = command(line, status=2)
     assert message in printed.err
     assert not printed.out
-    assert not Path("runs").exists()
+    assert not list(tmp_path.iterdir())
 
 
-def test_an_existing_folder_is_not_overwritten(command):
-    Path("run").mkdir()
-    Path("run/notes.txt").write_text("mine")
-    assert "File exists" in command("train dual-clip-ppo CartPole-v1 --out run", status=2).err
-    assert [path.name for path in Path("run").iterdir()] == ["notes.txt"]
+@pytest.mark.parametrize("moment", ["construction", "reset", 12])
+def test_a_bug_in_the_users_env_keeps_its_traceback(moment):
+    process = Process.command(f"train {PAYING} --set env_kwargs.fails_at={moment} --out run")
+    assert process.wait() == 1
+    assert "in _fail_if" in process.err
+    if moment == 12:
+        record = json.loads(Path("run/run.json").read_text())
+        assert (record["status"], record["error"]) == ("failed", "ValueError: the user's own bug")
+    else:
+        assert not Path("run").exists()
+
+
+def test_a_nan_stops_the_run_with_one_message(command):
+    printed = command(f"train {PAYING} --set env_kwargs.reward=.nan --set env_kwargs.disable_env_checker=true", status=1)
+    assert printed.err.splitlines()[-1].startswith("Error: Training stopped after 0 steps: in env 0, the reward is nan")
+
+
+def test_a_module_in_the_working_folder_is_found(command):
+    Path("my_envs.py").write_text("import gymnasium\ngymnasium.register('Mine-v0', 'tests.registered:Paying')\n")
+    command("train a2c my_envs:Mine-v0 --timesteps 10 --out run")
+    assert runs.evaluate("run", 1).returns == (5,)

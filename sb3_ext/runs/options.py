@@ -126,15 +126,15 @@ def _checked_policy_kwargs(algorithm: Algorithm, entry: Document) -> dict[str, A
                 )
             checked[name] = _checked(name, value, known[name])
             if name == "net_arch":
-                _check_layers(checked[name])
+                _check_layers(checked[name], "vf" if "gae_lambda" in options_for(algorithm) else "qf")
     return checked
 
 
-def _check_layers(net_arch: Any) -> None:
+def _check_layers(net_arch: Any, critic: str) -> None:
     # SB3's on-policy networks take a misspelt part for an absent one, and build it with no hidden layer.
     for part, widths in net_arch.items() if isinstance(net_arch, dict) else [("pi", net_arch)]:
-        if part not in ("pi", "vf", "qf"):
-            raise UsageError(f"net_arch has no part {part!r}: the actor's is pi, and the critic's vf or qf.")
+        if part not in ("pi", critic):
+            raise UsageError(f"net_arch has no part {part!r}: the actor's is pi, and the critic's {critic}.")
         if any(width < 1 for width in widths or ()):
             raise UsageError(f"The widths in net_arch must be at least 1; got {widths}.")
 

@@ -66,5 +66,6 @@ def raised_in_libraries(error: BaseException | None) -> bool:
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, with a leading space; empty if none is near."""
-    nearest = difflib.get_close_matches(name, list(known), n=1)
-    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+    spellings = {each.lower(): each for each in known if each != name}
+    nearest = difflib.get_close_matches(str(name).lower(), spellings, n=1)
+    return f" Did you mean {spellings[nearest[0]]!r}?" if nearest else ""

@@ -100,7 +100,7 @@ def test_a_video_shows_the_env_of_training(command, tmp_path, name, codec):
     train(env_kwargs={"reward": 7})
     assert command(f"video run --episodes 2 '--out={name}'").out == f"{name}\n"
     about, frames = frames_of(tmp_path / name)
-    assert (about["codec"], about["fps"], len(frames)) == (codec, 10, 12)
+    assert (about["codec"].rstrip(","), about["fps"], len(frames)) == (codec, 10, 12)
     assert frames[-1][10, 10] == pytest.approx([140] * 3, abs=4)
 
 

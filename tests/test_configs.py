@@ -69,6 +69,8 @@ def test_every_entry_of_rl_zoo_means_what_it_does_there(path):
             elif name == "normalize":
                 asked = {} if value is True else eval(value) if isinstance(value, str) else value
                 assert ours[name] is None if value is False else asked.items() <= ours[name].items()
+            elif name == "policy":
+                assert ours[name] == ("MlpLstmPolicy" if (path.stem, env_id) == ("ppo_lstm", "default") else value)
             elif name == "env_wrapper":
                 calls = value if isinstance(value, list) else [value]
                 assert ours[name] == [{call: {}} if isinstance(call, str) else call for call in calls]
@@ -213,7 +215,9 @@ def test_an_override_that_no_file_could_hold_is_refused():
         ("rainbow", "v_min: 50", "v_min"),
     ],
 )
-@pytest.mark.parametrize("verb", ["train {} CartPole-v1 --config mine.yml", "check mine.yml --algo {}"], ids=["", "check"])
+@pytest.mark.parametrize(
+    "verb", ["train {} CartPole-v1 --config mine.yml", "check mine.yml --algo {}"], ids=["", "check"]
+)
 def test_a_mistake_in_a_file_gives_its_line_and_makes_nothing(command, tmp_path, verb, algo, line, message):
     written(f"CartPole-v1:\n  seed: 1\n  {line}\n")
     printed = command(verb.format(algo), status=2)

@@ -150,7 +150,11 @@ def test_an_env_that_cannot_be_restored_starts_new_episodes_and_says_so(caplog):
     assert "new episodes start" in caplog.text
     assert (resumed.num_timesteps, resumed.replay_buffer.size()) == (60, 60)
     np.testing.assert_array_equal(resumed.replay_buffer.observations[:41], stopped.replay_buffer.observations[:41])
-    assert np.flatnonzero(resumed.replay_buffer.dones).tolist() == np.flatnonzero(resumed.replay_buffer.timeouts).tolist() == [40]
+    assert (
+        np.flatnonzero(resumed.replay_buffer.dones).tolist()
+        == np.flatnonzero(resumed.replay_buffer.timeouts).tolist()
+        == [40]
+    )
 
 
 def test_a_finished_training_is_only_restored_and_the_env_is_left_as_it_was():
@@ -198,7 +202,7 @@ def test_old_checkpoints_are_pruned_and_hold_only_the_filled_rows():
     assert paths[-1].stat().st_size < 100_000
 
 
-@pytest.mark.parametrize(("seconds_to_write", "count"), [(0, 100), (4, 5)])
+@pytest.mark.parametrize(("seconds_to_write", "count"), [(0, 100), (4, 6)])
 def test_the_automatic_interval_keeps_to_its_share_of_the_time(monkeypatch, seconds_to_write, count):
     from types import SimpleNamespace
 

@@ -54,7 +54,7 @@ def test_evaluations_and_checkpoints_leave_the_weights_of_a_bare_learn(algo, bac
 
 
 def test_a_runs_config_repeats_it(command):
-    train("CartPole-v1", seed=None, normalize=True, frame_stack=2, **{"policy_kwargs": "dict(activation_fn=nn.ReLU)"})
+    train("CartPole-v1", seed=None, normalize=True, frame_stack=2, policy_kwargs="dict(activation_fn=nn.ReLU)")
     command("train dual-clip-ppo CartPole-v1 --config run/config.yml --out again")
     assert Path("again/config.yml").read_text() == Path("run/config.yml").read_text()
     assert_identical(*(weights(DualClipPPO.load(f"{run}/model.zip")) for run in ("run", "again")))

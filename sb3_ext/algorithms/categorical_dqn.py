@@ -120,6 +120,8 @@ class Rainbow(CategoricalDQN):
     Those are ``double_q``, ``dueling``, ``noisy``, ``prioritized_replay`` and ``n_steps=3``.
     """
 
+    _changed_defaults: ClassVar[dict[str, Any]] = {"prioritized_replay": True, "n_steps": 3}
+
     def __init__(
         self,
         policy: str | type[DQNPolicy],
@@ -134,8 +136,6 @@ class Rainbow(CategoricalDQN):
         backend: Backend = "auto",
         **kwargs: Unpack[DQNKwargs],
     ) -> None:
-        kwargs.setdefault("prioritized_replay", True)
-        kwargs.setdefault("n_steps", 3)
         super().__init__(
             policy,
             env,
@@ -146,5 +146,5 @@ class Rainbow(CategoricalDQN):
             dueling=dueling,
             noisy=noisy,
             backend=backend,
-            **kwargs,
+            **self._changed_defaults | kwargs,
         )

@@ -147,6 +147,8 @@ class DiscreteSAC(TemperatureLoop):
     def _check_options(self) -> None:
         super()._check_options()
         self._check_schedule("target_entropy_ratio")
+        if not hasattr(self, "action_space"):  # A config is being checked, with no env.
+            return
         reachable = Number(above=0, below=math.log(self.action_space.n))
         if self.target_entropy != "auto" and not reachable.allows(self.target_entropy):
             raise OptionError(

@@ -20,7 +20,7 @@ from sb3_ext.runs.evaluation import Score, play
 from sb3_ext.runs.filming import filming
 from sb3_ext.runs.folder import RunFolder
 from sb3_ext.runs.loading import stored_config
-from sb3_ext.runs.models import read_companion
+from sb3_ext.runs.models import load_model, read_companion
 from sb3_ext.runs.normalization import Statistics, apply_statistics, statistics_of
 from sb3_ext.runs.observing import Observer
 
@@ -50,7 +50,7 @@ class Agent:
         statistics, generators = read_companion(path)["statistics"], Generators.capture()
         # SB3's own classes reseed the process when they load.
         with blaming_input(lambda _: f"Cannot open {path}", ValueError, ModuleNotFoundError):
-            model = config.algorithm.load_class().load(path, device=device)
+            model = load_model(config.algorithm.load_class(), path, device)
         generators.restore()
         return cls(model, config, statistics)
 

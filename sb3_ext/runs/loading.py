@@ -158,6 +158,11 @@ def checked_config(algorithm: Algorithm, env_id: str, entry: Document) -> Config
     except ValidationError as errors:
         raise _settings_error(entry, errors.errors()[0]) from None
     aliases = algorithm.load_class().policy_aliases
+    # RL Zoo's default entry for RecurrentPPO leaves the LSTM out of its policy's name.
+    if (
+        recurrent := str(settings.policy).replace("Policy", "LstmPolicy")
+    ) in aliases and settings.policy not in aliases:
+        settings = settings.model_copy(update={"policy": recurrent})
     if settings.policy is not None and "." not in settings.policy and settings.policy not in aliases:
         hint = f"{suggestion(settings.policy, aliases)} Choose from {', '.join(aliases)}, or give a dotted path."
         raise entry.error(("policy",), f"{algorithm.name} has no policy {settings.policy!r}.{hint}")

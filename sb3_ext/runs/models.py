@@ -2,6 +2,7 @@
 
 import io
 import json
+import warnings
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,13 @@ def save_model(model: Any, path: Path, mean_reward: float | None) -> None:
         archive.writestr(_MEMBER, json.dumps(companion))
     with replacing(path) as stream:
         stream.write(content.getbuffer())
+
+
+def load_model(cls: Any, path: Path, device: str) -> Any:
+    with warnings.catch_warnings():
+        # SB3 mistakes the n-step buffer that it chose itself, and saved, for a custom one.
+        warnings.filterwarnings("ignore", r"`n_steps=\d+` is ignored .*NStepReplayBuffer")
+        return cls.load(path, device=device)
 
 
 def read_companion(path: Path) -> dict[str, Any]:

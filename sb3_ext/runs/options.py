@@ -46,6 +46,7 @@ def options_for(algorithm: Algorithm) -> dict[str, Option]:
     rules = _BASELINE_RULES | find_algorithm(algorithm.like).load_class()._rules if algorithm.like else cls._rules
     # ValueSAC takes SAC's arguments, with SAC's defaults, without being its subclass.
     own = {name: option for name, option in _arguments(cls).items() if option.default is not inspect.Parameter.empty}
+    own |= {name: own[name]._replace(default=value) for name, value in getattr(cls, "_changed_defaults", {}).items()}
     options, taken = own | _arguments(SAC) | own, set(names) - _NOT_OPTIONS
     return {name: option._replace(rule=rules.get(name)) for name, option in options.items() if name in taken}
 
@@ -97,7 +98,7 @@ def _checked(name: str, value: Any, option: Option) -> Any:
         check_values({name: option.rule}, {name: schedule(1.0)})
         option.rule.at(name, schedule, 0.0)
         return value
-    if names_a_class(name) and isinstance(value, str):
+    if (names_a_class(name) and isinstance(value, str)) or value is option.default is None:
         return value
     problem = None
     # Pydantic would take True for 1, and a rule may allow more than the annotation does.

@@ -1,6 +1,8 @@
 """The bridge to RL Zoo: ``python -m sb3_ext.zoo train --algo dual-clip-ppo --env CartPole-v1``."""
 
+import argparse
 import sys
+from importlib import import_module
 
 from sb3_ext.runs.algorithms import OURS
 from sb3_ext.runs.catalogue import shipped_folder
@@ -26,19 +28,19 @@ def register() -> None:
 
 
 def _main() -> None:
-    """Run one of the Zoo's commands. It would look for our configs among its own, so ``train`` is told where."""
-    import argparse
-
-    from rl_zoo3.cli import main
-
-    register()
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    """Run the Zoo's ``train`` or ``enjoy``. It would look for our configs among its own, so it is told where."""
+    parser = argparse.ArgumentParser("python -m sb3_ext.zoo", add_help=False, allow_abbrev=False)
+    parser.add_argument("command", choices=["train", "enjoy"])
+    command = parser.parse_args(sys.argv[1:2]).command
+    del sys.argv[1]
     parser.add_argument("--algo")
     parser.add_argument("-conf", "--conf-file")
-    given, _ = parser.parse_known_args()
-    if sys.argv[1:2] == ["train"] and given.conf_file is None and given.algo in [each.name for each in OURS]:
+    given, _ = parser.parse_known_args([command, *sys.argv[1:]])
+    if command == "train" and given.conf_file is None and given.algo in [each.name for each in OURS]:
         sys.argv += ["--conf-file", str(shipped_folder("zoo_configs") / f"{given.algo}.yml")]
-    main()
+    register()
+    # Not through `rl_zoo3.cli`, which needs the Zoo's plotting extra.
+    getattr(import_module(f"rl_zoo3.{command}"), command)()
 
 
 if __name__ == "__main__":

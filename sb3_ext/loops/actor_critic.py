@@ -15,15 +15,20 @@ from torch import Tensor
 from sb3_ext._errors import reporting_nan_outputs
 from sb3_ext.buffers.batches import Minibatch
 from sb3_ext.functional.observations import Observations
-from sb3_ext.loops.optimizing import clip_gradients
+from sb3_ext.loops.optimizing import clip_gradients, take_step
 from sb3_ext.policies.offsets import Offsets
 
 
 class TorchActorCritic:
     def __init__(
-        self, policy: ActorCriticPolicy, offsets: Offsets, losses: Callable[[Minibatch[Tensor], Any], dict[str, Tensor]]
+        self,
+        policy: ActorCriticPolicy,
+        device: torch.device,
+        offsets: Offsets,
+        losses: Callable[[Minibatch[Tensor], Any], dict[str, Tensor]],
     ) -> None:
         self._policy = policy
+        self._device = device  # `policy.device` walks the modules each time.
         self._offsets = offsets
         self._losses = losses
 
@@ -31,7 +36,7 @@ class TorchActorCritic:
         self._policy.set_training_mode(mode)
 
     def _tensors(self, observations: Observations) -> PyTorchObs:
-        return self._offsets.observations_to_network(obs_as_tensor(observations, self._policy.device))
+        return self._offsets.observations_to_network(obs_as_tensor(observations, self._device))
 
     @torch.no_grad()
     def act(self, observations: Observations, value_scale: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -72,4 +77,4 @@ class TorchActorCritic:
         self._policy.optimizer.zero_grad()
         self._loss.backward()
         clip_gradients(list(self._policy.parameters()), max_grad_norm, "train/loss")
-        self._policy.optimizer.step()
+        take_step(self._policy.optimizer)

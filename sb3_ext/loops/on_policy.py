@@ -111,7 +111,7 @@ class OnPolicyLoop(Loop[ActorCriticTwin], ReturnScale):
             )
 
     def _engine(self, *, acting: bool = False) -> ActorCriticTwin | TorchActorCritic:
-        return self._twin(acting=acting) or TorchActorCritic(self.policy, self._offsets, self._losses)
+        return self._twin(acting=acting) or TorchActorCritic(self.policy, self.device, self._offsets, self._losses)
 
     def collect_rollouts(
         self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int

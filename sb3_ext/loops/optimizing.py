@@ -1,12 +1,14 @@
 """Moving weights on the torch backend."""
 
 import math
+from typing import Any
 
 import torch
-from stable_baselines3.common.utils import polyak_update
 from torch import Tensor, nn
 
 from sb3_ext._errors import require_finite
+
+_SAME_IN_BULK = (torch.optim.Adam, torch.optim.AdamW, torch.optim.RMSprop)
 
 
 def descend(optimizer: torch.optim.Optimizer, loss: Tensor, name: str, max_grad_norm: float = math.inf) -> float:
@@ -18,8 +20,26 @@ def descend(optimizer: torch.optim.Optimizer, loss: Tensor, name: str, max_grad_
         loss.backward(inputs=trained)
     value = require_finite(loss.item(), f"the {name}")
     clip_gradients(trained, max_grad_norm, f"the {name}")
-    optimizer.step()
+    take_step(optimizer)
     return value
+
+
+def take_step(optimizer: torch.optim.Optimizer) -> None:
+    """``optimizer.step()``. On a CPU torch loops over the weights in Python; its loop in C++ gives the same bits."""
+    groups = optimizer.param_groups if type(optimizer) in _SAME_IN_BULK else []
+    undecided = [group for group in groups if group["foreach"] is None and _is_ordinary(group)]
+    for group in undecided:
+        group["foreach"] = True
+    try:
+        optimizer.step()
+    finally:
+        for group in undecided:
+            group["foreach"] = None
+
+
+def _is_ordinary(group: dict[str, Any]) -> bool:
+    is_special = group.get("fused") or group["differentiable"] or group["capturable"]
+    return not is_special and not any(isinstance(each, Tensor) for each in (group["lr"], *group.get("betas", ())))
 
 
 def clip_gradients(weights: list[Tensor], max_norm: float, loss_name: str) -> None:
@@ -34,7 +54,10 @@ def clip_gradients(weights: list[Tensor], max_norm: float, loss_name: str) -> No
 
 def follow(source: nn.Module, target: nn.Module, tau: float) -> None:
     """Move a target network towards its source by the fraction ``tau``, and copy the batch-norm statistics."""
-    polyak_update(source.parameters(), target.parameters(), tau)
+    if weights := list(target.parameters()):
+        with torch.no_grad():
+            torch._foreach_mul_(weights, 1 - tau)
+            torch._foreach_add_(weights, list(source.parameters()), alpha=tau)
     for name, statistic in source.named_buffers():
         if "running_" in name:
             target.get_buffer(name).copy_(statistic)

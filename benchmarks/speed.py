@@ -24,16 +24,26 @@ def interleaved(
 
 
 def training(workers: dict[str, Worker], rounds: int, n_envs: int) -> Rows:
-    yield ["Workload", "SB3 steps/s", "Fused steps/s", "Fused / SB3", "With a callback", "Torch / SB3", "Fused / peer"]
+    yield ["Workload", "SB3 steps/s", "Fused steps/s", "Fused / SB3", "With a callback", "Fused / peer"]
+    workers = {name: worker for name, worker in workers.items() if name != "torch"}
     for name in WORKLOADS:
         times = interleaved(workers, lambda contestant, name=name: ("train", name, contestant, n_envs), rounds)
         stock, fused = times.get("sb3"), times["fused"]
         rates = [f"{1e6 / median(each):,.0f}" if each else "" for each in (stock, fused)]
         peers = [f"{ratio(times[peer], fused)} {peer}" for peer in PEERS if peer in times]
-        yield [name, *rates, *(ratio(stock, times[each]) for each in ("fused", "callback", "torch")), ", ".join(peers)]
+        yield [name, *rates, *(ratio(stock, times[each]) for each in ("fused", "callback")), ", ".join(peers)]
         if slower := times.get("prioritized"):
             note = f"{ratio(slower, fused)} times the step above"
-            yield ["with priorities", "", f"{1e6 / median(slower):,.0f}", ratio(stock, slower), "", "", note]
+            yield ["with priorities", "", f"{1e6 / median(slower):,.0f}", ratio(stock, slower), "", note]
+
+
+def torch_backend(workers: dict[str, Worker], rounds: int) -> Rows:
+    """The two are close, so telling them apart takes more rounds."""
+    yield ["Workload", "Torch / SB3, one env", "Eight envs"]
+    pair = {name: workers[name] for name in ("sb3", "torch")}
+    for name in (name for name, workload in WORKLOADS.items() if workload.stock):
+        jobs = (lambda contestant, name=name, count=count: ("train", name, contestant, count) for count in (1, 8))
+        yield [name, *(ratio(*interleaved(pair, job, 2 * rounds - 1).values()) for job in jobs)]
 
 
 def replay(workers: dict[str, Worker], rounds: int) -> Rows:
@@ -67,6 +77,7 @@ def main() -> None:
     sections: dict[str, Callable[[], Iterator[list[str]]]] = {
         "one-env": lambda: training(workers, options.rounds, 1),
         "eight-envs": lambda: training(workers, options.rounds, 8),
+        "torch": lambda: torch_backend(workers, options.rounds),
         "replay": lambda: replay(workers, options.rounds),
         "threads": lambda: sharing(workers, options.rounds),
         "breakdown": breakdown.rows,

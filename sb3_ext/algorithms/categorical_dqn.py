@@ -120,7 +120,7 @@ class Rainbow(CategoricalDQN):
     Those are ``double_q``, ``dueling``, ``noisy``, ``prioritized_replay`` and ``n_steps=3``.
     """
 
-    _changed_defaults: ClassVar[dict[str, Any]] = {"prioritized_replay": True, "n_steps": 3}
+    _changed_defaults: ClassVar[DQNKwargs] = {"prioritized_replay": True, "n_steps": 3}
 
     def __init__(
         self,

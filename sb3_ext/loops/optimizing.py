@@ -54,10 +54,11 @@ def clip_gradients(weights: list[Tensor], max_norm: float, loss_name: str) -> No
 
 def follow(source: nn.Module, target: nn.Module, tau: float) -> None:
     """Move a target network towards its source by the fraction ``tau``, and copy the batch-norm statistics."""
-    if weights := list(target.parameters()):
+    weights: list[Tensor] = [*target.parameters()]
+    if weights:
         with torch.no_grad():
             torch._foreach_mul_(weights, 1 - tau)
-            torch._foreach_add_(weights, list(source.parameters()), alpha=tau)
+            torch._foreach_add_(weights, [*source.parameters()], alpha=tau)
     for name, statistic in source.named_buffers():
         if "running_" in name:
             target.get_buffer(name).copy_(statistic)

@@ -12,11 +12,11 @@ from sb3_contrib import TQC, RecurrentPPO
 from stable_baselines3 import DQN, PPO, SAC, HerReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
-from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecMonitor, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecMonitor, VecNormalize
 
 from sb3_ext import Restorable, UsageError, learn_resumably
 from sb3_ext.resuming.store import Checkpoint, Store
-from tests.registered import Annealing, Goals, Paying, Unrepeatable
+from tests.registered import Annealing, Goals, Paying, Scaled, Unrepeatable
 from tests.support import (
     DISCRETE_SAC,
     DOUBLE_DQN,
@@ -123,6 +123,16 @@ def test_whatever_else_holds_state(variant):
 def test_a_callbacks_own_state_and_its_changes_to_the_model(subject):
     resumed, unbroken = assert_resumes_exactly(lambda: subject.make(classic(subject)), lambda: [Annealing(15)])
     assert resumed.gamma == unbroken.gamma < 0.99
+
+
+def test_a_callback_reaches_the_envs_as_it_does_in_a_bare_learn():
+    def doubling(self):
+        self.training_env.set_attr("by", 2 * self.training_env.envs[0].by)
+        return True
+
+    model = DOUBLE_DQN.make(DummyVecEnv([lambda: Scaled(Paying(), by=1)]))
+    learn_resumably(model, 4, "checkpoints", Calling(doubling))
+    assert model.replay_buffer.rewards[:4].ravel().tolist() == [1, 2, 4, 8]
 
 
 def _pendulum():

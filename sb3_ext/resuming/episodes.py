@@ -1,7 +1,8 @@
 """Bringing environments back to the middle of their episodes, by playing those again."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, SupportsFloat
 
 import gymnasium
@@ -10,6 +11,16 @@ from gymnasium.utils.env_checker import data_equivalence
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 _LONGEST_EPISODE = 200_000  # Bounds the memory that an env without an end takes, and the time to play it again.
+
+
+@dataclass
+class _Episode:
+    generator: Mapping[str, Any] | None = None
+    seed: int | None = None
+    options: dict[str, Any] | None = None
+    actions: list[Any] | None = None
+    observation: Any = None
+    earned: float = 0.0
 
 
 class Restorable(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -21,32 +32,42 @@ class Restorable(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         super().__init__(env)
-        self._actions: list[Any] | None = None
+        self._episode = _Episode()
+
+    # Callbacks reach the outermost wrapper by `set_attr` and `envs[0]`, and must find the one that they would have.
+    def __getattr__(self, name: str) -> Any:
+        if name == "env" or name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.env, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_episode" in vars(self) and name not in vars(self):
+            setattr(self.env, name, value)
+        else:
+            super().__setattr__(name, value)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         generator = self.np_random
         state = generator.bit_generator.state if isinstance(generator, np.random.Generator) else None
-        self._start = {"generator": state, "seed": seed, "options": options}
-        self._actions, self._earned = [], 0.0
+        self._episode = _Episode(state, seed, options, actions=[])
         # Older wrappers do not take `options`.
-        self._observation, info = self.env.reset(seed=seed, **({"options": options} if options else {}))
-        return self._observation, info
+        self._episode.observation, info = self.env.reset(seed=seed, **({"options": options} if options else {}))
+        return self._episode.observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        if self._actions is None or len(self._actions) >= _LONGEST_EPISODE:
-            self._actions = None
+        episode = self._episode
+        if episode.actions is None or len(episode.actions) >= _LONGEST_EPISODE:
+            episode.actions = None
             return self.env.step(action)
-        self._actions.append(action.copy() if type(action) is np.ndarray else action)
+        episode.actions.append(action.copy() if type(action) is np.ndarray else action)
         outcome = self.env.step(action)
-        self._observation = outcome[0]
-        self._earned += float(outcome[1])
+        episode.observation = outcome[0]
+        episode.earned += float(outcome[1])
         return outcome
 
     def _episode_so_far(self) -> dict[str, Any] | None:
-        if self._actions is None:
-            return None
-        played = {"actions": np.array(self._actions), "observation": self._observation, "earned": self._earned}
-        return {**self._start, **played}
+        episode = self._episode
+        return None if episode.actions is None else {**vars(episode), "actions": np.array(episode.actions)}
 
     def _play_again(self, episode: dict[str, Any] | None) -> bool:
         """Whether that led to the same observation, with the same rewards."""
@@ -57,8 +78,8 @@ class Restorable(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.reset(seed=episode["seed"], options=episode["options"])
         if any(any(self.step(action)[2:4]) for action in episode["actions"]):
             return False
-        same_observation = data_equivalence(self._observation, episode["observation"], exact=True)
-        return bool(same_observation and self._earned == episode["earned"])
+        same_observation = data_equivalence(self._episode.observation, episode["observation"], exact=True)
+        return bool(same_observation and self._episode.earned == episode["earned"])
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import json
 import signal
 import zipfile
+from collections import defaultdict
 from pathlib import Path
 
 import gymnasium as gym
@@ -133,6 +134,19 @@ def test_a_callback_reaches_the_envs_as_it_does_in_a_bare_learn():
     model = DOUBLE_DQN.make(DummyVecEnv([lambda: Scaled(Paying(), by=1)]))
     learn_resumably(model, 4, "checkpoints", Calling(doubling))
     assert model.replay_buffer.rewards[:4].ravel().tolist() == [1, 2, 4, 8]
+
+
+def test_a_callbacks_defaultdict_need_not_be_picklable():
+    def counting():
+        callback = Calling(lambda self: not self.counts.update(steps=self.counts["steps"] + 1))
+        callback.counts = defaultdict(lambda: 100)
+        callback.nested = [defaultdict(lambda: 0)]
+        return callback
+
+    with pytest.raises(KeyboardInterrupt):
+        learn_resumably(interrupting(DUAL_CLIP.make(Paying()), 5), 32, "checkpoints", counting())
+    learn_resumably(DUAL_CLIP.make(Paying()), 32, "checkpoints", callback := counting())
+    assert callback.counts == {"steps": 132}
 
 
 def _pendulum():

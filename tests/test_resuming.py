@@ -149,6 +149,13 @@ def test_a_callbacks_defaultdict_need_not_be_picklable():
     assert callback.counts == {"steps": 132}
 
 
+def test_the_model_that_was_stopped_can_go_on_itself():
+    make = VARIANTS["action noise, several envs"]
+    with pytest.raises(KeyboardInterrupt):
+        learn_resumably(model := interrupting(make(), 41), 80, "checkpoints")
+    assert_identical(learned_state(learn_resumably(model, 80, "checkpoints")), learned_state(make().learn(80)))
+
+
 def _pendulum():
     return Restorable(gym.make("Pendulum-v1"))
 

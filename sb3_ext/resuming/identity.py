@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
+from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise, VectorizedActionNoise
 from stable_baselines3.common.type_aliases import TrainFreq
 
 from sb3_ext.resuming.state import MAY_DIFFER, wrappers_of
@@ -63,6 +63,8 @@ def _described(value: Any, may_be_schedule: bool = False) -> Any:
         return [_described(item) for item in value]
     if isinstance(value, type):
         return value.__name__
+    if isinstance(value, VectorizedActionNoise):  # `learn` wraps the noise in this, and may be called again.
+        return _described(value.base_noise)
     if isinstance(value, NormalActionNoise | OrnsteinUhlenbeckActionNoise):
         return repr(value)
     if may_be_schedule and callable(value):

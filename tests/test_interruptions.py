@@ -131,9 +131,28 @@ def test_two_processes_cannot_write_one_run(unbroken, command):
     assert "already finished" in command("resume run").err
 
 
-def test_an_edited_config_is_not_silently_overruled_by_the_checkpoint(command):
-    stopped(f"train {OFF_POLICY} --out run", "SIGTERM@70", 143)
+def edit_config(old, new):
     config = Path("run/config.yml")
-    config.write_text(config.read_text().replace("gamma: 0.99", "gamma: 0.5"))
-    assert "gamma was 0.99 and is now 0.5" in command("resume run", status=2).err
+    config.write_text(config.read_text().replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("gamma: 0.99", "gamma: 0.5", "gamma was 0.99 and is now 0.5"),
+        ("clip_obs: 10.0", "clip_obs: 5.0", "clip_obs was 10.0 and is now 5.0"),
+        ("Annealing: {}", "Annealing: {every: 7}", "callback was"),
+    ],
+)
+def test_an_edited_config_is_not_silently_overruled_by_the_checkpoint(command, old, new, message):
+    stopped(f"train {ON_POLICY} --out run", "SIGTERM@20", 143)
+    edit_config(old, new)
+    assert message in command("resume run", status=2).err
     assert record()["status"] == "interrupted"
+
+
+def test_an_edited_env_goes_on_with_a_notice(command):
+    stopped(f"train {OFF_POLICY} --out run", "SIGTERM@70", 143)
+    edit_config("max_episode_steps: 45", "max_episode_steps: 44")
+    assert "env_kwargs was" in command("resume run").err
+    assert not record()["resumes"][0]["exact"]

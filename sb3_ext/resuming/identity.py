@@ -14,6 +14,7 @@ from stable_baselines3.common.type_aliases import TrainFreq
 from sb3_ext.resuming.state import MAY_DIFFER, wrappers_of
 
 _LIBRARIES = ("sb3-ext", "stable-baselines3", "gymnasium", "torch", "numpy", "numba")
+_NORMALIZATION = ("norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon", "norm_obs_keys")
 _NOT_SETTINGS = frozenset({"self", "policy", "env", *MAY_DIFFER})
 
 
@@ -32,6 +33,7 @@ def settings(model: Any, total_timesteps: int) -> dict[str, Any]:
     constructors = (vars(cls)["__init__"] for cls in type(model).__mro__[:-1] if "__init__" in vars(cls))
     names = {name for constructor in constructors for name in inspect.signature(constructor).parameters}
     chosen = {name: _described(vars(model)[name], True) for name in sorted(names & vars(model).keys() - _NOT_SETTINGS)}
+    normalizer = getattr(model.get_vec_normalize_env(), "__dict__", {})
     return {
         **chosen,
         "algorithm": type(model).__name__,
@@ -40,6 +42,7 @@ def settings(model: Any, total_timesteps: int) -> dict[str, Any]:
         "observation shape": _described(model.observation_space.shape),
         "action shape": _described(model.action_space.shape),
         "VecEnv wrappers": [type(wrapper).__name__ for wrapper in wrappers_of(model.env)],
+        **{f"VecNormalize's {name}": _described(normalizer[name]) for name in _NORMALIZATION if name in normalizer},
         "network sizes": [weight.numel() for weight in model.policy.parameters()],
     }
 

@@ -30,12 +30,26 @@ logger = logging.getLogger("sb3_ext")
 class Session(Bystander):
     """Stands between ``learn`` and the user's callback, and acts only between rollouts."""
 
-    def __init__(self, model: Any, total_timesteps: int, store: Store, callback: MaybeCallback, interval: Interval):
+    def __init__(
+        self,
+        model: Any,
+        total_timesteps: int,
+        store: Store,
+        callback: MaybeCallback,
+        interval: Interval,
+        *,
+        settings: dict[str, Any] | None = None,
+        conditions: dict[str, Any] | None = None,
+    ):
+        """
+        :param settings: more that must be as at the checkpoint, as JSON
+        :param conditions: more that may have changed, with a notice
+        """
         super().__init__(_as_one(callback))
         self.model, self._total, self._store, self._interval = model, total_timesteps, store, interval
         self._identity = {
-            "settings": identity.settings(model, total_timesteps),
-            "conditions": identity.conditions(model),
+            "settings": identity.settings(model, total_timesteps) | (settings or {}),
+            "conditions": identity.conditions(model) | (conditions or {}),
         }
         self._resumed: Checkpoint | None = store.newest()
         self.start: int = self._resumed.header["timesteps"] if self._resumed else 0

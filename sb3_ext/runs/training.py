@@ -19,6 +19,7 @@ from sb3_ext.resuming.store import Store
 from sb3_ext.runs import building
 from sb3_ext.runs.config import Config
 from sb3_ext.runs.documents import read_document
+from sb3_ext.runs.env_ids import without_module
 from sb3_ext.runs.environments import make_vec_env
 from sb3_ext.runs.evaluation import Score
 from sb3_ext.runs.folder import RunFolder, now, require_free
@@ -121,7 +122,17 @@ class _Stretch:
         self._config, self._model, self._folder, self._is_first = config, model, folder, is_first
         settings = config.settings
         store = Store(folder.checkpoints)
-        self._session = Session(model, settings.n_timesteps, store, callbacks, settings.checkpoint_interval)
+        self._session = Session(
+            model,
+            settings.n_timesteps,
+            store,
+            callbacks,
+            settings.checkpoint_interval,
+            # A checkpoint would overrule a change to these. One to the env does take effect, and may be a moved file.
+            settings={name: str(getattr(settings, name)) for name in ("policy", "vec_env_wrapper", "callback")},
+            conditions={"env": without_module(config.env_id)}
+            | {name: str(getattr(settings, name)) for name in ("env_kwargs", "env_wrapper")},
+        )
 
     def train(self, stop: StopRequest, progress_bar: bool, listener: Listener | None) -> None:
         try:

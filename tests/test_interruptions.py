@@ -156,3 +156,11 @@ def test_an_edited_env_goes_on_with_a_notice(command):
     edit_config("max_episode_steps: 45", "max_episode_steps: 44")
     assert "env_kwargs was" in command("resume run").err
     assert not record()["resumes"][0]["exact"]
+
+
+def test_a_run_that_starts_again_does_not_keep_the_best_model_of_its_earlier_config(command):
+    line = "a2c tests.registered:Paying-v0 --timesteps 30 --set env_wrapper=tests.registered.Tripwire"
+    stopped(f"train {line} --set eval_freq=10 --set env_kwargs.reward=9.0 --out run", "SIGKILL@15", -signal.SIGKILL)
+    edit_config("reward: 9.0", "reward: 1.0")
+    command("resume run")
+    assert read_companion(Path("run/best_model.zip")) == {"timesteps": 30, "mean_reward": 5, "statistics": None}

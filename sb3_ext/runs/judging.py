@@ -27,6 +27,8 @@ class Judge:
         self._interval = config.settings.eval_freq or 0
         self._plan_after(start)
         self._best = -math.inf
+        if not start:  # The run starts again, perhaps with another config.
+            folder.model(best=True).unlink(missing_ok=True)
         # It may be from after the checkpoint, and is the best so far all the same.
         with suppress(FileNotFoundError, UsageError):
             self._best = read_companion(folder.model(best=True))["mean_reward"] or 0.0

@@ -144,3 +144,9 @@ def test_a_table_takes_new_columns_and_is_wound_back_past_a_torn_line():
         {"timesteps": "1", "a": "0.1", "b": ""},
         {"timesteps": "2", "a": "", "b": 'text, "quoted"\nand long'},
     ]
+
+
+def test_a_failed_last_evaluation_keeps_the_trained_model():
+    with pytest.raises(ValueError, match="own bug"):
+        train(timesteps=32, eval_episodes=10, env_kwargs={"fails_at": 40})
+    assert Agent.load("run").model.num_timesteps == 32

@@ -156,7 +156,11 @@ class _Stretch:
                 stack.enter_context(showing_progress(model, session.start, config.settings.n_timesteps))
             session.learn(stop, keep_end=False)
             model.dump_logs()  # SB3 writes a row only every so many rollouts or episodes.
-            save_model(model, folder.model(), judge.at_end())
+            mean_reward = None
+            try:
+                mean_reward = judge.at_end()
+            finally:  # An evaluation that fails must not take the training with it.
+                save_model(model, folder.model(), mean_reward)
         folder.update(status="finished", timesteps=model.num_timesteps, finished=now())
 
     def _record_resume(self) -> None:

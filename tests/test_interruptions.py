@@ -17,13 +17,14 @@ COMMON += " --set policy_kwargs.net_arch=[16] --set env_kwargs.max_episode_steps
 ON_POLICY = f"dual-clip-ppo Hopper-v5 --timesteps 384 {COMMON} --set n_steps=32 --set n_envs=2 --set normalize=true"
 ON_POLICY += " --set learning_rate=lin_0.001 --set callback=tests.registered.Annealing"
 OFF_POLICY = f"rainbow CartPole-v1 --timesteps 384 {COMMON} --set learning_starts=50 --set train_freq=16"
+CLOCKS = ("time/fps", "time/time_elapsed")
 OFTEN = "--set checkpoint_interval=0"
 
 
 def outcome(run):
     """All that a run leaves, apart from clock times."""
     logs = [
-        [{name: value for name, value in row.items() if not name.startswith("time/")} for row in read_rows(path)]
+        [{name: value for name, value in row.items() if name not in CLOCKS} for row in read_rows(path)]
         for path in (Path(run, "progress.csv"), Path(run, "evaluations.csv"))
     ]
     companions = [read_companion(Path(run, name)) for name in ("model.zip", "best_model.zip")]
@@ -81,6 +82,14 @@ def test_a_signal_saves_at_once(unbroken, line, start, name):
 def test_a_kill_loses_only_the_work_since_the_last_checkpoint(unbroken, line, start):
     stopped(f"train {line} {OFTEN} --out run", "SIGKILL@140", -signal.SIGKILL)
     assert_finishes_as(unbroken(line), start)
+
+
+@pytest.mark.parametrize("algo", ["a2c", "return-norm-a2c"])
+def test_logs_that_skip_rollouts_keep_their_steps(unbroken, algo):
+    line = f"{algo} CartPole-v1 --timesteps 220 {COMMON.replace('batch_size=16', 'n_steps=2')} --set n_envs=1"
+    stopped(f"train {line} --out run", "SIGTERM@70", 143)
+    assert_finishes_as(unbroken(line), 70)
+    assert [row["timesteps"] for row in read_rows(Path("run/progress.csv"))] == ["200", "220"]
 
 
 def test_a_run_killed_before_its_first_checkpoint_starts_again(unbroken, command):

@@ -1,5 +1,6 @@
 """One stretch of a training: from its newest checkpoint to its end, or to a signal."""
 
+import inspect
 import logging
 import time
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ConvertCallback
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.type_aliases import MaybeCallback
 
 from sb3_ext._errors import OptionError, UsageError
@@ -70,7 +72,11 @@ class Session(Bystander):
 
     def learn(self, stop: StopRequest, *, keep_end: bool, **kwargs: Any) -> None:
         """:param keep_end: write a checkpoint at the end as well"""
-        self._stop = stop
+        self._stop, self._rollouts_per_log = stop, None
+        if self._resumed and isinstance(self.model, OnPolicyAlgorithm):
+            # Its `learn` would count rollouts from zero again, and so log wrong numbers at other steps.
+            self._rollouts_per_log = kwargs.get("log_interval", _default_log_interval(self.model))
+            kwargs["log_interval"] = None
         assert self.model.env is not None
         with episodes.recording(self.model.env):
             self.model.learn(0 if self._is_finished else self._total, self, **kwargs)
@@ -103,6 +109,14 @@ class Session(Bystander):
             self._save(finished=False)
         super()._on_rollout_start()
 
+    def _on_rollout_end(self) -> None:
+        super()._on_rollout_end()
+        if self._rollouts_per_log:
+            model: Any = self.model
+            rollouts = (model.num_timesteps - model._num_timesteps_at_start) // (model.n_steps * model.n_envs)
+            if rollouts % self._rollouts_per_log == 0:
+                model.dump_logs(rollouts)
+
     def _is_due(self) -> bool:
         now = time.monotonic()
         if self._interval == "auto":
@@ -115,6 +129,11 @@ class Session(Bystander):
         self._store.write(Checkpoint(header, state.capture(self.model, self.callback)))
         self._saved = time.monotonic()
         self._saving_took += self._saved - began
+
+
+def _default_log_interval(model: Any) -> Any:
+    parameter = inspect.signature(model.learn).parameters.get("log_interval")
+    return getattr(model, "_log_interval", 1 if parameter is None else parameter.default)
 
 
 def _as_one(callback: MaybeCallback) -> BaseCallback | None:

@@ -173,3 +173,10 @@ def test_a_run_that_starts_again_does_not_keep_the_best_model_of_its_earlier_con
     edit_config("reward: 9.0", "reward: 1.0")
     command("resume run")
     assert read_companion(Path("run/best_model.zip")) == {"timesteps": 30, "mean_reward": 5, "statistics": None}
+
+
+def test_ars_does_not_claim_to_be_exact(command):
+    line = "ars tests.registered:Paying-v0 --timesteps 30 --set n_delta=1 --set env_wrapper=tests.registered.Tripwire"
+    stopped(f"train {line} --out run", "SIGTERM@7", 143)
+    assert "will differ" in command("resume run").err
+    assert not record()["resumes"][0]["exact"]

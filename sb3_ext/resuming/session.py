@@ -60,6 +60,9 @@ class Session(Bystander):
         self._is_finished = bool(self._resumed and self._resumed.header["finished"])
         if self._resumed:
             self._compare(self._resumed.header)
+            if not self._is_finished and any(cls.__name__ == "ARS" for cls in type(model).__mro__):
+                self.is_exact = False
+                logger.warning("ARS is stopped in mid-update, so the result will differ from an unbroken run's.")
         self.once_restored: Callable[[], None] = lambda: None
         self.between_rollouts: Callable[[], None] = lambda: None
 

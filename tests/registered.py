@@ -76,6 +76,7 @@ class Goals(BitFlippingEnv):
 
 gym.register("Paying-v0", Paying)
 gym.register("Masked-v0", Masked)
+gym.register("Goals-v0", lambda: Goals(4))
 gym.register("Unrepeatable-v0", Unrepeatable)
 gym.register("Pictures-v0", lambda: Noise(IMAGE, spaces.Discrete(2)))
 

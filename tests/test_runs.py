@@ -150,3 +150,11 @@ def test_a_failed_last_evaluation_keeps_the_trained_model():
     with pytest.raises(ValueError, match="own bug"):
         train(timesteps=32, eval_episodes=10, env_kwargs={"fails_at": 40})
     assert Agent.load("run").model.num_timesteps == 32
+
+
+@pytest.mark.parametrize("algo", ["dqn", "double-dqn"])
+def test_a_run_with_hindsight_replay_opens(algo):
+    overrides = {"replay_buffer_class": "HerReplayBuffer", "n_envs": 2, "buffer_size": 100}
+    runs.train(algo, "tests.registered:Goals-v0", overrides=overrides, timesteps=16, seed=0, out="run")
+    score = runs.evaluate("run", 5, seed=2_000_000)
+    assert [score.mean_reward] == column("run/evaluations.csv", "eval/mean_reward")

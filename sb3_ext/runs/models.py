@@ -4,8 +4,13 @@ import io
 import json
 import warnings
 import zipfile
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import gymnasium
+from stable_baselines3.common.save_util import load_from_zip_file
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_ext._errors import UsageError
 from sb3_ext._files import replacing
@@ -27,7 +32,21 @@ def load_model(cls: Any, path: Path, device: str) -> Any:
     with warnings.catch_warnings():
         # SB3 mistakes the n-step buffer that it chose itself, and saved, for a custom one.
         warnings.filterwarnings("ignore", r"`n_steps=\d+` is ignored .*NStepReplayBuffer")
-        return cls.load(path, device=device)
+        try:
+            return cls.load(path, device=device)
+        except AssertionError as error:
+            if "HerReplayBuffer" not in str(error):
+                raise
+        # SB3 opens such a model only with an env, though it needs none to act.
+        saved: Any = load_from_zip_file(path, device="cpu")[0]
+        model = cls.load(path, DummyVecEnv([partial(_Spaces, saved)] * saved["n_envs"]), device=device)
+        model.env = model.replay_buffer.env = None
+        return model
+
+
+class _Spaces(gymnasium.Env[Any, Any]):
+    def __init__(self, saved: dict[str, Any]) -> None:
+        self.observation_space, self.action_space = saved["observation_space"], saved["action_space"]
 
 
 def read_companion(path: Path) -> dict[str, Any]:

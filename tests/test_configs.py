@@ -80,6 +80,13 @@ def test_every_entry_of_rl_zoo_means_what_it_does_there(path):
                 assert ours[name] == expected, (env_id, name)
 
 
+def test_the_entry_of_a_related_env_is_no_misspelling():
+    path = written("MountainCarContinuousNoVel-v0: {}\nFrozenLake9x9-v1: {}\ndefault: {gamma: 0.5}")
+    assert len(check_config(path, "ppo")) == 3
+    for env in ("MountainCarContinuous-v0", "FrozenLake8x8-v1"):
+        assert load_config("ppo", env, path).options == {"gamma": 0.5}
+
+
 def test_the_zoos_obsolete_file_is_refused():
     with pytest.raises(UsageError, match=r"her.yml, line \d+: sac has no setting"):
         check_config(next(path for path in ZOO_FILES if path.stem == "her"), "sac")

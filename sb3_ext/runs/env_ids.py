@@ -41,9 +41,15 @@ def is_atari(spec: EnvSpec) -> bool:
 
 def misspelling_of(name: str, known: Iterable[str]) -> str | None:
     """The one among the known ids that this differs from by no more than a slip."""
-    by_lower_case = {each.lower(): each for each in known}
+    by_lower_case = {each.lower(): each for each in known if _may_be_slip(name, each)}
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.86)
     return by_lower_case[nearest[0]] if nearest else None
+
+
+def _may_be_slip(first: str, second: str) -> bool:
+    """Not if one adds a word or has another number: those are relatives, as are Maze5-v0, Maze6-v0 and Maze5Hard-v0."""
+    numbers = [re.findall(r"\d+", _stem(each)) for each in (first, second)]
+    return abs(len(first) - len(second)) <= 3 and numbers[0] == numbers[1]
 
 
 def differ_in_version(first: str, second: str) -> bool:

@@ -34,10 +34,10 @@ def _main() -> None:
     command = parser.parse_args(sys.argv[1:2]).command
     del sys.argv[1]
     parser.add_argument("--algo")
-    parser.add_argument("-conf", "--conf-file")
     given, _ = parser.parse_known_args([command, *sys.argv[1:]])
-    if command == "train" and given.conf_file is None and given.algo in [each.name for each in OURS]:
-        sys.argv += ["--conf-file", str(shipped_folder("zoo_configs") / f"{given.algo}.yml")]
+    if command == "train" and given.algo in [each.name for each in OURS]:
+        # First, so that the user's own wins, however it is abbreviated.
+        sys.argv[1:1] = ["--conf-file", str(shipped_folder("zoo_configs") / f"{given.algo}.yml")]
     register()
     # Not through `rl_zoo3.cli`, which needs the Zoo's plotting extra.
     getattr(import_module(f"rl_zoo3.{command}"), command)()

@@ -19,7 +19,7 @@ def test_the_zoo_trains_replays_and_tunes_our_classes():
     Path("mine.yml").write_text("CartPole-v1: {policy: MlpPolicy, n_timesteps: 64, n_steps: 32, dual_clip: 2.5}")
     process = Process(
         _zoo,
-        "train --algo dual-clip-ppo --env CartPole-v1 -conf mine.yml --seed 0",
+        "train --algo dual-clip-ppo --env CartPole-v1 --conf mine.yml --seed 0",
         "enjoy --algo dual-clip-ppo --env CartPole-v1 -f logs -n 30 --no-render",
         "train --algo dual-clip-ppo --env CartPole-v1 -conf mine.yml --seed 0 -optimize --n-trials 1 --no-optim-plots",
         "train --algo rainbow --env CartPole-v1 -n 1100 --seed 0",

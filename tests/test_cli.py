@@ -160,6 +160,15 @@ def test_a_nan_stops_the_run_with_one_message(command):
     assert printed.err.splitlines()[-1].startswith("Error: Training stopped after 0 steps: in env 0, the reward is nan")
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("line", ["a2c CartPole-v1", "dqn CartPole-v1 --set learning_starts=0"])
+def test_a_baseline_that_diverges_fails_with_one_message(command, line):
+    printed = command(f"train {line} --timesteps 40 --seed 0 --set learning_rate=1e30 --out run", status=1)
+    assert printed.err.splitlines()[-1].startswith("Error: ")
+    assert json.loads(Path("run/run.json").read_text())["error"].startswith("NonFiniteError")
+    assert not list(Path("run").glob("*.zip"))
+
+
 def test_a_module_in_the_working_folder_is_found(command):
     Path("my_envs.py").write_text("import gymnasium\ngymnasium.register('Mine-v0', 'tests.registered:Paying')\n")
     command("train a2c my_envs:Mine-v0 --timesteps 10 --out run")

@@ -12,7 +12,7 @@ import gymnasium
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from sb3_ext._errors import UsageError
+from sb3_ext._errors import NonFiniteError, UsageError
 from sb3_ext._files import replacing
 from sb3_ext.runs.normalization import statistics_of
 
@@ -20,6 +20,9 @@ _MEMBER = "sb3_ext_run.json"
 
 
 def save_model(model: Any, path: Path, mean_reward: float | None) -> None:
+    # SB3's own classes train on past a NaN, and a greedy policy still gets a score.
+    if not all(weight.isfinite().all() for weight in model.policy.parameters()):
+        raise NonFiniteError(f"Training diverged: after {model.num_timesteps} steps, the weights are not finite.")
     companion = {"timesteps": model.num_timesteps, "mean_reward": mean_reward, "statistics": statistics_of(model.env)}
     model.save(content := io.BytesIO())
     with zipfile.ZipFile(content, "a") as archive:

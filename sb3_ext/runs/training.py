@@ -10,7 +10,7 @@ from typing import Any
 
 from stable_baselines3.common.utils import set_random_seed
 
-from sb3_ext._errors import NonFiniteError
+from sb3_ext._errors import NonFiniteError, reporting_nan_outputs
 from sb3_ext._files import exclusively, remove_drafts
 from sb3_ext.resuming import identity
 from sb3_ext.resuming.session import Session
@@ -136,7 +136,8 @@ class _Stretch:
 
     def train(self, stop: StopRequest, progress_bar: bool, listener: Listener | None) -> None:
         try:
-            self._train(stop, progress_bar, listener)
+            with reporting_nan_outputs():
+                self._train(stop, progress_bar, listener)
         except BaseException as error:
             self._report(error)
             raise

@@ -13,7 +13,7 @@ from stable_baselines3 import SAC
 from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_ext._errors import OptionError, UsageError, suggestion
-from sb3_ext._options import Number, Rule, check_values
+from sb3_ext._options import COUNT, FRACTION, Number, Rule, check_values
 from sb3_ext.runs.algorithms import Algorithm, find_algorithm
 from sb3_ext.runs.documents import Document, Keys
 from sb3_ext.runs.expressions import names_a_class
@@ -26,7 +26,16 @@ _SET_BY_THE_RUN = {
 }
 _NOT_OPTIONS = {"self", "policy", "env", "seed", "_init_setup_model", *_SET_BY_THE_RUN}
 _POLICY_IS_GIVEN = {"self", "observation_space", "action_space", "lr_schedule", "use_sde"}
-_BASELINE_RULES: dict[str, Rule] = {"delta_std": Number(above=0, schedule=True)}
+# For arguments that no class of ours has a rule for.
+_BASELINE_RULES: dict[str, Rule] = {
+    **dict.fromkeys(("stats_window_size", "policy_delay", "n_delta", "n_eval_episodes"), COUNT),
+    **dict.fromkeys(("cg_max_steps", "line_search_max_iter", "sub_sampling_factor"), COUNT),
+    "n_top": Number(at_least=1, whole=True, optional=True),
+    "delta_std": Number(above=0, schedule=True),
+    "cg_damping": Number(at_least=0),
+    "line_search_shrinking_factor": FRACTION,
+    "top_quantiles_to_drop_per_net": Number(at_least=0, whole=True),
+}
 
 
 class Option(NamedTuple):
@@ -43,7 +52,7 @@ class Option(NamedTuple):
 def options_for(algorithm: Algorithm) -> dict[str, Option]:
     cls = algorithm.load_class()
     names = inspect.signature(cls).parameters if algorithm.like else cls._option_names()
-    rules = _BASELINE_RULES | find_algorithm(algorithm.like).load_class()._rules if algorithm.like else cls._rules
+    rules = _BASELINE_RULES | (find_algorithm(algorithm.like).load_class() if algorithm.like else cls)._rules
     # ValueSAC takes SAC's arguments, with SAC's defaults, without being its subclass.
     own = {name: option for name, option in _arguments(cls).items() if option.default is not inspect.Parameter.empty}
     own |= {name: own[name]._replace(default=value) for name, value in getattr(cls, "_changed_defaults", {}).items()}

@@ -46,7 +46,7 @@ def blaming_input(context: Callable[[Exception], str], *kinds: type[Exception]) 
     """Report an error as the user's mistake, unless it passed through the user's code: that needs its traceback."""
     try:
         yield
-    except UsageError:
+    except (UsageError, NonFiniteError):
         raise
     except kinds as error:
         if not raised_in_libraries(error):

@@ -173,3 +173,15 @@ def test_a_module_in_the_working_folder_is_found(command):
     Path("my_envs.py").write_text("import gymnasium\ngymnasium.register('Mine-v0', 'tests.registered:Paying')\n")
     command("train a2c my_envs:Mine-v0 --timesteps 10 --out run")
     assert runs.evaluate("run", 1).returns == (5,)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("trpo CartPole-v1 --set target_kl=None --set n_steps=8 --set batch_size=8", "trpo cannot train"),
+        ("qrdqn CartPole-v1 --set policy_kwargs.n_quantiles=0 --set learning_starts=0", "qrdqn cannot train"),
+        ("ppo CartPole-v1 --set policy_kwargs.features_extractor_class=nn.ReLU", "ReLU is not a subclass"),
+    ],
+)
+def test_a_mistake_that_a_baseline_finds_late_is_one_message(command, line, message):
+    assert message in command(f"train {line} --timesteps 16 --seed 0", status=2).err

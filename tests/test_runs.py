@@ -158,3 +158,19 @@ def test_a_run_with_hindsight_replay_opens(algo):
     runs.train(algo, "tests.registered:Goals-v0", overrides=overrides, timesteps=16, seed=0, out="run")
     score = runs.evaluate("run", 5, seed=2_000_000)
     assert [score.mean_reward] == column("run/evaluations.csv", "eval/mean_reward")
+
+
+def test_a_signal_saves_before_an_evaluation_that_is_due(monkeypatch):
+    import signal
+
+    from sb3_ext.resuming.session import Session
+    from sb3_ext.runs.judging import Judge
+
+    def evaluate(_):
+        assert list(Path("run/checkpoints").iterdir())
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Session, "_on_rollout_end", lambda _: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr(Judge, "_evaluate", evaluate)
+    with pytest.raises(KeyboardInterrupt):
+        train("CartPole-v1", eval_freq=1, checkpoint_interval=None)

@@ -104,9 +104,12 @@ class Session(Bystander):
         if self._resumed is not None:
             state.restore_randomness(self.model, self._resumed.state)
             self._resumed = None
+        if was_asked_to_stop := self._stop.signal is not None:
+            self._save(finished=False)  # First, since an evaluation may outlast a scheduler's patience.
         self.between_rollouts()
         if self._stop.signal is not None:
-            self._save(finished=False)
+            if not was_asked_to_stop:
+                self._save(finished=False)
             self._stop.obey()
         if self._is_due():
             self._save(finished=False)

@@ -12,6 +12,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise, NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -76,6 +77,10 @@ def check_buildable(config: Config) -> None:
     with blaming_input(partial(_blame, config), *_REFUSALS):
         if config.algorithm.like is None:
             cls(policy, None, _init_setup_model=False, **arguments)._check_options()
+    extractor = (arguments.get("policy_kwargs") or {}).get("features_extractor_class")
+    if isinstance(extractor, type) and not issubclass(extractor, BaseFeaturesExtractor):
+        place = ("policy_kwargs", "features_extractor_class")
+        raise config.origin.error(place, f"{extractor.__name__} is not a subclass of SB3's BaseFeaturesExtractor.")
     _callback_calls(config)
     for key in ("env_wrapper", "vec_env_wrapper"):
         named_calls(config, key)

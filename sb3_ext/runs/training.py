@@ -10,7 +10,7 @@ from typing import Any
 
 from stable_baselines3.common.utils import set_random_seed
 
-from sb3_ext._errors import NonFiniteError, reporting_nan_outputs
+from sb3_ext._errors import NonFiniteError, blaming_input, reporting_nan_outputs
 from sb3_ext._files import exclusively, remove_drafts
 from sb3_ext.resuming import identity
 from sb3_ext.resuming.session import Session
@@ -135,8 +135,12 @@ class _Stretch:
         )
 
     def train(self, stop: StopRequest, progress_bar: bool, listener: Listener | None) -> None:
+        # SB3's own classes find many a wrong option only once they use it.
+        config = self._config
+        late = (AssertionError, RuntimeError, TypeError, ValueError, ZeroDivisionError) if config.algorithm.like else ()
+        context = f"{config.algorithm.name} cannot train on {config.env_id} with these settings"
         try:
-            with reporting_nan_outputs():
+            with blaming_input(lambda _: context, *late), reporting_nan_outputs():
                 self._train(stop, progress_bar, listener)
         except BaseException as error:
             self._report(error)

@@ -4,16 +4,12 @@ import io
 import json
 import warnings
 import zipfile
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import gymnasium
-from stable_baselines3.common.save_util import load_from_zip_file
-from stable_baselines3.common.vec_env import DummyVecEnv
-
 from sb3_ext._errors import NonFiniteError, UsageError
 from sb3_ext._files import replacing
+from sb3_ext.runs.late_replay import builds_replay_at_once, defer_replay
 from sb3_ext.runs.normalization import statistics_of
 
 _MEMBER = "sb3_ext_run.json"
@@ -31,25 +27,16 @@ def save_model(model: Any, path: Path, mean_reward: float | None) -> None:
         stream.write(content.getbuffer())
 
 
-def load_model(cls: Any, path: Path, device: str) -> Any:
+def load_model(cls: Any, path: Path, device: str, custom_objects: dict[str, Any] | None = None) -> Any:
+    # Hindsight replay could not even be built, for want of an env.
+    placeholder = {"replay_buffer": NotImplemented} if builds_replay_at_once(cls) else {}
     with warnings.catch_warnings():
         # SB3 mistakes the n-step buffer that it chose itself, and saved, for a custom one.
         warnings.filterwarnings("ignore", r"`n_steps=\d+` is ignored .*NStepReplayBuffer")
-        try:
-            return cls.load(path, device=device)
-        except AssertionError as error:
-            if "HerReplayBuffer" not in str(error):
-                raise
-        # SB3 opens such a model only with an env, though it needs none to act.
-        saved: Any = load_from_zip_file(path, device="cpu")[0]
-        model = cls.load(path, DummyVecEnv([partial(_Spaces, saved)] * saved["n_envs"]), device=device)
-        model.env = model.replay_buffer.env = None
-        return model
-
-
-class _Spaces(gymnasium.Env[Any, Any]):
-    def __init__(self, saved: dict[str, Any]) -> None:
-        self.observation_space, self.action_space = saved["observation_space"], saved["action_space"]
+        model = cls.load(path, device=device, custom_objects=custom_objects, **placeholder)
+    if placeholder:
+        defer_replay(model)
+    return model
 
 
 def read_companion(path: Path) -> dict[str, Any]:

@@ -13,50 +13,52 @@ from stable_baselines3.common.vec_env import (
     VecMonitor,
     VecNormalize,
     VecTransposeImage,
-    unwrap_vec_normalize,
 )
 
 from sb3_ext._errors import UsageError
 from sb3_ext.functional.observations import map_parts
 
-# A model's `predict` moves the channels of an image by itself.
-_UNDERSTOOD = (VecNormalize, VecMonitor, VecCheckNan, VecTransposeImage)
+_IDLE, _CHANGING = (VecMonitor, VecCheckNan), (VecNormalize, VecFrameStack, VecTransposeImage)
 
 
 class Observer:
     def __init__(self, env: VecEnv) -> None:
-        self._space, self._normalizer = env.unwrapped.observation_space, unwrap_vec_normalize(env)
-        self._stacks: Any = None
+        self._space = env.unwrapped.observation_space
+        self._layers: list[Any] = []  # Innermost first.
         while isinstance(env, VecEnvWrapper):
-            if type(env) is VecFrameStack and self._stacks is None and unwrap_vec_normalize(env) is self._normalizer:
-                self._stacks = getattr(env.stacked_obs, "sub_stacked_observations", env.stacked_obs)
-            elif type(env) not in _UNDERSTOOD:
+            if type(env) in _CHANGING and type(env) not in map(type, self._layers):
+                self._layers.insert(0, env)
+            elif type(env) not in _IDLE:
                 raise UsageError(
                     f"predict() cannot do what {type(env).__name__} does to observations. "
                     "Use agent.model.predict() on those of agent.make_vec_env()."
                 )
             env = env.venv
+        if self._layers and type(self._layers[-1]) is VecTransposeImage:
+            self._layers.pop()  # A model's `predict` does that by itself.
 
     def see(
         self, observation: Any, frames: Any, starts: np.ndarray | None, newer_normalizer: VecNormalize | None
     ) -> tuple[Any, Any]:
         """The observation for the model, and the stacked frames to pass in next time."""
-        normalizer = newer_normalizer or self._normalizer
-        if normalizer is None and self._stacks is None:
+        if not self._layers and newer_normalizer is None:
             return observation, None
         if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
             raise ValueError("predict() takes an observation, and this is the (observation, info) of env.reset().")
         # A VecEnv stores observations in the space's type, and normalises only after that.
         observation = map_parts(lambda part, space: np.asarray(part, space.dtype), observation, self._space)
         is_batch = is_vectorized_observation(observation, self._space)
-        if normalizer is not None:
-            observation = normalizer.normalize_obs(observation)
-        if self._stacks is None:
-            return observation, None
         batch = observation if is_batch else map_parts(lambda part: part[None], observation)
-        earlier = map_parts(lambda _: None, batch) if frames is None else frames
-        frames = map_parts(partial(_stacked, starts=starts), batch, earlier, self._stacks)
-        return frames if is_batch else map_parts(lambda part: part[0], frames), frames
+        for layer in self._layers or [newer_normalizer]:
+            if isinstance(layer, VecNormalize):
+                batch = (newer_normalizer or layer).normalize_obs(batch)
+            elif isinstance(layer, VecTransposeImage):
+                batch = layer.transpose_observations(batch)
+            elif isinstance(layer, VecFrameStack):
+                stacks = getattr(layer.stacked_obs, "sub_stacked_observations", layer.stacked_obs)
+                earlier = map_parts(lambda _: None, batch) if frames is None else frames
+                batch = frames = map_parts(partial(_stacked, starts=starts), batch, earlier, stacks)
+        return batch if is_batch else map_parts(lambda part: part[0], batch), frames
 
 
 def _stacked(newest: np.ndarray, earlier: np.ndarray | None, stack: Any, starts: np.ndarray | None) -> np.ndarray:

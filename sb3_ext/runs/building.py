@@ -47,8 +47,8 @@ def _default_policy(config: Config, space: spaces.Space[Any]) -> str:
     return next((alias for alias in aliases if alias.startswith(kind)), aliases[0])
 
 
-def make_model(config: Config, env: VecEnv) -> Any:
-    arguments = as_arguments(config.algorithm, config.options, config.origin)
+def make_model(config: Config, env: VecEnv, **replaced: Any) -> Any:
+    arguments = as_arguments(config.algorithm, config.options, config.origin, config.classes) | replaced
     if config.settings.noise_type is not None:
         arguments["action_noise"] = _action_noise(config, env.action_space)
     policy = _policy(config) or _default_policy(config, env.observation_space)
@@ -89,7 +89,7 @@ def check_buildable(config: Config) -> None:
 def _policy(config: Config) -> Any:
     name = config.settings.policy
     with located(config.origin, ("policy",)):
-        return find_class(name) if name is not None and "." in name else name
+        return find_class(name, config.classes) if name is not None and "." in name else name
 
 
 def _callback_calls(config: Config) -> list[tuple[Any, dict[str, Any]]]:

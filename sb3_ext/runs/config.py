@@ -1,5 +1,6 @@
 """A run's settings: one entry in RL Zoo's dialect, with the algorithm and the env that it is for."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -23,6 +24,8 @@ class Config:
     """The algorithm's own arguments."""
     origin: Document = field(default_factory=lambda: Document(None, "The config"), compare=False)
     """Where each value was written."""
+    classes: Mapping[str, Any] | None = field(default=None, compare=False)
+    """If given, what each name of a class stands for: no name is then imported."""
 
     def with_settings(self, **changes: Any) -> "Config":
         return replace(self, settings=self.settings.model_copy(update=changes))

@@ -77,7 +77,7 @@ def named_calls(config: Config, key: str) -> list[tuple[Any, dict[str, Any]]]:
     for index, call in enumerate(getattr(config.settings, key)):
         ((path, arguments),) = call.items()
         with located(config.origin, (key, index, path)):
-            calls.append((found := find_class(path), deepcopy(arguments)))
+            calls.append((found := find_class(path, config.classes), deepcopy(arguments)))
             _check_arguments(path, found, arguments)
     return calls
 

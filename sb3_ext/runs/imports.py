@@ -1,5 +1,6 @@
 """The classes that a config names. This is the only place where a config makes code run that is not ours."""
 
+from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
@@ -36,8 +37,10 @@ def require_module(name: str) -> Any:
         raise NotInstalledError(f"There is no module {error.name!r} to import.") from None
 
 
-def find_class(name: str) -> Any:
-    """The class, or function, with this dotted or short name."""
+def find_class(name: str, classes: Mapping[str, Any] | None = None) -> Any:
+    """The class, or function, with this dotted or short name: one of ``classes`` if they are given, else imported."""
+    if classes is not None:
+        return classes[name]
     module_name, _, attribute = full_name(name).rpartition(".")
     if not module_name:
         known = [*_SHORT_NAMES, *(f"nn.{each}" for each in dir(import_module("torch.nn")))]

@@ -3,7 +3,7 @@
 import inspect
 import math
 import reprlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, NamedTuple
@@ -171,7 +171,9 @@ def _schedule(name: str, text: str) -> Callable[[float], float] | None:
     raise UsageError(f"{name} must be a number, lin_X (from X down to 0) or lin_X_Y (from X to Y); got {text!r}.")
 
 
-def as_arguments(algorithm: Algorithm, options: dict[str, Any], entry: Document) -> dict[str, Any]:
+def as_arguments(
+    algorithm: Algorithm, options: dict[str, Any], entry: Document, classes: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
     """Checked options as the constructor takes them: with schedules made, and classes imported."""
     known, arguments = options_for(algorithm), {}
     for name, value in options.items():
@@ -180,14 +182,14 @@ def as_arguments(algorithm: Algorithm, options: dict[str, Any], entry: Document)
         elif name == "train_freq" and isinstance(value, list):
             arguments[name] = tuple(value)  # type: ignore[assignment]
         else:
-            arguments[name] = _with_classes(value, entry, (name,))
+            arguments[name] = _with_classes(value, entry, (name,), classes)
     return arguments
 
 
-def _with_classes(value: Any, entry: Document, keys: Keys) -> Any:
+def _with_classes(value: Any, entry: Document, keys: Keys, classes: Mapping[str, Any] | None) -> Any:
     if isinstance(value, dict):
-        return {key: _with_classes(item, entry, (*keys, key)) for key, item in value.items()}
+        return {key: _with_classes(item, entry, (*keys, key), classes) for key, item in value.items()}
     if isinstance(value, str) and names_a_class(keys[-1]):
         with located(entry, keys):
-            return find_class(value)
+            return find_class(value, classes)
     return list(value) if isinstance(value, list) else value

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import gymnasium
+import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.env_util import _patch_env  # type: ignore[attr-defined]
 from stable_baselines3.common.monitor import Monitor
@@ -77,19 +78,26 @@ def named_calls(config: Config, key: str) -> list[tuple[Any, dict[str, Any]]]:
     for index, call in enumerate(getattr(config.settings, key)):
         ((path, arguments),) = call.items()
         with located(config.origin, (key, index, path)):
-            calls.append((found := find_class(path, config.classes), deepcopy(arguments)))
-            _check_arguments(path, found, arguments)
+            found = find_class(path, config.classes)
+            calls.append((found, _fitted(path, found, deepcopy(arguments))))
     return calls
 
 
-def _check_arguments(path: str, function: Any, arguments: dict[str, Any]) -> None:
+def _fitted(path: str, function: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+    """A config has only lists, and some wrappers insist on the tuple or the array that they declare."""
     try:
         parameters = inspect.signature(function).parameters
     except ValueError:  # A builtin.
-        return
+        return arguments
     if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         for name in arguments.keys() - parameters.keys():
             raise UsageError(f"{path} has no argument {name!r}.{suggestion(name, parameters)}")
+    for name in arguments.keys() & parameters.keys():
+        declared = str(parameters[name].annotation).lower()
+        if isinstance(arguments[name], list) and "list" not in declared:
+            convert = tuple if "tuple" in declared else np.array if "ndarray" in declared else list
+            arguments[name] = convert(arguments[name])
+    return arguments
 
 
 def _built(config: Config, key: str, wrapper: Any, arguments: dict[str, Any], env: _Wrapped) -> _Wrapped:

@@ -2,6 +2,7 @@
 
 import shlex
 import warnings
+from collections.abc import Iterable
 from contextlib import closing
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,9 @@ from sb3_ext._errors import UsageError, blaming_input
 from sb3_ext.functional.observations import Observations
 from sb3_ext.loops.generators import Generators
 from sb3_ext.runs import environments
+from sb3_ext.runs.bundles.manifest import is_bundle
+from sb3_ext.runs.bundles.opening import open_folder
+from sb3_ext.runs.bundles.trust import Trust
 from sb3_ext.runs.config import Config
 from sb3_ext.runs.documents import read_document
 from sb3_ext.runs.evaluation import Score, play
@@ -28,21 +32,40 @@ EVALUATION_SEED = 1_000_000
 
 
 class Agent:
-    """Get one from ``Agent.load``.
+    """Get one from ``Agent.load`` or ``sb3_ext.hub.pull``.
 
     :ivar model: the SB3 model, which takes observations as ``make_vec_env`` gives them
+    :ivar commit: the hash of the commit that it was pulled from, or ``None``
     """
 
-    def __init__(self, model: Any, config: Config, statistics: Statistics | None) -> None:
-        self.model, self._config, self._saved_statistics = model, config, statistics
+    def __init__(self, model: Any, config: Config, statistics: Statistics | None, commit: str | None = None) -> None:
+        self.model, self._config, self._saved_statistics, self.commit = model, config, statistics, commit
         self._calls_without_state = 0
 
     @classmethod
-    def load(cls, folder: str | Path, *, best: bool = False, device: str = "auto") -> "Agent":
-        """Open a run. This unpickles, and imports what the run's config names: open only runs that you trust.
+    def load(
+        cls,
+        folder: str | Path,
+        *,
+        best: bool = False,
+        device: str = "auto",
+        classes: Iterable[Any] = (),
+        trust_remote_code: bool = False,
+    ) -> "Agent":
+        """Open a run, or a pulled folder.
 
-        :param best: take the model with the best periodic evaluation, and not the final one
+        Of a pulled folder nothing is run, as in ``sb3_ext.hub.pull``. A run is unpickled, and what its config names is
+        imported: open only runs that you trust.
+
+        :param best: take the run's model with the best periodic evaluation, and not the final one
+        :param classes: for a pulled folder, your own copies of the classes that it needs from its author
+        :param trust_remote_code: for a pulled folder, import what it names
         """
+        trust = Trust(classes, trust_remote_code)
+        if is_bundle(Path(folder)):
+            if best:
+                raise UsageError(f"{folder} is not a run: it has one model, and no best one to choose.")
+            return cls(*open_folder(Path(folder), trust, device))
         run = RunFolder.open(folder)
         config, path = stored_config(read_document(run.config)), run.model(best=best)
         if not path.exists():
@@ -52,6 +75,8 @@ class Agent:
         with blaming_input(lambda _: f"Cannot open {path}", ValueError, ModuleNotFoundError):
             model = load_model(config.algorithm.load_class(), path, device)
         generators.restore()
+        if config.options.get("backend") == "torch":  # A zip does not hold it.
+            model.backend = "torch"
         return cls(model, config, statistics)
 
     def make_env(self, render_mode: str | None = None) -> environments.Env:
@@ -98,6 +123,7 @@ class Agent:
         starts = None if episode_start is None else np.atleast_1d(episode_start)
         seen, frames = self._observer.see(observation, frames, starts, self.model.get_vec_normalize_env())
         action, memory = self.model.predict(seen, memory, starts, deterministic, **kwargs)
+        action = action[()]  # Envs such as FrozenLake cannot take an array with no dimensions.
         if frames is None and memory is None:
             return action, None
         self._calls_without_state = self._calls_without_state + 1 if state is None and starts is None else 0
@@ -127,10 +153,17 @@ def _why_no_model(run: RunFolder, best: bool) -> str:
 
 
 def evaluate(
-    run: str | Path, episodes: int = 20, *, best: bool = False, seed: int = EVALUATION_SEED, deterministic: bool = True
+    run: str | Path,
+    episodes: int = 20,
+    *,
+    best: bool = False,
+    seed: int = EVALUATION_SEED,
+    deterministic: bool = True,
+    trust_remote_code: bool = False,
 ) -> Score:
-    """``Agent.load(run, best=best).evaluate(...)``."""
-    return Agent.load(run, best=best).evaluate(episodes, seed=seed, deterministic=deterministic)
+    """``Agent.load(run, ...).evaluate(...)``."""
+    agent = Agent.load(run, best=best, trust_remote_code=trust_remote_code)
+    return agent.evaluate(episodes, seed=seed, deterministic=deterministic)
 
 
 def record_video(
@@ -141,8 +174,10 @@ def record_video(
     best: bool = False,
     seed: int = EVALUATION_SEED,
     deterministic: bool = True,
+    trust_remote_code: bool = False,
 ) -> Path:
     """Film a run's model, and return the video's path: ``out``, or else a file in the run's folder."""
     path = Path(run, "best_replay.mp4" if best else "replay.mp4") if out is None else Path(out)
-    Agent.load(run, best=best).record_video(path, episodes, seed=seed, deterministic=deterministic)
+    agent = Agent.load(run, best=best, trust_remote_code=trust_remote_code)
+    agent.record_video(path, episodes, seed=seed, deterministic=deterministic)
     return path

@@ -1,0 +1,163 @@
+"""A bundle's files, and the JSON that describes its agent. ``docs/hub.md`` specifies the format."""
+
+import hashlib
+import json
+import re
+import reprlib
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, Field, JsonValue, ValidationError, model_validator
+
+from sb3_ext._errors import UsageError
+from sb3_ext.runs.bundles.spaces import MOST_NUMBERS, Space
+
+FORMAT_VERSION = 1
+MOST_MANIFEST_BYTES, MOST_FILE_BYTES = 32 * 2**20, 16 * 2**30
+
+MANIFEST, WEIGHTS, CONFIG = "sb3_ext.json", "model.safetensors", "config.yml"
+CARD, RESULTS, VIDEO, CURVE = "README.md", "results.json", "replay.mp4", "learning_curve.png"
+ZIP, NORMALIZER = "model.zip", "vec_normalize.pkl"
+FILES = (MANIFEST, WEIGHTS, CONFIG, CARD, RESULTS, VIDEO, CURVE, ZIP, NORMALIZER)
+
+_Finite = Annotated[float, Field(allow_inf_nan=False)]
+_Count = Annotated[int, Field(ge=0, lt=2**63)]
+_Word = Annotated[str, Field(pattern=r"^[\w.+!-]{1,100}$")]
+_FileName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}$")]
+
+
+class Checksum(BaseModel):
+    size: Annotated[int, Field(ge=0, le=MOST_FILE_BYTES)]
+    sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+    @classmethod
+    def of(cls, content: bytes) -> "Checksum":
+        return cls(size=len(content), sha256=hashlib.sha256(content).hexdigest())
+
+    def fits(self, path: Path) -> bool:
+        return self.verified(path) is not None
+
+    def verified(self, path: Path) -> bytes | None:
+        """The file's content, if it has this checksum."""
+        if not path.is_file() or path.stat().st_size != self.size:
+            return None
+        return content if Checksum.of(content := path.read_bytes()) == self else None
+
+
+class Moments(BaseModel):
+    key: str | None = None
+    mean: JsonValue
+    var: JsonValue
+    count: Annotated[_Finite, Field(ge=0)]
+
+    @model_validator(mode="after")
+    def _hold_numbers(self) -> "Moments":
+        try:
+            mean, var = np.array(self.mean, np.float64), np.array(self.var, np.float64)
+        except (TypeError, OverflowError) as error:
+            raise ValueError(error) from None
+        if not (np.isfinite(mean).all() and np.isfinite(var).all() and (var >= 0).all()):
+            raise ValueError("mean and var must be finite numbers, and var not negative")
+        return self
+
+
+class Normalization(BaseModel):
+    observations: list[Moments]
+    returns: Moments
+
+
+class Progress(BaseModel):
+    """What training has changed in a model, other than tensors. Each algorithm has some of it."""
+
+    timesteps: _Count = 0
+    planned_timesteps: _Count = 0
+    remaining: _Finite = 1.0
+    episodes: _Count = 0
+    updates: _Count = 0
+    vector_steps: _Count | None = None
+    exploration_rate: _Finite | None = None
+    return_moments: tuple[_Count, _Finite, Annotated[_Finite, Field(ge=0)]] | None = None
+    largest_reward: _Finite | None = None
+    preserves_values: bool | None = None
+
+
+class Origin(BaseModel):
+    repo: str
+    commit: Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
+
+
+class Manifest(BaseModel):
+    """Keys that it does not know are passed over, so that a later release can add some within a format."""
+
+    format: Annotated[int, Field(ge=1)] = FORMAT_VERSION
+    algorithm: str
+    env: Annotated[str, Field(pattern=r"^[\w:./-]{1,200}$")]
+    config: dict[str, JsonValue]
+    schedules: dict[str, Annotated[list[_Finite], Field(min_length=2)]] = {}
+    observation_space: Space
+    action_space: Space
+    normalization: Normalization | None = None
+    progress: Progress = Progress()
+    versions: dict[_Word, _Word] = {}
+    pulled_from: Origin | None = None
+    files: dict[_FileName, Checksum]
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> "Manifest":
+        if WEIGHTS not in self.files:
+            raise ValueError(f"files does not list {WEIGHTS}")
+        if max(self.observation_space.numbers, self.action_space.numbers) > MOST_NUMBERS:
+            raise ValueError(f"a space may hold {MOST_NUMBERS:,} numbers at most")
+        return self
+
+    @property
+    def numbers_per_step(self) -> int:
+        return self.observation_space.numbers + self.action_space.numbers
+
+    def to_json(self) -> bytes:
+        return to_json(self.model_dump())
+
+
+def to_json(data: Any) -> bytes:
+    """JSON has no word for infinity, and readers take 1e999 for it."""
+    text = json.dumps(data, indent=1)
+    return re.sub(r'("(?:\\.|[^"\\])*")|Infinity', lambda found: found[1] or "1e999", text).encode() + b"\n"
+
+
+def is_bundle(folder: Path) -> bool:
+    return (folder / MANIFEST).is_symlink() or (folder / MANIFEST).exists()
+
+
+def read_manifest(path: Path, source: str) -> Manifest:
+    try:
+        with path.open("rb") as stream:
+            # `read` allocates as much as it is asked for.
+            return parse_manifest(stream.read(min(path.stat().st_size, MOST_MANIFEST_BYTES + 1)), source)
+    except OSError as error:
+        raise UsageError(f"Cannot read {source}: {error.strerror}.") from None
+
+
+def parse_manifest(content: bytes, source: str) -> Manifest:
+    if len(content) > MOST_MANIFEST_BYTES:
+        raise UsageError(f"{source} is larger than {MOST_MANIFEST_BYTES // 2**20} MiB, the most that it may be.")
+    try:
+        data = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{source} is damaged: it is not JSON ({error}).") from None
+    if not isinstance(data, dict) or type(data.get("format")) is not int:
+        raise UsageError(f"{source} is damaged: it does not give its format.")
+    if data["format"] > FORMAT_VERSION:
+        raise UsageError(
+            f"{source} has bundle format {data['format']}, and this sb3-ext reads up to {FORMAT_VERSION}. "
+            "Upgrade sb3-ext to open it."
+        )
+    try:
+        return Manifest.model_validate(data)
+    except ValidationError as errors:
+        first = errors.errors()[0]
+    if first["loc"][:1] == ("files",) and first["loc"][-1] == "[key]":
+        raise UsageError(f"{source} is refused: {reprlib.repr(first['input'])} is not a file in the bundle's folder.")
+    place = ascii(".".join(map(str, first["loc"][:5])))[1:-1][:200]
+    problem = ascii(first["msg"].removeprefix("Value error, "))[1:-1][:200]
+    raise UsageError(f"{source} is refused: {place}{': ' * bool(place)}{problem}.")

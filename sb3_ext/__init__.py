@@ -6,6 +6,7 @@ Everything else is private, and may change in any release.
 
 from typing import TYPE_CHECKING
 
+from sb3_ext import hub
 from sb3_ext._errors import NonFiniteError, UsageError
 from sb3_ext._lazy import lazy_names
 from sb3_ext._version import __version__
@@ -43,6 +44,7 @@ __all__ = [
     "ValueClipPPO",
     "ValueSAC",
     "__version__",
+    "hub",
     "learn_resumably",
 ]
 

@@ -23,6 +23,10 @@ class UsageError(ValueError):
     """A mistake in a command, a config or a run folder. The message is all that the user needs to see."""
 
 
+class HubError(RuntimeError):
+    """The Hugging Face Hub refused, could not be reached, or sent damaged bytes."""
+
+
 def require_finite(value: float, what: str) -> float:
     """Return ``value``, unless it is NaN or infinite."""
     if not math.isfinite(value):

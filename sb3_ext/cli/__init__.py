@@ -6,12 +6,12 @@ import warnings
 
 import typer
 
-from sb3_ext._errors import NonFiniteError, OptionError, UsageError, raised_in_libraries
-from sb3_ext.cli import configs, looking, training
+from sb3_ext._errors import HubError, NonFiniteError, OptionError, UsageError, raised_in_libraries
+from sb3_ext.cli import configs, hub, looking, training
 from sb3_ext.cli.shared import VersionFlag
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for group in (training, looking, configs):
+for group in (training, looking, configs, hub):
     app.add_typer(group.app)
 
 
@@ -26,7 +26,7 @@ def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         app(prog_name="sb3-ext")
-    except (UsageError, OptionError, NonFiniteError, OSError) as error:
+    except (UsageError, OptionError, NonFiniteError, HubError, OSError) as error:
         if isinstance(error, OSError) and not raised_in_libraries(error):
             raise
         print(f"Error: {error}", file=sys.stderr)

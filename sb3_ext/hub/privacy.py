@@ -1,0 +1,99 @@
+"""Keeping the author's machine and secrets out of a bundle."""
+
+import base64
+import io
+import json
+import logging
+import pickle
+import re
+import socket
+import zipfile
+from collections.abc import Iterator
+from pathlib import PureWindowsPath
+from typing import Any
+
+from sb3_ext._errors import UsageError
+
+_OF_THIS_MACHINE = ("device", "verbose", "tensorboard", "checkpoint_interval")
+_PICKLED = ":serialized:"
+_SECRET_KEY = re.compile(r"(^|_)(token|password|passwd|secret|api_?key|credentials?|host|hostname)$", re.IGNORECASE)
+_PATTERNS = {
+    "a token": r"\bhf_[A-Za-z0-9]{16,}",
+    "a URL": r"\w://",
+    "a local path": r"""^~|(^|[\s=:,'"(])(/[^\s/]+/|[A-Za-z]:[\\/])""",
+    "a network address": r"\b\d{1,3}(\.\d{1,3}){3}\b",
+}
+
+logger = logging.getLogger("sb3_ext")
+
+
+def publishable(entry: dict[str, Any]) -> dict[str, Any]:
+    """A config entry without what concerns only this machine. Raises if the agent needs something private."""
+    entry = {key: value for key, value in entry.items() if key not in _OF_THIS_MACHINE}
+    entry["monitor_kwargs"] = {key: each for key, each in entry.get("monitor_kwargs", {}).items() if key != "filename"}
+    callbacks, entry["callback"] = entry.get("callback", []), []
+    for call in callbacks:
+        if finding := next(_findings(call, ()), None):
+            logger.warning("A callback is left out of the published config: %s.", finding)
+        else:
+            entry["callback"].append(call)
+    if finding := next(_findings(entry, ()), None):
+        raise UsageError(
+            f"Nothing was published, because {finding}. Give a relative path, or let your class read the value from "
+            "an environment variable. For a run, change its config.yml."
+        )
+    return entry
+
+
+def _findings(value: Any, keys: tuple[str, ...]) -> Iterator[str]:
+    """The value itself is not repeated, since messages end up in logs."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if keys and (kind := _private_kind("", str(key))):
+                yield f"{'.'.join(keys)} holds {kind}"
+                continue
+            yield from _findings(item, (*keys, str(key)))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _findings(item, keys)
+    elif isinstance(value, str) and (kind := _private_kind(keys[-1], value)):
+        yield f"{'.'.join(keys)} holds {kind}"
+
+
+def _private_kind(key: str, text: str) -> str | None:
+    if found := next((kind for kind, pattern in _PATTERNS.items() if re.search(pattern, text)), None):
+        return found
+    if PureWindowsPath(text).root:  # That of POSIX too.
+        return "a local path"
+    # A short host name, such as "auto" or "mean", may well be an option's value by chance.
+    if len(host := socket.gethostname()) > 5 and re.search(rf"(?<![\w.-]){re.escape(host)}(?![\w-])", text):
+        return "this machine's name"
+    return "a secret or a host" if text and _SECRET_KEY.search(key) else None
+
+
+def anonymous_zip(model: Any) -> bytes | None:
+    """The model as SB3 saves it, less what tells of this machine. ``None`` if a class of its has no lasting name."""
+    model.save(content := io.BytesIO())
+    with zipfile.ZipFile(content) as saved, zipfile.ZipFile(cleaned := io.BytesIO(), "w") as archive:
+        members = {name: saved.read(name) for name in saved.namelist()}
+        try:
+            data = {name: _anonymous(model, name, entry) for name, entry in json.loads(members["data"]).items()}
+        except (pickle.PicklingError, AttributeError):
+            return None
+        members["data"] = json.dumps(data, indent=4).encode()
+        members["system_info.txt"] = re.sub(rb"- OS:.*\n", b"", members["system_info.txt"])
+        for name, member in members.items():
+            archive.writestr(zipfile.ZipInfo(name), member)
+    return cleaned.getvalue()
+
+
+def _anonymous(model: Any, name: str, entry: Any) -> Any:
+    if not (isinstance(entry, dict) and _PICKLED in entry):
+        return entry
+    pickled = base64.b64decode(entry[_PICKLED])
+    # A script's class is stored whole, with the script's path and the globals that it uses. pickle stores its name.
+    if b"cloudpickle" in pickled:
+        pickled = pickle.dumps(getattr(model, name))
+    # SB3 also lists the object's attributes, for people to read.
+    readable = {key: each for key, each in entry.items() if key != _PICKLED and not any(_findings(each, (key,)))}
+    return readable | {_PICKLED: base64.b64encode(pickled).decode()}

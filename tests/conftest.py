@@ -10,6 +10,8 @@ import torch
 
 from sb3_ext.cli import main
 
+pytest_plugins = ["tests.hub_plugin"]
+
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
 torch.set_num_threads(1)

@@ -24,7 +24,7 @@ def test_help_imports_nothing_heavy(words):
     imported = {line.rpartition("|")[2].strip() for line in printed.stderr.splitlines()}
     assert printed.stdout
     assert "typer" in imported
-    assert imported.isdisjoint({"torch", "numpy", "matplotlib", "gymnasium"})
+    assert imported.isdisjoint({"torch", "numpy", "matplotlib", "gymnasium", "huggingface_hub"})
 
 
 def test_list_shows_each_algorithm_with_its_envs(command):

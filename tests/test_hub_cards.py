@@ -126,6 +126,7 @@ def test_a_template_is_read_however_it_was_saved(content):
         ("{% include 'other.md' %}", "card.md, line 1"),
         ("{{ '{0}'.format() }}", "card.md, line 1"),
         ("---\nlicense: mit\nlicense: mit\n---\n", "card.md, line 3: 'license' is given twice"),
+        ("\n", "card.md is empty"),
         ("---\n- mit\n---\n", "keys and values"),
         ("---\ntags: {a: b}\n---\n", "tags must be a list"),
         ("---\nname: {{ env }}\n---\n", "takes no variables"),

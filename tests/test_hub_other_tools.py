@@ -84,7 +84,9 @@ def published(stand_in, tmp_path_factory):
 
 
 @pytest.fixture
-def actions(published, server):
+def actions(published, server, monkeypatch):
+    for module in ("rl_zoo3", "rl_zoo3.utils", "huggingface_sb3"):
+        monkeypatch.setitem(sys.modules, module, None)  # Whoever pulls need not have them.
     for name, files in published[0].items():
         server.create(name, files)
     return published[1]
@@ -101,7 +103,6 @@ def test_it_is_refused_until_trusted_and_then_acts_as_in_its_own_tool(command, s
     assert actions_of(agent) == actions[repo_id]
     assert agent.evaluate(1).lengths == ((8,) if repo_id.startswith("zoo") else (200,))
     assert train_further(agent)
-    assert "rl_zoo3" not in sys.modules
 
 
 def test_wrappers_that_the_repo_does_not_name_are_passed_in(actions):

@@ -267,6 +267,7 @@ def test_the_round_trip_for_the_real_hub_passes_on_the_stand_in(server):
     "SB3_EXT_TEST_REPO" not in os.environ, reason="set SB3_EXT_TEST_REPO=OWNER/NAME to push to the real Hub"
 )
 def test_on_the_real_hub(users_environment):
+    assert users_environment.get("HF_TOKEN") != WRITER, "a worker of xdist knows only the stand-in: run it without"
     program = f"from {__name__} import round_trip; round_trip({os.environ['SB3_EXT_TEST_REPO']!r})"
     environment = users_environment | {"PYTHONPATH": str(Path(__file__).parent.parent)}
     assert subprocess.run([sys.executable, "-c", program], env=environment).returncode == 0

@@ -183,6 +183,7 @@ def test_a_live_env_is_made_again_with_no_trust(case):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*use of fork")
 def test_an_env_in_another_process_is_described_by_its_spec():
     env = make_vec_env(
         "Pendulum-v1",

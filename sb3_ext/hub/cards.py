@@ -51,7 +51,8 @@ class Card:
 
     def __init__(self, template: str | Path | None) -> None:
         self._path = shipped_folder("hub_cards") / "model_card.md" if template is None else Path(template)
-        text = _read(self._path)
+        if not (text := _read(self._path)).strip():
+            raise UsageError(f"{self._path} is empty.")
         front = re.match(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?", text, re.DOTALL | re.MULTILINE)
         if front is None and re.match(r"\s*---[ \t]*\n", text):
             raise UsageError(f"{self._path}: the metadata at its top has no closing --- line.")

@@ -75,7 +75,9 @@ def test_a_run_of_every_class_comes_back_and_trains_further(algorithm):
     assert_identical(state_of(pulled.model), state_of(original.model))
     assert actions_of(pulled) == actions_of(original)
     assert pulled.evaluate(2, deterministic=False) == original.evaluate(2, deterministic=False)
-    assert pulled.model.num_timesteps == original.model.num_timesteps
+    for name, value in vars(original.model).items():
+        if isinstance(value, int | float | str) and name not in ("start_time", "_num_timesteps_at_start"):
+            assert getattr(pulled.model, name) == value, name
     # ARS learns nothing while all its candidates score alike.
     assert train_further(pulled) or algorithm.name == "ars"
 

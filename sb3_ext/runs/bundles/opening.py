@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 import torch
+from stable_baselines3 import SAC
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_ext._errors import UsageError, blaming_input
@@ -77,7 +78,7 @@ def rebuild(manifest: Manifest, config: Config, weights: bytes, trust: Trust, de
     tensors = learned.parse_tensors(weights, source)
     budget = nullcontext() if trust.remote_code else TensorBudget(tensors, config.settings.n_envs, source)
     try:
-        with blaming_input(lambda _: f"{source} describes no model", *_MISFITS), budget, warnings.catch_warnings():
+        with blaming_input(lambda _: f"{source} cannot be built", *_MISFITS), budget, warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # Advice on the options, which was for their author.
             model = _untrained(manifest, config, device)
         with blaming_input(lambda _: f"The {WEIGHTS} of {source} does not fit its model", *_MISFITS):
@@ -106,8 +107,10 @@ def _untrained(manifest: Manifest, config: Config, device: str) -> Any:
     model = make_model(config, DummyVecEnv([partial(_Outline, *spaces)] * config.settings.n_envs), **replaced)
     # From here on as in SB3's `load`. Our classes build no replay buffer while they have no env.
     model.env = None
-    if builds_replay_at_once(type(model)):
+    if is_stock := builds_replay_at_once(type(model)):
         defer_replay(model)
+    if getattr(model, "target_entropy", None) == "auto" and (is_stock or isinstance(model, SAC)):
+        model.target_entropy = -float(manifest.action_space.numbers)  # SB3's code would ask the env.
     model._setup_model()
     return model
 

@@ -61,7 +61,10 @@ SUITES = {
         for env, steps in _DISCRETE_SAC_STEPS.items()
         for run in runs("discrete-sac", env, 3, shipped=False, n_timesteps=steps, **changes)
     ],
-    "c51": [run for env in ("CartPole-v1", "Acrobot-v1", "MountainCar-v0") for run in runs("categorical-dqn", env, 3)],
+    "c51": [
+        *(run for env in ("CartPole-v1", "Acrobot-v1", "MountainCar-v0") for run in runs("categorical-dqn", env, 3)),
+        *runs("categorical-dqn", "MountainCar-v0", 3, min_probability=0),
+    ],
 }
 
 

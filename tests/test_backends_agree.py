@@ -58,7 +58,7 @@ OPTIONS = {
     "HuberSAC": any_of(**SOFT, action_noise=NOISE),
     "ValueSAC": any_of(**SOFT, reward_scale=[1, 5]),
     "DoubleDQN": any_of(**Q_LEARNING, huber_delta=[None, 0.5]),
-    "CategoricalDQN": any_of(**Q_LEARNING, n_atoms=[2, 11]),
+    "CategoricalDQN": any_of(**Q_LEARNING, n_atoms=[2, 11], min_probability=[0, 0.08]),
     "Rainbow": any_of(),
 }
 widths = st.lists(st.integers(1, 20), max_size=3)

@@ -84,3 +84,10 @@ def test_importance_weights_go_with_their_samples():
 def test_categorical_projection(reward, discount, expected, clipped):
     found = categorical.project(leaf([reward]), leaf([discount]), leaf([[0.2, 0.3, 0.5]]), leaf([-1, 0, 1]))
     assert (found[0][0].tolist(), found[1].item()) == (pytest.approx(expected), pytest.approx(clipped))
+
+
+def test_a_probability_below_the_floor_counts_as_the_floor_and_pulls_on_nothing():
+    logits = torch.tensor([[0.01, 0.99]]).log().requires_grad_()
+    losses, _ = categorical.cross_entropy(logits, torch.tensor([[0.5, 0.5]]), floor=0.1)
+    assert losses.item() == pytest.approx(-0.5 * math.log(0.1 * 0.99))
+    assert torch.autograd.grad(losses, logits)[0][0].tolist() == pytest.approx([0.005, -0.005], abs=1e-7)

@@ -20,4 +20,6 @@ CartPole-v1: &cleanrl
 
 Acrobot-v1: *cleanrl
 
-MountainCar-v0: *cleanrl
+MountainCar-v0:
+  <<: *cleanrl
+  min_probability: 0.00001  # CleanRL has this on every task. Here, nothing is learned without it.

@@ -35,6 +35,7 @@ class CategoricalDQN(QLearningLoop):
     :param n_atoms: how many returns, evenly spaced from ``v_min`` to ``v_max``, are given a probability
     :param v_min: the lowest discounted return that the task can give. The defaults suit Atari's clipped rewards.
     :param v_max: the highest: with a reward of 1 a step and ``gamma=0.99``, 100
+    :param min_probability: a floor on the predicted probabilities in the loss. The paper has none, and CleanRL 1e-5.
     """
 
     _loads = ("CategoricalDQN", "Rainbow")
@@ -45,6 +46,7 @@ class CategoricalDQN(QLearningLoop):
         "n_atoms": Number(at_least=2, whole=True),
         "v_min": Number(),
         "v_max": Number(),
+        "min_probability": Number(at_least=0, below=1),
     }
 
     q_net: ExtQNetwork
@@ -59,6 +61,7 @@ class CategoricalDQN(QLearningLoop):
         n_atoms: int = 51,
         v_min: float = -10.0,
         v_max: float = 10.0,
+        min_probability: float = 0.0,
         double_q: bool = False,
         dueling: bool = False,
         noisy: bool = False,
@@ -68,6 +71,7 @@ class CategoricalDQN(QLearningLoop):
         self.n_atoms = n_atoms
         self.v_min = v_min
         self.v_max = v_max
+        self.min_probability = min_probability
         self.double_q = double_q
         self.dueling = dueling
         self.noisy = noisy
@@ -86,7 +90,7 @@ class CategoricalDQN(QLearningLoop):
             targets, clipped = categorical.project(batch.rewards, batch.discounts, next_probs, support)
 
         logits = self.q_net.atoms(batch.observations)[rows, batch.actions.long().flatten()]
-        losses, divergences = categorical.cross_entropy(logits, targets)
+        losses, divergences = categorical.cross_entropy(logits, targets, self.min_probability)
         loss = descend(self.policy.optimizer, weighted_mean(losses, batch.weights), "loss", self.max_grad_norm)
         return Outcome({"loss": loss, "clipped_mass": clipped.mean().item()}, divergences[None])
 
@@ -130,6 +134,7 @@ class Rainbow(CategoricalDQN):
         n_atoms: int = 51,
         v_min: float = -10.0,
         v_max: float = 10.0,
+        min_probability: float = 0.0,
         double_q: bool = True,
         dueling: bool = True,
         noisy: bool = True,
@@ -142,6 +147,7 @@ class Rainbow(CategoricalDQN):
             n_atoms=n_atoms,
             v_min=v_min,
             v_max=v_max,
+            min_probability=min_probability,
             double_q=double_q,
             dueling=dueling,
             noisy=noisy,

@@ -1,5 +1,7 @@
 """Distributions of the return on a fixed support (Bellemare et al., 2017)."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -26,8 +28,12 @@ def project(rewards: Tensor, discounts: Tensor, next_probs: Tensor, support: Ten
     return projected.scatter_add_(1, index + 1, next_probs * upper_share), clipped
 
 
-def cross_entropy(logits: Tensor, target_probs: Tensor) -> tuple[Tensor, Tensor]:
-    """The loss per sample, and the part of it that training can remove: the KL divergence, Rainbow's priority."""
+def cross_entropy(logits: Tensor, target_probs: Tensor, floor: float = 0.0) -> tuple[Tensor, Tensor]:
+    """The loss per sample, and the part of it that training can remove: the KL divergence, Rainbow's priority.
+
+    :param floor: predicted probabilities below this count as this, and so pull on nothing
+    """
     require_same_shape(logits, target_probs)
-    losses = -(target_probs * logits.log_softmax(dim=1)).sum(dim=1)
+    log_probs = logits.log_softmax(dim=1)
+    losses = -(target_probs * (log_probs.clamp(min=math.log(floor)) if floor else log_probs)).sum(dim=1)
     return losses, losses.detach() - torch.special.entr(target_probs).sum(dim=1)

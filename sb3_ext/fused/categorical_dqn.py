@@ -99,12 +99,15 @@ class FusedCategoricalDQN(FusedQLearning):
         outputs, taken = self._online.forward(batch.inputs), np.empty(count, np.int64)
         _taken_rows(batch.actions, choosers.shape[1], taken)
         probs = softmax(outputs.reshape(-1, atoms).take(taken, 0))
-        losses = -np.einsum("ij,ij->i", targets, np.log(probs))
+        floor = np.float32(model.min_probability)
+        losses = -np.einsum("ij,ij->i", targets, np.log(np.maximum(probs, floor) if floor else probs))
         weights = (batch.weights if len(batch.weights) else np.ones(count, np.float32)) / count
         loss = require_finite(float(losses.dot(weights)), "the loss")
 
         gradient = np.zeros(outputs.shape, np.float32)
-        gradient.reshape(-1, atoms)[taken] = (probs - targets) * weights[:, None]
+        pulling = targets * (probs >= floor) if floor else targets
+        slopes = probs * pulling.sum(axis=1, keepdims=True) - pulling if floor else probs - targets
+        gradient.reshape(-1, atoms)[taken] = slopes * weights[:, None]
         self._online.backward(gradient)
         self._q_optimizer.step("the loss", model.max_grad_norm)
         divergences = losses + np.einsum("ij,ij->i", targets, np.log(targets + np.float32(1e-30)))

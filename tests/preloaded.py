@@ -4,6 +4,9 @@ import torch
 
 import sb3_ext.cli
 import sb3_ext.runs.training
+import sb3_ext.tuning.sweeping
+import sb3_ext.tuning.tuner
+import sb3_ext.tuning.worker
 from tests.support import SUBJECTS
 
 torch.set_num_threads(1)

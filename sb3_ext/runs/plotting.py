@@ -29,13 +29,21 @@ def plot(runs: str | Path | Iterable[str | Path], out: str | Path, *, metric: st
     :param out: a ``.png``, ``.svg``, ``.pdf`` or ``.jpg`` file
     :param metric: a column of the runs' ``progress.csv`` or ``evaluations.csv``, such as ``eval/mean_reward``
     """
-    if (kind := (out := Path(out)).suffix.lower()[1:]) not in _FORMATS:
+    picture_format(out := Path(out))
+    save_picture(draw(experiments_of(find_runs([runs] if isinstance(runs, str | Path) else runs)), metric), out)
+    return out
+
+
+def picture_format(out: Path) -> str:
+    if (kind := out.suffix.lower()[1:]) not in _FORMATS:
         raise UsageError(f"A plot's name must end in .png, .svg, .pdf or .jpg; got {out}.")
-    figure = draw(experiments_of(find_runs([runs] if isinstance(runs, str | Path) else runs)), metric)
+    return kind
+
+
+def save_picture(figure: Figure, out: Path) -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
     with replacing(out) as stream:
-        figure.savefig(stream, format=kind, dpi=150, bbox_inches="tight")
-    return out
+        figure.savefig(stream, format=picture_format(out), dpi=150, bbox_inches="tight")
 
 
 def draw(experiments: list[Experiment], metric: str) -> Figure:
@@ -48,7 +56,7 @@ def draw(experiments: list[Experiment], metric: str) -> Figure:
     for experiment, members in curves:
         _draw_experiment(panels[experiment.env_id], experiment, members, labels.index(experiment.label))
     for env_id, panel in panels.items():
-        panel.set(title=_literal(env_id), xlabel="Steps", ylabel=_AXIS_LABELS.get(metric, _literal(metric)))
+        panel.set(title=literal(env_id), xlabel="Steps", ylabel=_AXIS_LABELS.get(metric, literal(metric)))
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         panel.grid(alpha=0.25)
         panel.spines[["top", "right"]].set_visible(False)
@@ -88,13 +96,13 @@ def _draw_experiment(
     if not len(steps):
         logger.warning("The runs of %s have logged no stretch of steps in common.", experiment.label)
     count = f" ({len(members)} runs)" if len(members) > 1 else ""
-    label, colour = textwrap.fill(_literal(experiment.label + count), 70), f"C{number % 10}"
+    label, colour = textwrap.fill(literal(experiment.label + count), 70), f"C{number % 10}"
     style = "o" if len(steps) == 1 else _LINE_STYLES[number // 10 % len(_LINE_STYLES)]
     panel.plot(steps, values.mean(axis=0), style, color=colour, label=label)
     if len(members) > 1:
         panel.fill_between(steps, values.min(axis=0), values.max(axis=0), color=colour, alpha=0.2, linewidth=0)
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     """Between dollar signs, matplotlib would read text as a formula."""
     return text.replace("$", r"\$")

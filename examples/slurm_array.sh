@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+#SBATCH --array=1-16
+#SBATCH --cpus-per-task=4
+#SBATCH --time=04:00:00
+# Sixteen tasks share one study. Submit this again to go on with it.
+# Export OPTUNA_STORAGE=postgresql://USER@HOST/DATABASE first, with the password in ~/.pgpass.
+set -euo pipefail
+
+# With exec, the worker itself gets the SIGTERM of scancel and of preemption.
+exec sb3-ext tune dual-clip-ppo CartPole-v1 --storage "${OPTUNA_STORAGE:?}" \
+    --trials 500 --workers "${SLURM_CPUS_PER_TASK:-1}" --time-limit 230m "$@"

@@ -1,0 +1,134 @@
+"""Choosing a study's best trial, and writing its config."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from optuna.trial import FrozenTrial, TrialState
+
+from sb3_ext._errors import UsageError
+from sb3_ext._files import replacing
+from sb3_ext._options import Number, Rule, check_values
+from sb3_ext.tuning import marks
+from sb3_ext.tuning.crew import check_crew
+from sb3_ext.tuning.database import DEFAULT_STORAGE, Database
+from sb3_ext.tuning.definitions import KEY, definition_of, open_study
+from sb3_ext.tuning.labels import from_label
+from sb3_ext.tuning.seeds import MOST_SEEDS, TRIAL_EVALUATION
+
+_RULES: dict[str, Rule] = {
+    "trial": Number(at_least=0, whole=True, optional=True),
+    "rerun": Number(at_least=0, whole=True),
+    "seeds": Number(at_least=1, at_most=MOST_SEEDS, whole=True),
+}
+
+
+@dataclass(frozen=True)
+class Best:
+    """The trial that was chosen."""
+
+    number: int
+    value: float
+    """Its score in the study. The highest of many noisy scores is too high."""
+    params: dict[str, Any]
+    config: str
+    """YAML for ``train --config``, with the seed of the trial's first run."""
+    reruns: dict[int, tuple[float, ...]]
+    """The scores on fresh seeds of each trial that was run again, best first. A run that diverged has ``-inf``."""
+
+
+def best_trial(
+    *,
+    storage: str = DEFAULT_STORAGE,
+    study_name: str | None = None,
+    out: str | Path | None = None,
+    trial: int | None = None,
+    rerun: int = 0,
+    seeds: int = 5,
+    workers: int = 1,
+    runs: str | Path | None = None,
+    plot: str | Path | None = None,
+    progress_bar: bool = False,
+) -> Best:
+    """The best complete trial. Running trials again imports what their configs name: do it only to studies you trust.
+
+    :param study_name: needed if the storage holds more than one tuning study
+    :param out: a file to write the config to
+    :param trial: take the trial with this number
+    :param rerun: train this many of the top trials and the baseline again, and choose by their new scores alone
+    :param seeds: fresh seeds for each of those
+    :param workers: as for ``tune``
+    :param runs: where the folder of those runs is made; by default ``runs``
+    :param plot: a ``.png``, ``.svg``, ``.pdf`` or ``.jpg`` file for the history and the parameters' importances
+    """
+    check_values(_RULES, {"trial": trial, "rerun": rerun, "seeds": seeds})
+    check_crew(workers, None)
+    if trial is not None and rerun:
+        raise UsageError("Give a trial, or a number of trials to run again, but not both.")
+    if out is not None and Path(out).is_dir():
+        raise UsageError(f"{out} is a folder. Name a file for the config, such as best.yml.")
+    with closing(Database(storage)) as database, database.refusing_errors():
+        study = open_study(database, _only_search(database) if study_name is None else study_name)
+        if (definition := definition_of(study)) is None or definition["kind"] != "search":
+            raise UsageError(f"The study {study.study_name!r} has no trials from `sb3-ext tune` or `sb3-ext trial`.")
+        trials = study.get_trials(deepcopy=False)
+        ranking = _candidates(study.study_name, trials, trial)
+        if plot is not None:
+            from sb3_ext.tuning.charts import draw_study
+
+            draw_study(study, definition, Path(plot))
+        chosen, reruns = ranking[0], {}
+        if rerun:
+            from sb3_ext.tuning.rerunning import run_again
+
+            contenders = ranking[:rerun] + [each for each in ranking[rerun:] if marks.is_baseline(each)]
+            reruns = run_again(database, study, contenders, seeds, workers, runs, progress_bar)
+            chosen = trials[next(iter(reruns))]
+    params = {name: from_label(value) for name, value in chosen.params.items()}
+    params = {name: value for name, value in params.items() if name not in chosen.user_attrs.get(marks.IGNORED, ())}
+    text = _heading(study.study_name, chosen, definition["episodes"], reruns) + chosen.system_attrs[marks.CONFIG]
+    if out is not None:
+        Path(out).parent.mkdir(parents=True, exist_ok=True)
+        with replacing(Path(out)) as stream:
+            stream.write(text.encode())
+    return Best(chosen.number, chosen.values[0], params, text, reruns)
+
+
+def _only_search(database: Database) -> str:
+    studies = database.storage.get_all_studies()
+    names = [each.study_name for each in studies if not _is_a_grid(each.user_attrs.get(KEY))]
+    if len(names) != 1:
+        listed = f"Choose one with --study-name: {', '.join(map(repr, names))}." if names else "Run `sb3-ext tune`."
+        raise UsageError(f"{database.shown} holds {len(names)} tuning studies. {listed}")
+    return names[0]
+
+
+def _is_a_grid(definition: Any) -> bool:
+    return isinstance(definition, dict) and definition.get("kind") in ("sweep", "reruns")
+
+
+def _candidates(study_name: str, trials: list[FrozenTrial], number: int | None) -> list[FrozenTrial]:
+    # One whose value was told by hand has no config.
+    scored = [trial for trial in marks.ranked(trials) if marks.CONFIG in trial.system_attrs]
+    if number is None and not scored:
+        raise UsageError(f"No trial of the study {study_name!r} is complete.")
+    if number is None:
+        return scored
+    if number >= len(trials):
+        raise UsageError(f"The study {study_name!r} has no trial {number}.")
+    if (trial := trials[number]).state != TrialState.COMPLETE or marks.CONFIG not in trial.system_attrs:
+        raise UsageError(f"sb3-ext has no score for trial {number}, whose status is: {marks.status_of(trial)}.")
+    return [trial]
+
+
+def _heading(study_name: str, trial: FrozenTrial, episodes: int, reruns: dict[int, tuple[float, ...]]) -> str:
+    lines = [
+        f"Trial {trial.number} of the study {study_name!r} scored {trial.value:.2f}.",
+        f"With the seed below, `evaluate --seed {TRIAL_EVALUATION} --episodes {episodes}` "
+        f"gave {trial.user_attrs['scores'][0]:.2f}.",
+    ]
+    if fresh := reruns.get(trial.number):
+        lines.append(f"Its mean over {len(fresh)} fresh seeds is {fmean(fresh):.2f}.")
+    return "".join(f"# {line}\n" for line in lines)

@@ -1,0 +1,92 @@
+"""The plan of a fixed list of runs, each a trial of its own."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+
+from sb3_ext._errors import UsageError
+from sb3_ext.runs.config import Config
+from sb3_ext.runs.folder import RunFolder
+from sb3_ext.tuning import marks
+from sb3_ext.tuning.definitions import config_differences
+from sb3_ext.tuning.errors import TrialsFailedError
+from sb3_ext.tuning.plans import Job, Plan
+
+_RUN = "run"
+
+
+@dataclass(frozen=True)
+class Cell:
+    run: str
+    """Its folder within the grid's, which is also its identity."""
+    config: Config
+    variant: str
+
+
+class Grid(Plan):
+    """A cell is a trial's attribute and not its parameter, since Optuna lets no list of choices grow."""
+
+    unit, has_a_best = "runs", False
+
+    def __init__(
+        self, cells: list[Cell], folder: Path, episodes: int, evaluation_seed: int, trials: list[FrozenTrial]
+    ) -> None:
+        super().__init__(trials)
+        self.cells, self.total = {cell.run: cell for cell in cells}, len(cells)
+        self._folder, self._scoring = folder.absolute(), (episodes, evaluation_seed)
+        for run, attempts in self.attempts(trials).items():
+            if attempts and attempts[-1].state != TrialState.FAIL:
+                _require_same(attempts[-1].system_attrs[marks.CONFIG], self.cells[run], "The study has")
+
+    def attempts(self, trials: list[FrozenTrial]) -> dict[str, list[FrozenTrial]]:
+        """Each cell's trials, oldest first."""
+        by_run = defaultdict(list)
+        for trial in trials:
+            by_run[trial.user_attrs.get(_RUN)].append(trial)
+        return {run: by_run[run] for run in self.cells}
+
+    def settled(self, trials: list[FrozenTrial]) -> list[FrozenTrial]:
+        return [each[-1] for each in self.attempts(trials).values() if each and each[-1].state in marks.COUNTED]
+
+    def next_trial(self, trials: list[FrozenTrial]) -> FrozenTrial | None:
+        attempts = self.attempts(trials)
+        if waiting := [each[-1] for each in attempts.values() if each and each[-1].state == TrialState.WAITING]:
+            return waiting[0]
+        if not (remaining := [run for run in attempts if self._is_open(attempts[run])]):
+            return None
+        cell = self.cells[min(remaining, key=lambda run: len(attempts[run]))]  # What has failed before comes last.
+        shown = {_RUN: cell.run, "algorithm": cell.config.algorithm.name, "env": cell.config.env_id}
+        return optuna.create_trial(
+            state=TrialState.WAITING,
+            user_attrs=shown | {"variant": cell.variant},
+            system_attrs={marks.CONFIG: cell.config.to_yaml()},
+        )
+
+    def require_no_failures(self, trials: list[FrozenTrial]) -> None:
+        latest = (each[-1] for each in self.attempts(trials).values() if not self._is_open(each))
+        if failed := [trial for trial in latest if trial.state == TrialState.FAIL]:
+            first = f"{self.title(failed[0])}: {failed[0].user_attrs.get(marks.ERROR)}"
+            raise TrialsFailedError(f"{len(failed)} of {self.total} runs failed. The first, {first}")
+
+    def job(self, trial: FrozenTrial) -> Job:
+        cell = self.cells[trial.user_attrs[_RUN]]
+        return Job({self._folder / cell.run: cell.config}, *self._scoring)
+
+    def title(self, trial: FrozenTrial) -> str:
+        return str(trial.user_attrs[_RUN])
+
+
+def check_existing_runs(cells: list[Cell], folder: Path) -> None:
+    """A run that is already there is continued, so it must be the one that is asked for."""
+    for cell in cells:
+        if RunFolder.is_at(folder / cell.run):
+            _require_same(RunFolder(folder / cell.run).config.read_text(encoding="utf-8"), cell, f"{folder} holds")
+
+
+def _require_same(stored: str, cell: Cell, holder: str) -> None:
+    if changed := config_differences(stored, cell.config.to_yaml()):
+        advice = "Give the changed settings a new variant's name, or the sweep a new one."
+        raise UsageError(f"{holder} the run {cell.run} with other settings: its {changed[0]}. {advice}")

@@ -1,0 +1,131 @@
+"""Training a trial's runs, from their checkpoints if they have any, and scoring their final policies."""
+
+import logging
+import shutil
+import time
+import traceback
+import warnings
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from statistics import fmean
+
+from optuna import TrialPruned
+from optuna.trial import FrozenTrial, TrialState
+
+from sb3_ext._errors import NonFiniteError, UsageError, reporting_nan_outputs
+from sb3_ext._files import exclusively
+from sb3_ext.runs import building, training
+from sb3_ext.runs.agent import Agent
+from sb3_ext.runs.config import Config
+from sb3_ext.runs.environments import make_vec_env
+from sb3_ext.runs.evaluation import Score
+from sb3_ext.runs.folder import RunFolder
+from sb3_ext.runs.logs import check_logs
+from sb3_ext.tuning import marks
+from sb3_ext.tuning.errors import SupersededError
+from sb3_ext.tuning.ledger import Ledger, Outcome
+from sb3_ext.tuning.plans import Job, Plan
+
+logger = logging.getLogger("sb3_ext")
+
+
+def rehearsed(config: Config) -> Config:
+    """Build the env and the model once, to meet any mistake now. Returns the config with its defaults written out."""
+    check_logs(config)
+    building.check_buildable(config)
+    with _without_advice(), closing(make_vec_env(config, config.settings.n_envs, None)) as env:
+        building.make_model(config := building.completed(config, env), env)
+    return config
+
+
+def outcome_of(plan: Plan, trial: FrozenTrial, ledger: Ledger) -> Outcome:
+    try:
+        return _Attempt(plan.job(trial), trial, ledger).outcome()
+    except SupersededError:
+        raise
+    except Exception as error:
+        summary, trace = (ledger.database.redacted(text) for text in (_summary(error), traceback.format_exc()))
+        logger.warning("%s failed: %s", plan.title(trial), summary if isinstance(error, UsageError) else f"\n{trace}")
+        return Outcome(TrialState.FAIL, attributes={marks.ERROR: summary, marks.TRACEBACK: trace})
+
+
+def _summary(error: Exception) -> str:
+    return str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
+
+
+class _Attempt:
+    def __init__(self, job: Job, trial: FrozenTrial, ledger: Ledger) -> None:
+        self._job, self._trial, self._ledger = job, trial, ledger
+        self._scores: list[Score] = []
+        self._first = next(iter(job.runs.values()))
+        self._latest: float | None = None
+
+    def outcome(self) -> Outcome:
+        job, config = self._job, self._first.to_yaml()
+        attributes: dict[str, object] = {"seeds": [each.settings.seed for each in job.runs.values()]}
+        try:
+            with _without_advice(), reporting_nan_outputs():
+                for folder in job.runs:
+                    self._scores.append(self._score(folder))
+        except TrialPruned:
+            for folder in job.runs:  # The study has the curve, and nobody wants the model.
+                shutil.rmtree(folder, ignore_errors=True)
+            with suppress(OSError):
+                folder.parent.rmdir()
+            return Outcome(TrialState.PRUNED, self._latest, attributes, config)
+        except NonFiniteError as error:
+            shutil.rmtree(RunFolder(folder).checkpoints, ignore_errors=True)
+            # Samplers ignore a FAIL, and would propose such parameters again.
+            return Outcome(TrialState.PRUNED, None, attributes | {marks.DIVERGED: str(error)}, config)
+        means = [score.mean_reward for score in self._scores]
+        attributes |= {"scores": means, "spreads": [score.std_reward for score in self._scores]}
+        with suppress(SupersededError):  # The result may still serve the retry.
+            self._ledger.report(self._trial, len(means) * self._first.settings.n_timesteps, fmean(means), may_prune=False)
+        return Outcome(TrialState.COMPLETE, fmean(means), attributes, config)
+
+    def _score(self, folder: Path) -> Score:
+        config = self._job.runs[folder]
+        if RunFolder.is_at(folder):
+            _wait_until_free(folder)
+            training.continue_run(folder, listener=self._hear)
+        else:
+            training.start_run(config, folder, listener=self._hear)
+        agent = Agent.load(folder, device=config.options.get("device", "auto"))
+        return agent.evaluate(self._job.episodes, seed=self._job.evaluation_seed)
+
+    def _hear(self, steps: int, score: Score) -> None:
+        settings = self._first.settings
+        # Rollouts differ in length from trial to trial, and pruners compare only reports of the very same step.
+        step = len(self._scores) * settings.n_timesteps + steps - steps % (settings.eval_freq or 1)
+        self._latest = fmean(each.mean_reward for each in (*self._scores, score))
+        if self._ledger.report(self._trial, step, self._latest, may_prune=self._job.may_prune):
+            raise TrialPruned
+
+
+def _wait_until_free(folder: Path) -> None:
+    """A worker that was taken for dead may still be training here. It lets go at its next evaluation."""
+    has_waited = False
+    while True:
+        with suppress(UsageError), exclusively(folder):
+            return
+        if not has_waited:
+            logger.warning("Waiting for another process to let go of %s.", folder)
+        has_waited = True
+        time.sleep(0.2)
+
+
+@contextmanager
+def _without_advice() -> Iterator[None]:
+    """What helps someone who trains by hand is wrong here: nobody chose the batch size, or should resume the run."""
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        return record.pathname != training.__file__
+
+    logger.addFilter(is_wanted)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "You have specified a mini-batch size")
+            yield
+    finally:
+        logger.removeFilter(is_wanted)

@@ -1,0 +1,71 @@
+"""One process's loop: claim a trial, run it, record it."""
+
+import gc
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from optuna.trial import FrozenTrial
+
+from sb3_ext.tuning import marks
+from sb3_ext.tuning.errors import SupersededError, TrialsFailedError
+from sb3_ext.tuning.ledger import Ledger
+from sb3_ext.tuning.liveness import beating
+from sb3_ext.tuning.plans import Plan
+from sb3_ext.tuning.scoring import outcome_of
+
+MOST_FAILURES_IN_A_ROW = 3
+
+logger = logging.getLogger("sb3_ext")
+
+
+def work(plan: Plan, ledger: Ledger, time_is_up: threading.Event | None = None) -> None:
+    """Return once the plan is met. The last trials of other workers are waited for, in case one of those dies."""
+    failures, pause = 0, 0.0
+    with _cheap_collections():
+        while time_is_up is None or not time_is_up.is_set():
+            if (trial := ledger.claim(plan.next_trial)) is None:
+                if _is_over(plan, ledger.database.patiently(ledger.trials)):
+                    return
+                time.sleep(pause := min(1.2 * pause or 0.05, 5))
+                continue
+            recorded, pause = perform(plan, trial, ledger), 0.0
+            gc.collect()  # A model is in a cycle with its callbacks, and may hold gigabytes of replay.
+            failures = failures + 1 if marks.TRACEBACK in recorded.user_attrs else 0
+            if failures == MOST_FAILURES_IN_A_ROW:
+                last = recorded.user_attrs[marks.ERROR]
+                raise TrialsFailedError(f"{failures} {plan.unit} in a row failed, so the worker stops. The last: {last}")
+
+
+def _is_over(plan: Plan, trials: list[FrozenTrial]) -> bool:
+    if len(plan.settled(trials)) >= plan.total:
+        return True
+    return not any(map(marks.is_attended, trials)) and plan.next_trial(trials) is None
+
+
+def perform(plan: Plan, trial: FrozenTrial, ledger: Ledger) -> FrozenTrial:
+    """Run a trial that is this worker's, and return it as the study then has it."""
+    ledger.study.pruner = plan.pruner()
+    if trial.intermediate_values or marks.FIRST_ATTEMPT in trial.system_attrs:
+        logger.warning("%s was interrupted, and goes on from its checkpoint if it has one here.", plan.title(trial))
+    with beating(ledger.database, trial._trial_id):
+        try:
+            return ledger.finish(trial, outcome_of(plan, trial, ledger))
+        except SupersededError:
+            logger.warning("%s was ended by another process, so this worker leaves it.", plan.title(trial))
+            return ledger.database.patiently(ledger.trials)[trial.number]
+
+
+@contextmanager
+def _cheap_collections() -> Iterator[None]:
+    """Otherwise each collection walks through all of torch's objects."""
+    if gc.get_freeze_count():  # The caller has seen to it.
+        yield
+        return
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()

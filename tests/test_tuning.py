@@ -1,0 +1,385 @@
+"""``tune``, ``trial`` and ``best``, within one process."""
+
+import io
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from statistics import fmean
+from urllib.parse import quote
+
+import optuna
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from optuna.distributions import FloatDistribution
+from optuna.trial import TrialState
+
+import sb3_ext.tuning
+from sb3_ext import Agent, UsageError
+from sb3_ext.runs.documents import parse_document
+from sb3_ext.tuning import charts, seeds, strategies
+from sb3_ext.tuning.asked import parse_asked
+from sb3_ext.tuning.database import without_password
+from tests.studies import CONFIG, ENV, NAME, SPACE, STORAGE, TUNE, load, run_folders, sql, states, trials, write_files
+from tests.support import assert_identical, weights
+
+ROOT = Path(__file__).parents[1]
+PAY = {"env_kwargs.pay": FloatDistribution(0, 1)}
+TRIAL = f"trial return-norm-a2c {ENV} --config config.yml --episodes 2 --storage {STORAGE} --study-name {NAME}"
+
+
+@pytest.fixture(autouse=True)
+def _files(_seeded_and_in_a_scratch_folder, monkeypatch):
+    monkeypatch.delenv("OPTUNA_STORAGE", raising=False)
+    write_files()
+
+
+def enqueue(*pays, direction="maximize"):
+    study = optuna.create_study(storage=STORAGE, study_name=NAME, direction=direction, load_if_exists=True)
+    for pay in pays:
+        study.enqueue_trial({"env_kwargs.pay": pay})
+    return study
+
+
+def settings_of(text):
+    return parse_document(text, "config").data[ENV]
+
+
+def test_trials_is_the_studys_total_and_the_config_comes_first(command):
+    printed = command(f"{TUNE} --trials 3 --seed 1")
+    best = load().best_trial
+    assert printed.out == f"Trial {best.number} is the best, with {best.value:.2f}.\n"
+    assert f"3 of 3 trials, best {best.value:.2f}" in printed.err
+    assert [each.value for each in trials()] == [0.5, *(each.params["env_kwargs.pay"] for each in trials()[1:])]
+    assert trials()[0].user_attrs["baseline"]
+    assert list(trials()[1].intermediate_values) == [10, 20, 30, 40]
+    command(f"{TUNE} --trials 3")
+    assert len(trials()) == 3
+    command(f"{TUNE} --trials 4")
+    assert states() == ["COMPLETE"] * 4
+    assert len({each.value for each in trials()}) == len(run_folders()) == 4
+
+
+def test_a_seed_repeats_a_study_even_if_it_was_stopped(command):
+    command(f"{TUNE} --trials 3 --seed 7 --study-name whole")
+    for count in (2, 3):
+        command(f"{TUNE} --trials {count} --seed 7 --study-name parts")
+    whole, parts = ([(each.params, each.user_attrs) for each in trials(name)] for name in ("whole", "parts"))
+    assert whole == parts
+
+
+def test_a_baseline_outside_the_space_is_run_as_it_stands_and_can_be_the_best(command):
+    write_files(config=CONFIG.replace("0.5", "7.0"))
+    command(f"{TUNE} --trials 2")
+    assert (trials()[0].value, trials()[0].params) == (7, {})
+    assert settings_of(command("best").out)["env_kwargs"] == {"pay": 7}
+    assert settings_of(command("best --trial 0").out)["env_kwargs"] == {"pay": 7}
+    assert settings_of(command("best --trial 1").out)["env_kwargs"] == {"pay": trials()[1].value}
+
+
+def test_a_pinned_value_reaches_every_trial(command):
+    write_files(f"{SPACE}\ngamma: [0.5, 0.6]\nlearning_rate: [0.1]\nlearning_rate.schedule: [linear]")
+    command(f"{TUNE} --trials 2 --set gamma=0.9 --set learning_rate=0.01")
+    assert list(trials()[1].params) == ["env_kwargs.pay"]
+    assert {(each.gamma, each.learning_rate) for each in (Agent.load(run).model for run in run_folders())} == {
+        (0.9, 0.01)
+    }
+
+
+def test_the_best_config_trains_the_policy_that_was_scored(command):
+    write_files("learning_rate: {low: 0.01, high: 0.1}\nlearning_rate.schedule: [linear]\ngamma: [0.5]")
+    command(f"{TUNE} --trials 2 --seeds 2 --seed 0 --set env_kwargs.luck=1 --set normalize=true")
+    trial = trials()[1]
+    assert trial.value == fmean(trial.user_attrs["scores"])
+    assert list(trial.intermediate_values) == [10, 20, 30, 50, 60, 70, 80]
+    assert command("best --trial 1 --out new/best.yml").out == f"{Path('new/best.yml')}\n"
+    command(f"train return-norm-a2c {ENV} --config new/best.yml --out again")
+    (scored,) = Path("runs").glob(f"*/trial-1/seed-{trial.user_attrs['seeds'][0]}")
+    assert_identical(*(weights(Agent.load(run).model) for run in ("again", scored)))
+    options = re.search("`evaluate (.*)`", Path("new/best.yml").read_text())[1]
+    assert json.loads(command(f"evaluate again {options} --json").out)["mean_reward"] == trial.user_attrs["scores"][0]
+    assert json.loads(command("evaluate again --episodes 2 --json").out)["mean_reward"] != trial.user_attrs["scores"][0]
+
+
+def test_seeds_for_trials_and_for_reruns_never_meet():
+    first, second, fresh = seeds.for_trial(0, 0, 1000), seeds.for_trial(0, 1, 1000), seeds.for_reruns(0, 1000)
+    assert len(set(first)) == len(set(fresh)) == 1000
+    assert first != second
+    assert max(first + second) + 10_000 <= min(fresh) <= max(fresh) <= 1_000_000 - 10_000
+    assert seeds.for_reruns(0, 3) == fresh[:3]
+
+
+def test_reruns_choose_by_fresh_seeds_and_are_not_run_twice(command):
+    enqueue(0.9, 0.1)
+    command(f"{TUNE} --trials 3")
+    sql("UPDATE trial_values SET value = 5 WHERE value = 0.1")  # As if it had been lucky.
+    assert sb3_ext.tuning.best_trial().number == 1
+    chosen = sb3_ext.tuning.best_trial(rerun=2, seeds=2)
+    assert list(chosen.reruns.items()) == [(0, (0.9, 0.9)), (2, (0.5, 0.5)), (1, (0.1, 0.1))]
+    assert (chosen.number, chosen.params) == (0, {"env_kwargs.pay": 0.9})
+    runs = run_folders()
+    assert len({run.name for run in runs}) == 3 + 2
+    assert "Trial 0 on fresh seeds: mean 0.90" in command("best --rerun 2 --seeds 2").err
+    assert run_folders() == runs
+
+
+def test_the_median_pruner_stops_a_poor_trial_and_its_run_is_removed(command):
+    enqueue(0.6, 0.7, 0.8, 0.9, 0.1, 1.0)
+    printed = command(f"{TUNE} --trials 7")
+    assert [each.params["env_kwargs.pay"] for each in trials() if each.state == TrialState.PRUNED] == [0.1]
+    assert "Trial 4 was pruned at step 20" in printed.err
+    assert "resume" not in printed.err
+    assert not list(Path("runs").glob("*/trial-4"))
+    assert "status is: pruned" in command("best --trial 4", status=2).err
+    command("best --plot plots/study.svg")
+    assert "Importance" in Path("plots/study.svg").read_text()
+
+
+class Eager(optuna.pruners.BasePruner):
+    def __init__(self, step):
+        self.step = step
+
+    def prune(self, study, trial):
+        return trial.last_step >= self.step
+
+
+@pytest.mark.parametrize(("step", "expected"), [(0, "PRUNED"), (40, "COMPLETE")])
+def test_neither_the_baseline_nor_a_finished_trial_is_pruned(command, monkeypatch, step, expected):
+    monkeypatch.setitem(strategies.PRUNERS, "hyperband", lambda *_: Eager(step))
+    command(f"{TUNE} --trials 2 --pruner hyperband")
+    assert states() == ["COMPLETE", expected]
+
+
+def test_trials_with_unlike_rollouts_report_at_the_same_steps(command):
+    write_files("n_steps: [7]")
+    command(f"{TUNE} --trials 2 --pruner hyperband")
+    assert [list(each.intermediate_values) for each in trials()] == [[10, 20, 30, 40]] * 2
+
+
+def test_a_study_keeps_its_sampler_and_pruner_until_others_are_named(command):
+    for options, expected in (("--sampler random --pruner none", "none"), ("", "none"), ("--pruner median", "median")):
+        command(f"{TUNE} --trials 1 {options}")
+        assert [load().user_attrs["sb3-ext"][key] for key in ("sampler", "pruner")] == ["random", expected]
+
+
+def evidence(count):
+    space = {"a": FloatDistribution(0, 1), "b": FloatDistribution(0, 1)}
+    points = [{"a": index / count, "b": index * 7 % count / count} for index in range(count)]
+    return space, [optuna.create_trial(value=-abs(each["a"] - 0.8), params=each, distributions=space) for each in points]
+
+
+@pytest.mark.parametrize(("sampler", "draws"), [("tpe", 10), ("gp", 1)])
+def test_samplers_learn_from_the_study_in_spite_of_a_baseline_without_parameters(sampler, draws):
+    space, history = evidence(30)
+    history.insert(0, optuna.create_trial(value=-1.0))
+    assert fmean(abs(strategies.sample(sampler, seed, space, history, {})["a"] - 0.8) for seed in range(draws)) < 0.1
+
+
+def test_importances_find_the_parameter_that_matters():
+    _, history = evidence(30)
+    shares = charts.importances(history, ["a", "b"])
+    assert shares["a"] > shares["b"]
+    assert charts.importances(history[:2], ["a", "b"]) == {}
+
+
+@pytest.mark.parametrize("algo", ["return-norm-a2c", "a2c"])
+def test_a_diverging_trial_is_recorded_and_the_study_goes_on(command, algo):
+    write_files("env_kwargs.fault: ['nan']")
+    printed = command(f"{TUNE.replace('return-norm-a2c', algo)} --trials 5 --study-name {NAME}")
+    assert states() == ["COMPLETE", *["PRUNED"] * 4]
+    assert f"Trial 4 diverged: {trials()[4].user_attrs['diverged']}" in printed.err
+
+
+def test_bugs_fail_with_their_tracebacks_stop_the_worker_and_use_no_budget(command):
+    line = f"{TUNE} --trials 2 --set env_kwargs.fault=bug"
+    printed = command(line, status=1)
+    assert "Error: 3 trials in a row failed" in printed.err
+    assert states() == ["FAIL"] * 3
+    assert all("studies.py" in text for text in (printed.err, *(each.user_attrs["traceback"] for each in trials())))
+    assert "No trial of the study" in command("best", status=2).err
+    Path("mended").touch()
+    command(line)
+    assert states()[3:] == ["COMPLETE"] * 2
+    assert trials()[3].user_attrs["baseline"]
+
+
+def test_failures_that_are_not_in_a_row_do_not_stop_the_worker(command):
+    write_files("env_kwargs.fault: [null, bug]")
+    study = enqueue()
+    for fault in ("bug", "bug", None, "bug", "bug", None):
+        study.enqueue_trial({"env_kwargs.fault": fault})
+    command(f"{TUNE} --trials 3")
+    assert states() == ["FAIL", "FAIL", "COMPLETE"] * 2 + ["COMPLETE"]
+
+
+def test_a_study_refuses_other_terms_with_the_cause(command):
+    line = f"{TUNE} --trials 1 --study-name {NAME}"
+    command(f"{line} --seed 3")
+    Path("wider.yml").write_text(SPACE.replace("1.0", "2.0"))
+    Path("gamma.yml").write_text("gamma: [0.9]")
+    Path("empty.yml").write_text("n_timesteps: 40")
+    for changed, cause in {
+        line.replace("tune return-norm-a2c", "tune a2c"): 'algorithm is "return-norm-a2c", and here it is "a2c"',
+        f"{line.replace(ENV, 'CartPole-v1')} --config empty.yml --space gamma.yml": 'here it is "CartPole-v1"',
+        f"{line} --timesteps 50": "timesteps is 40, and here it is 50",
+        f"{line} --seeds 2": "seeds is 1, and here it is 2",
+        f"{line} --seed 4": "seed is 3, and here it is 4",
+        f"{line} --space wider.yml": "in its search space, env_kwargs.pay is",
+        f"{line} --set env_kwargs.luck=1": "in its config, env_kwargs.luck is absent, and here it is 1",
+    }.items():
+        assert cause in command(f"{changed} --trials 2", status=2).err
+    command(f"{line} --set device=cpu")
+    assert len(trials()) == 1
+
+    load().set_user_attr("sb3-ext", {"format": 2})
+    for refused in (line, f"best --study-name {NAME}"):
+        assert "has format 2. Upgrade sb3-ext" in command(refused, status=2).err
+
+
+def test_a_study_that_minimises_or_holds_strangers_results_is_refused(command):
+    enqueue(direction=None)
+    assert "minimises" in command(TUNE, status=2).err
+    optuna.create_study(storage=STORAGE, study_name="zoo", direction="maximize").optimize(lambda _: 1, n_trials=1)
+    assert "results that sb3-ext did not score" in command(f"{TUNE} --study-name zoo", status=2).err
+    assert "holds 2 tuning studies" in command("best", status=2).err
+    assert "Did you mean 'zoo'?" in command("best --study-name zo", status=2).err
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("tune huber-td3 CartPole-v1", "huber-td3 cannot train on CartPole-v1"),
+        (f"{TUNE} --space config.yml", "config.yml, line 2: n_timesteps must be a list of choices"),
+        (f"{TUNE} --space nowhere.yml", "Cannot read nowhere.yml"),
+        (f"{TUNE} --set gama=1", "Did you mean 'gamma'?"),
+        (f"{TUNE} --sampler tpee", "Choose from: tpe, gp, random"),
+        (f"{TUNE} --time-limit soon", "as in 90, 30m"),
+        (f"{TUNE} --out config.yml/runs", "config.yml is a file"),
+        (f"{TUNE} --study-name ''", "A study's name must be"),
+        (f"{TUNE} --storage study.log", "not a database URL"),
+        (f"{TUNE} --storage sqlite://study.db", "three slashes"),
+        (f"{TUNE} --storage sqlite:///no/study.db", "there is no folder"),
+        (f"{TUNE} --storage sqlite:///config.yml", "file is not a database"),
+        (f"{TUNE} --storage mysql://me:s3cr3t@127.0.0.1/db", "cannot be kept in mysql"),
+        (f"{TUNE} --storage postgresql://me:s3cr3t@s3cr3t@127.0.0.1/db", "write it as %40"),
+        (f"{TUNE} --storage postgresql://me:s3cr3t/db", "not a database URL"),
+        ("best", "there is no file"),
+    ],
+)
+def test_a_mistake_gives_one_message_and_makes_nothing(command, line, message):
+    printed = command(line, status=2)
+    assert message in printed.err
+    assert "s3cr3t" not in printed.err
+    assert not printed.out
+    assert {path.name for path in Path().iterdir()} == {"config.yml", "space.yml"}
+    assert Path("config.yml").read_text() == CONFIG
+
+
+@given(st.text(min_size=1).map(lambda text: f"s3cr3t{text}s3cr3t"), st.booleans())
+def test_no_spelling_of_a_password_is_shown(password, in_query):
+    try:
+        shown = without_password(
+            f"postgresql://me@host/db?password={quote(password)}" if in_query else f"postgres://me:{password}@host/db"
+        )
+    except UsageError as error:
+        shown = str(error)
+    assert "s3cr3t" not in shown
+
+
+def test_odd_names_stay_names(command):
+    name = "../{x} $1 é/%"
+    command(f"{TUNE} --trials 1 --study-name '{name}' --storage 'sqlite:///a {{b}}.db'")
+    assert [run.parents[2] for run in run_folders()] == [Path("runs")]
+    assert name in command("best --storage 'sqlite:///a {b}.db' --plot study.png").out
+
+
+def test_the_time_limit_hands_the_trial_back(command):
+    printed = command(f"{TUNE} --timesteps 1e9 --time-limit 0.5s")
+    assert "The time is up" in printed.err
+    assert states() in ([], ["WAITING"])
+
+
+@pytest.fixture
+def piped(monkeypatch, command):
+    def run(text, line=TRIAL, status=0):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+        return command(line, status)
+
+    return run
+
+
+def ask(space=PAY):
+    trial = load().ask(space)
+    return json.dumps({"number": trial.number, "params": trial.params})
+
+
+def test_trial_reports_tells_and_honours_pruning_on_a_study_that_tune_shares(piped, command):
+    enqueue(0.9)
+    assert json.loads(piped(ask()).out) == {"number": 0, "state": "COMPLETE", "value": 0.9}
+    assert trials()[0].intermediate_values == dict.fromkeys([10, 20, 30, 40], 0.9)
+    command(f"{TUNE} --trials 5 --seed {load().user_attrs['sb3-ext']['seed']}")
+    enqueue(0.0)
+    assert json.loads(piped(asked := ask()).out) == {"number": 5, "state": "PRUNED", "value": 0.0}
+    assert "Trial 5 is PRUNED, not RUNNING" in piped(asked, status=2).err
+
+
+def test_a_pin_wins_over_an_asked_value(piped):
+    enqueue(0.9)
+    printed = piped(ask(PAY | {"gamma": FloatDistribution(0.5, 1)}), f"{TRIAL} --set env_kwargs.pay=3")
+    assert json.loads(printed.out)["value"] == 3
+    assert "Pinned, so not taken from the trial: env_kwargs.pay" in printed.err
+    assert list(sb3_ext.tuning.best_trial().params) == ["gamma"]
+
+
+def test_trial_refuses_before_training_and_leaves_nothing_running(piped):
+    enqueue()
+    for text, message in {
+        "": "The input is empty",
+        '{"number": 0, "params": ': "is not what `optuna ask` prints",
+        '{"number": true}': "is not what `optuna ask` prints",
+        '{"number": -1}': "has no trial -1",
+    }.items():
+        assert message in piped(text, status=2).err
+    asked = ask({"gamma": FloatDistribution(0.5, 2)})
+    assert "has other parameters" in piped('{"number": 0, "params": {}}', status=2).err
+    assert "The asked search space: gamma must be" in piped(asked, status=2).err
+    assert "has no parameters" in piped(ask({}), status=2).err
+    assert states() == ["FAIL"] * 2
+    assert not Path("runs").exists()
+    assert "a slip in the env" in piped(ask(), f"{TRIAL} --set env_kwargs.fault=bug", status=1).err
+
+
+def test_a_trial_that_was_asked_for_and_dropped_uses_no_budget(command):
+    enqueue().ask(PAY)
+    command(f"{TUNE} --trials 1")
+    assert states() == ["RUNNING", "COMPLETE"]
+
+
+@given(st.binary() | st.text('{}[]":, 01-numberpas', max_size=30))
+def test_any_input_is_a_trial_or_a_clear_refusal(text):
+    try:
+        assert type(parse_asked(text)[0]) is int
+    except UsageError as error:
+        assert "optuna ask" in str(error)  # noqa: PT017
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs bash")
+def test_the_manuals_commands_for_optunas_cli_run_as_written(command):
+    manual = re.search(r'```bash\n(S=".*?)```', (ROOT / "docs/tuning.md").read_text(), re.DOTALL)[1]
+    example = (ROOT / "examples/optuna_cli.sh").read_text()
+    assert all(line in example for line in manual.splitlines())
+    subprocess.run(["bash", "-n", ROOT / "examples/optuna_cli.sh"], check=True)
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    # A seeded sampler, so that the trial's cost does not vary. Nothing else differs from a user's shell.
+    seeded = """optuna() { command optuna "$@" $([ $1 != ask ] || echo '--sampler TPESampler --sampler-kwargs {"seed":0}'); }"""
+    ended = subprocess.run(
+        ["bash", "-eo", "pipefail", "-c", f"{seeded}\n{manual}"], env=environment, capture_output=True, text=True
+    )
+    assert ended.returncode == 0, ended.stderr
+    (trial,) = trials("demo")
+    assert trial.params.keys() == sb3_ext.tuning.search_space("dual-clip-ppo").keys()
+    assert str(trial.value) in ended.stdout.splitlines()[-2]

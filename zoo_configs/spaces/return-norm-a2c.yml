@@ -1,0 +1,3 @@
+format: 1
+extends: a2c
+normalize_returns: [false, true]

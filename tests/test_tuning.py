@@ -168,7 +168,9 @@ def test_a_study_keeps_its_sampler_and_pruner_until_others_are_named(command):
 def evidence(count):
     space = {"a": FloatDistribution(0, 1), "b": FloatDistribution(0, 1)}
     points = [{"a": index / count, "b": index * 7 % count / count} for index in range(count)]
-    return space, [optuna.create_trial(value=-abs(each["a"] - 0.8), params=each, distributions=space) for each in points]
+    return space, [
+        optuna.create_trial(value=-abs(each["a"] - 0.8), params=each, distributions=space) for each in points
+    ]
 
 
 @pytest.mark.parametrize(("sampler", "draws"), [("tpe", 10), ("gp", 1)])

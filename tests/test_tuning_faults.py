@@ -110,7 +110,9 @@ def test_a_live_worker_that_was_taken_for_dead_gives_way():
     slow = held(f"{LUCKY} --trials 1", start=hurried)
     slow.wait_for(lambda: sql("SELECT count(*) FROM trial_intermediate_values") == [(2,)])
     # No beat can land while this is in place, as if the worker's network were down.
-    sql("CREATE TRIGGER deaf BEFORE UPDATE ON trial_heartbeats WHEN new.heartbeat > '2001' BEGIN SELECT RAISE(IGNORE); END")
+    sql(
+        "CREATE TRIGGER deaf BEFORE UPDATE ON trial_heartbeats WHEN new.heartbeat > '2001' BEGIN SELECT RAISE(IGNORE); END"
+    )
     sql("UPDATE trial_heartbeats SET heartbeat = '2000-01-01 00:00:00'")
     other = Process.command(f"{LUCKY} --trials 1")
     other.wait_for(lambda: "Waiting for another process" in other.err)

@@ -35,7 +35,8 @@ TimeLimit = Annotated[
     float | None, typer.Option(parser=_duration, metavar="TIME", help="Save checkpoints and stop after 90s, 30m, 2h...")
 ]
 Pins = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Pin a setting, so that it is not tuned. Repeats.")
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Pin a setting, so that it is not tuned. Repeats."),
 ]
 SpaceFile = Annotated[Path | None, typer.Option("--space", help="A space file; by default the shipped one.")]
 Pruner = Annotated[str | None, typer.Option(help="median, hyperband or none; by default the study's last, or median.")]

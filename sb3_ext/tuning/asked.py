@@ -75,7 +75,9 @@ def run_trial(
                     _refuse(ledger, trial, str(error))
                     raise
             if pinned := [name for name in trial.params if name not in request.space.distributions]:
-                logger.warning("Pinned, so not taken from the trial: %s. Give `space` the --set too.", ", ".join(pinned))
+                logger.warning(
+                    "Pinned, so not taken from the trial: %s. Give `space` the --set too.", ", ".join(pinned)
+                )
                 ledger.mark(trial, marks.IGNORED, pinned)
             if marks.is_baseline(trial) and trial.params != plan.baseline_params:  # `ask` has filled its gaps.
                 ledger.mark(trial, marks.BASELINE, False)

@@ -76,7 +76,9 @@ def agree(
     name = repr(study.study_name)
     if study.directions != [StudyDirection.MAXIMIZE]:
         aim = "has several objectives" if len(study.directions) > 1 else "minimises"
-        raise UsageError(f"The study {name} {aim}, and a return is to be maximised. Create it with --direction maximize.")
+        raise UsageError(
+            f"The study {name} {aim}, and a return is to be maximised. Create it with --direction maximize."
+        )
     with database.refusing_errors(), database.locked():
         if (stored := definition_of(study)) is None and study.get_trials(deepcopy=False, states=COUNTED):
             raise UsageError(f"The study {name} holds results that sb3-ext did not score. Choose another --study-name.")
@@ -108,7 +110,9 @@ def config_differences(then: str, now: str) -> list[str]:
         return []
     old, new = _entry(then), _entry(now)
     shared = [name for name in old if name in new and name not in _MAY_DIFFER_BY_MACHINE]
-    flat = [{dotted(keys): value for keys, value in leaves({name: each[name] for name in shared})} for each in (old, new)]
+    flat = [
+        {dotted(keys): value for keys, value in leaves({name: each[name] for name in shared})} for each in (old, new)
+    ]
     return list(_changes(*flat))
 
 

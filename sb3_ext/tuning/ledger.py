@@ -67,7 +67,9 @@ class Ledger:
         trial_id = self._storage.create_new_trial(self.study._study_id, trial) if is_new else trial._trial_id
         for name in () if is_new else trial.params.keys() - self._storage.get_trial_params(trial_id).keys():
             distribution = trial.distributions[name]
-            self._storage.set_trial_param(trial_id, name, distribution.to_internal_repr(trial.params[name]), distribution)
+            self._storage.set_trial_param(
+                trial_id, name, distribution.to_internal_repr(trial.params[name]), distribution
+            )
         self._sign(trial_id)
         if not self._storage.set_trial_state_values(trial_id, TrialState.RUNNING):  # `optuna ask` came first.
             self._storage.set_trial_system_attr(trial_id, marks.WORKER, None)
@@ -97,13 +99,17 @@ class Ledger:
         trials = self.trials()
         if not (others := [each for each in trials if marks.is_attended(each) and not self._is_mine(each)]):
             return trials
-        silent = [] if self.database.was_lately_out else self.database.storage._get_stale_trial_ids(self.study._study_id)
+        silent = (
+            [] if self.database.was_lately_out else self.database.storage._get_stale_trial_ids(self.study._study_id)
+        )
         dead = [each for each in others if each._trial_id in silent or is_known_dead(each.system_attrs[marks.WORKER])]
         for trial in dead:
             attempts = [*trial.system_attrs.get(marks.EARLIER_ATTEMPTS, ()), trial.number]
             if (is_retried := len(attempts) <= MOST_RETRIES) and _retry_of(trial, trials) is None:
                 self._storage.create_new_trial(self.study._study_id, _as_retry(trial, attempts))
-            fate = "It is tried again." if is_retried else f"That has happened {len(attempts)} times, so it is given up."
+            fate = (
+                "It is tried again." if is_retried else f"That has happened {len(attempts)} times, so it is given up."
+            )
             self._write(trial, Outcome(TrialState.FAIL, attributes={marks.ERROR: f"Its worker died. {fate}"}))
             logger.warning("The worker of trial %d died. %s", trial.number, fate)
         return self.trials() if dead else trials
@@ -168,7 +174,9 @@ class Ledger:
 
 
 def _retry_of(trial: FrozenTrial, trials: list[FrozenTrial]) -> FrozenTrial | None:
-    return next((each for each in trials[::-1] if trial.number in each.system_attrs.get(marks.EARLIER_ATTEMPTS, ())), None)
+    return next(
+        (each for each in trials[::-1] if trial.number in each.system_attrs.get(marks.EARLIER_ATTEMPTS, ())), None
+    )
 
 
 def _as_retry(trial: FrozenTrial, attempts: list[int]) -> FrozenTrial:

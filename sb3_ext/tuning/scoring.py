@@ -81,7 +81,9 @@ class _Attempt:
         means = [score.mean_reward for score in self._scores]
         attributes |= {"scores": means, "spreads": [score.std_reward for score in self._scores]}
         with suppress(SupersededError):  # The result may still serve the retry.
-            self._ledger.report(self._trial, len(means) * self._first.settings.n_timesteps, fmean(means), may_prune=False)
+            self._ledger.report(
+                self._trial, len(means) * self._first.settings.n_timesteps, fmean(means), may_prune=False
+            )
         return Outcome(TrialState.COMPLETE, fmean(means), attributes, config)
 
     def _score(self, folder: Path) -> Score:

@@ -36,7 +36,9 @@ def work(plan: Plan, ledger: Ledger, time_is_up: threading.Event | None = None) 
             failures = failures + 1 if marks.TRACEBACK in recorded.user_attrs else 0
             if failures == MOST_FAILURES_IN_A_ROW:
                 last = recorded.user_attrs[marks.ERROR]
-                raise TrialsFailedError(f"{failures} {plan.unit} in a row failed, so the worker stops. The last: {last}")
+                raise TrialsFailedError(
+                    f"{failures} {plan.unit} in a row failed, so the worker stops. The last: {last}"
+                )
 
 
 def _is_over(plan: Plan, trials: list[FrozenTrial]) -> bool:

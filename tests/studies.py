@@ -113,7 +113,7 @@ def sql(statement):
 def move_to_another_machine(*, heartbeat_age):
     """Make the running trials look as they would from a machine that cannot see their processes."""
     sql("""UPDATE trial_system_attributes SET value_json = replace(value_json, '"machine": "', '"machine": "far ')""")
-    sql(f"UPDATE trial_heartbeats SET heartbeat = datetime('now', '-{heartbeat_age} seconds')")
+    sql(f"UPDATE trial_heartbeats SET heartbeat = datetime('now', '{-heartbeat_age} seconds')")
 
 
 def run_folders(root="runs"):

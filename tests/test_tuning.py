@@ -6,11 +6,13 @@ import os
 import re
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 from statistics import fmean
 from urllib.parse import quote
 
 import optuna
+import optuna.cli
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -19,10 +21,12 @@ from optuna.trial import TrialState
 
 import sb3_ext.tuning
 from sb3_ext import Agent, UsageError
+from sb3_ext.runs import building
 from sb3_ext.runs.documents import parse_document
-from sb3_ext.tuning import charts, seeds, strategies
+from sb3_ext.tuning import charts, marks, seeds, strategies
 from sb3_ext.tuning.asked import parse_asked
 from sb3_ext.tuning.database import without_password
+from sb3_ext.tuning.proposing import Proposer
 from tests.studies import CONFIG, ENV, NAME, SPACE, STORAGE, TUNE, load, run_folders, sql, states, trials, write_files
 from tests.support import assert_identical, weights
 
@@ -80,6 +84,37 @@ def test_a_baseline_outside_the_space_is_run_as_it_stands_and_can_be_the_best(co
     assert settings_of(command("best --trial 1").out)["env_kwargs"] == {"pay": trials()[1].value}
 
 
+def test_optunas_own_command_lists_the_trials_with_readable_values(command, monkeypatch, capsys):
+    write_files("policy_kwargs.net_arch: [[8, 8]]")
+    command(f"{TUNE} --trials 2")
+    monkeypatch.setattr(sys, "argv", ["optuna", "trials", "--storage", STORAGE, "--study-name", NAME, "-f", "json"])
+    with pytest.warns(optuna.exceptions.ExperimentalWarning):
+        assert optuna.cli.main() == 0
+    assert [each["params"] for each in json.loads(capsys.readouterr().out)] == [
+        {},
+        {"policy_kwargs.net_arch": "[8, 8]"},
+    ]
+
+
+def test_no_model_outlives_its_trial(command, monkeypatch):
+    models, alive, make_model = weakref.WeakSet(), [], building.make_model
+
+    def watched(config, env):
+        if config.settings.seed is None:  # The rehearsal.
+            return make_model(config, env)
+        alive.append(len(models))
+        models.add(model := make_model(config, env))
+        return model
+
+    monkeypatch.setattr(building, "make_model", watched)
+    write_files("env_kwargs.fault: [null, bug, 'nan']")
+    study = enqueue()
+    for fault in ("bug", "nan", None, None):
+        study.enqueue_trial({"env_kwargs.fault": fault})
+    command(f"{TUNE} --trials 4")
+    assert alive == [0] * 5
+
+
 def test_a_pinned_value_reaches_every_trial(command):
     write_files(f"{SPACE}\ngamma: [0.5, 0.6]\nlearning_rate: [0.1]\nlearning_rate.schedule: [linear]")
     command(f"{TUNE} --trials 2 --set gamma=0.9 --set learning_rate=0.01")
@@ -91,7 +126,7 @@ def test_a_pinned_value_reaches_every_trial(command):
 
 def test_the_best_config_trains_the_policy_that_was_scored(command):
     write_files("learning_rate: {low: 0.01, high: 0.1}\nlearning_rate.schedule: [linear]\ngamma: [0.5]")
-    command(f"{TUNE} --trials 2 --seeds 2 --seed 0 --set env_kwargs.luck=1 --set normalize=true")
+    command(f"{TUNE} --trials 2 --seeds 2 --seed 0 --set env_kwargs.luck=1 --set normalize.norm_reward=false")
     trial = trials()[1]
     assert trial.value == fmean(trial.user_attrs["scores"])
     assert list(trial.intermediate_values) == [10, 20, 30, 50, 60, 70, 80]
@@ -135,7 +170,7 @@ def test_the_median_pruner_stops_a_poor_trial_and_its_run_is_removed(command):
     assert not list(Path("runs").glob("*/trial-4"))
     assert "status is: pruned" in command("best --trial 4", status=2).err
     command("best --plot plots/study.svg")
-    assert "Importance" in Path("plots/study.svg").read_text()
+    assert "Importances need 20 trials" in Path("plots/study.svg").read_text()
 
 
 class Eager(optuna.pruners.BasePruner):
@@ -165,19 +200,49 @@ def test_a_study_keeps_its_sampler_and_pruner_until_others_are_named(command):
         assert [load().user_attrs["sb3-ext"][key] for key in ("sampler", "pruner")] == ["random", expected]
 
 
+def numbered(*made):
+    for number, trial in enumerate(made):
+        trial.number = number
+    return list(made)
+
+
 def evidence(count):
     space = {"a": FloatDistribution(0, 1), "b": FloatDistribution(0, 1)}
     points = [{"a": index / count, "b": index * 7 % count / count} for index in range(count)]
-    return space, [
-        optuna.create_trial(value=-abs(each["a"] - 0.8), params=each, distributions=space) for each in points
-    ]
+    made = (optuna.create_trial(value=-abs(each["a"] - 0.8), params=each, distributions=space) for each in points)
+    return space, numbered(*made)
 
 
 @pytest.mark.parametrize(("sampler", "draws"), [("tpe", 10), ("gp", 1)])
 def test_samplers_learn_from_the_study_in_spite_of_a_baseline_without_parameters(sampler, draws):
     space, history = evidence(30)
-    history.insert(0, optuna.create_trial(value=-1.0))
-    assert fmean(abs(strategies.sample(sampler, seed, space, history, {})["a"] - 0.8) for seed in range(draws)) < 0.1
+    history = numbered(optuna.create_trial(value=-1.0), *history)
+    proposer = Proposer(sampler, space)
+    assert fmean(abs(proposer.propose(seed, history, {})["a"] - 0.8) for seed in range(draws)) < 0.1
+
+
+def test_a_worker_proposes_the_same_whenever_it_joined_the_study():
+    space, history = evidence(30)
+    running = optuna.create_trial(
+        state=TrialState.RUNNING, params={"a": 0.8, "b": 0.5}, distributions=space, system_attrs={marks.WORKER: "other"}
+    )
+    early = Proposer("tpe", space)
+    for count in (5, 20):
+        early.propose(count, [*history[:count], running], {})
+    assert early.propose(0, history, {}) == Proposer("tpe", space).propose(0, history, {})
+    assert early.propose(0, history, {}) != early.propose(0, [*history, running], {})
+
+
+def test_the_sampler_learns_from_a_baseline_that_lacks_a_parameter():
+    space = dict.fromkeys("abc", FloatDistribution(0, 1))
+    points = [dict.fromkeys(space, index / 20) for index in range(9)]
+    known = {name: space[name] for name in "ab"}
+    history = numbered(
+        optuna.create_trial(value=1, params={"a": 0.9, "b": 0.9}, distributions=known),
+        *(optuna.create_trial(value=0, params=each, distributions=space) for each in points),
+    )
+    proposer = Proposer("tpe", space)
+    assert fmean(proposer.propose(seed, history, {})["a"] for seed in range(10)) > 0.75
 
 
 def test_importances_find_the_parameter_that_matters():
@@ -187,12 +252,30 @@ def test_importances_find_the_parameter_that_matters():
     assert charts.importances(history[:2], ["a", "b"]) == {}
 
 
+def test_the_picture_shows_pruned_and_diverged_trials_and_importances_count_them():
+    _, history = evidence(30)
+    for trial in history[:20] + history[28:]:
+        trial.state = TrialState.PRUNED
+    history[0].values, history[0].user_attrs["diverged"] = None, "a NaN"
+    left, right = charts.draw("$title$", history, ["a", "b"]).axes
+    lines = {line.get_label(): line for line in left.lines}
+    assert [len(lines[label].get_xdata()) for label in ("Complete", "Pruned", "Diverged")] == [8, 21, 1]
+    assert list(lines["Best so far"].get_xydata()[-1]) == [29, 0]
+    assert [label.get_text() for label in right.get_yticklabels()] == ["a", "b"]
+
+
 @pytest.mark.parametrize("algo", ["return-norm-a2c", "a2c"])
 def test_a_diverging_trial_is_recorded_and_the_study_goes_on(command, algo):
     write_files("env_kwargs.fault: ['nan']")
     printed = command(f"{TUNE.replace('return-norm-a2c', algo)} --trials 5 --study-name {NAME}")
     assert states() == ["COMPLETE", *["PRUNED"] * 4]
     assert f"Trial 4 diverged: {trials()[4].user_attrs['diverged']}" in printed.err
+
+
+def test_a_learning_rate_that_blows_the_weights_up_is_divergence_too(command):
+    write_files("learning_rate: [1.0e+30]")
+    command(f"{TUNE} --trials 2 --set env_kwargs.luck=1")
+    assert marks.status_of(trials()[1]) == "diverged"
 
 
 def test_bugs_fail_with_their_tracebacks_stop_the_worker_and_use_no_budget(command):
@@ -281,12 +364,11 @@ def test_a_mistake_gives_one_message_and_makes_nothing(command, line, message):
     assert Path("config.yml").read_text() == CONFIG
 
 
-@given(st.text(min_size=1).map(lambda text: f"s3cr3t{text}s3cr3t"), st.booleans())
-def test_no_spelling_of_a_password_is_shown(password, in_query):
+@pytest.mark.parametrize("form", ["postgres://me:{}@host/db", "postgresql://host:5432/db?password={}"])
+@given(st.text("@?/:#%=\\ aé", min_size=1, max_size=4), st.sampled_from([str, quote]))
+def test_no_spelling_of_a_password_is_shown(form, middle, spell):
     try:
-        shown = without_password(
-            f"postgresql://me@host/db?password={quote(password)}" if in_query else f"postgres://me:{password}@host/db"
-        )
+        shown = without_password(form.format(spell(f"s3cr3t{middle}s3cr3t")))
     except UsageError as error:
         shown = str(error)
     assert "s3cr3t" not in shown
@@ -377,7 +459,8 @@ def test_the_manuals_commands_for_optunas_cli_run_as_written(command):
     subprocess.run(["bash", "-n", ROOT / "examples/optuna_cli.sh"], check=True)
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     # A seeded sampler, so that the trial's cost does not vary. Nothing else differs from a user's shell.
-    seeded = """optuna() { command optuna "$@" $([ $1 != ask ] || echo '--sampler TPESampler --sampler-kwargs {"seed":0}'); }"""
+    sampler = """'--sampler TPESampler --sampler-kwargs {"seed":0}'"""
+    seeded = f'optuna() {{ command optuna "$@" $([ $1 != ask ] || echo {sampler}); }}'
     ended = subprocess.run(
         ["bash", "-eo", "pipefail", "-c", f"{seeded}\n{manual}"], env=environment, capture_output=True, text=True
     )

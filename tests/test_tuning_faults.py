@@ -4,6 +4,8 @@ import json
 import os
 import signal
 import sys
+import time
+from contextlib import suppress
 
 import optuna
 import psutil
@@ -86,10 +88,32 @@ def test_a_killed_workers_trial_goes_on_from_its_checkpoint_and_uses_no_budget(c
     assert "The worker of trial 0 died" in command(f"{LUCKY} --trials 2").err
     assert states() == ["FAIL", "COMPLETE", "COMPLETE"]
     assert RetryHeartbeatStaleTrialCallback.retried_trial_number(trials()[1]) == 0
-    assert resumed_at(run := run_folders()[0]) == [20]
+    run = run_folders()[0]
+    assert resumed_at(run) == [20]
     command(f"{LUCKY} --trials 1 --study-name unbroken --out unbroken")
     assert trials()[1].intermediate_values == trials("unbroken")[0].intermediate_values
     assert_identical(*(weights(Agent.load(each).model) for each in (run, *run_folders("unbroken"))))
+
+
+def test_a_killed_baseline_is_retried_before_trials_that_were_queued_earlier(command):
+    optuna.create_study(storage=STORAGE, study_name=NAME, direction="maximize").enqueue_trial({"env_kwargs.pay": 0.1})
+    worker = held(f"{TUNE} --trials 1")
+    worker.send(signal.SIGKILL)
+    worker.wait()
+    command(f"{TUNE} --trials 1")
+    assert [each.value for each in trials()] == [None, None, 0.5]
+
+
+def test_a_command_replaces_a_worker_of_its_own_that_is_killed():
+    process = held(f"{TUNE} --trials 4 --workers 2", 2, hurried)
+    first, second = map(psutil.Process, held_pids())
+    parent, victim = (first, second) if second.ppid() == first.pid else (second, first)
+    victim.kill()
+    process.wait_for(lambda: not _is_alive(victim))
+    let_go()
+    process.wait_for(lambda: any(child != victim for child in parent.children()))
+    assert process.wait() == 0, process.err
+    assert sorted(states()) == ["COMPLETE"] * 4 + ["FAIL"]
 
 
 def test_a_worker_elsewhere_waits_for_the_heartbeat_to_lapse_and_starts_the_trial_again():
@@ -110,9 +134,8 @@ def test_a_live_worker_that_was_taken_for_dead_gives_way():
     slow = held(f"{LUCKY} --trials 1", start=hurried)
     slow.wait_for(lambda: sql("SELECT count(*) FROM trial_intermediate_values") == [(2,)])
     # No beat can land while this is in place, as if the worker's network were down.
-    sql(
-        "CREATE TRIGGER deaf BEFORE UPDATE ON trial_heartbeats WHEN new.heartbeat > '2001' BEGIN SELECT RAISE(IGNORE); END"
-    )
+    beat = "UPDATE ON trial_heartbeats WHEN new.heartbeat > '2001'"
+    sql(f"CREATE TRIGGER deaf BEFORE {beat} BEGIN SELECT RAISE(IGNORE); END")
     sql("UPDATE trial_heartbeats SET heartbeat = '2000-01-01 00:00:00'")
     other = Process.command(f"{LUCKY} --trials 1")
     other.wait_for(lambda: "Waiting for another process" in other.err)
@@ -151,17 +174,21 @@ def test_a_signal_saves_a_checkpoint_and_leaves_nothing_running(command, number,
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_no_worker_outlives_its_command(number):
     process = held(f"{TUNE} --timesteps 1e9 --workers 2", 2, hurried)
+    workers = list(map(psutil.Process, held_pids()))
     let_go()
     process.send(number)
     process.wait()
-    _, alive = psutil.wait_procs([psutil.Process(pid) for pid in held_pids() if psutil.pid_exists(pid)], timeout=0)
-    while any(_is_alive(each) for each in alive):
-        psutil.wait_procs(alive, timeout=0.05)
+    deadline = time.monotonic() + 120
+    while any(map(_is_alive, workers)):
+        assert time.monotonic() < deadline, process.err
+        time.sleep(0.01)
     assert "RUNNING" not in states()
 
 
 def _is_alive(process):
-    return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def _attached(number):

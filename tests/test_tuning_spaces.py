@@ -116,7 +116,7 @@ def test_ways_to_write_a_parameter(text, expected):
         ("gamma: {low: 0, high: 1}", "Write its range as 0.0 to 1.0"),
         ("n_epochs: {low: 1.0, high: 10.0}", "n_epochs must be a whole number"),
         ("policy_kwargs.net_arch: [64, 128]", "net_arch cannot be 64"),
-        ("policy_kwargs.activation_fn: [nn.Tanh, nn.Relu]", "Did you mean 'ReLU'?"),
+        ("policy_kwargs.activation_fn: [nn.Tanh, nn.Relu]", "has no class 'Relu'"),
         ("n_timesteps: [10, 20]", "n_timesteps cannot be tuned"),
         ("gamma.schedule: [linear]", "needs gamma in the space too"),
         ("clip_range.schedule: [cosine]\nclip_range: [0.2]", "are constant and linear"),

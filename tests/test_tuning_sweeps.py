@@ -16,6 +16,7 @@ from sb3_ext.runs.documents import to_yaml
 from sb3_ext.tuning.naming import folder_name
 from sb3_ext.tuning.spaces import load_space
 from sb3_ext.tuning.sweep_files import read_sweep
+from tests.processes import Process
 from tests.studies import ENV, held, let_go, run_folders, states, write_files
 
 ROOT = Path(__file__).parents[1]
@@ -85,6 +86,13 @@ def test_a_sweep_can_be_stopped_and_continued(command):
     command("sweep grid.yml")
     assert states(**STUDY) == ["COMPLETE"] * 2
     assert json.loads((run_folders()[0] / "run.json").read_text())["resumes"][0]["timesteps"] == 25
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends a POSIX signal")
+def test_a_killed_sweep_has_its_results_so_far():
+    write_sweep(options={"env_kwargs.fault": [None, "kill"]})
+    assert Process.command("sweep grid.yml").wait() == -signal.SIGKILL
+    assert results("status", "mean_reward") == [("complete", "0.5"), ("waiting", "")]
 
 
 def test_failed_and_diverged_runs_have_rows_and_only_the_failed_are_tried_again(command):

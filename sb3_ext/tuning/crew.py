@@ -6,8 +6,10 @@ import os
 import pickle
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
+from multiprocessing.process import BaseProcess
+from typing import Any
 
 import psutil
 
@@ -19,6 +21,7 @@ from sb3_ext.tuning.errors import TrialsFailedError
 from sb3_ext.tuning.ledger import Ledger
 from sb3_ext.tuning.plans import Plan
 from sb3_ext.tuning.stopping import handing_back, limited_to, stop_main_thread
+from sb3_ext.tuning.watching import showing_progress
 
 START_METHOD = "spawn"  # A fork would inherit thread pools and CUDA's state, in no condition to be used.
 _RULES: dict[str, Rule] = {
@@ -33,38 +36,55 @@ def check_crew(workers: int, time_limit: float | None) -> None:
     check_values(_RULES, {"workers": workers, "time_limit": time_limit})
 
 
-def carry_out(plan: Plan, ledger: Ledger, workers: int, time_limit: float | None, progress_bar: bool) -> None:
-    from sb3_ext.tuning.watching import showing_progress
-    from sb3_ext.tuning.worker import work
+def carry_out(
+    plan: Plan,
+    ledger: Ledger,
+    workers: int,
+    time_limit: float | None,
+    progress_bar: bool,
+    between_trials: Callable[[], None] = lambda: None,
+) -> None:
+    from sb3_ext.tuning.worker import work  # It imports torch, which `best` needs only to run trials again.
 
     workers = min(workers, max(plan.total - len(plan.settled(ledger.database.patiently(ledger.trials))), 1))
-    with ExitStack() as stack:
-        stack.enter_context(handing_back(ledger))
-        if progress_bar:
-            stack.enter_context(showing_progress(plan, ledger))
-        stack.enter_context(_sharing_cores(workers))
-        stack.enter_context(_assistants(plan, ledger, workers))
-        time_is_up = stack.enter_context(limited_to(time_limit))
-        work(plan, ledger, time_is_up)
+
+    def goes_on() -> bool:
+        assistants.fill_places()
+        between_trials()
+        return not time_is_up.is_set()
+
+    with (
+        handing_back(ledger),
+        showing_progress(plan, ledger) if progress_bar else nullcontext(),
+        _sharing_cores(workers),
+        closing(_Assistants(plan, ledger, workers)) as assistants,
+        limited_to(time_limit) as time_is_up,
+    ):
+        work(plan, ledger, goes_on)
     if time_is_up.is_set():
         logger.warning("The time is up. Run the command again to go on.")
 
 
-@contextmanager
-def _assistants(plan: Plan, ledger: Ledger, workers: int) -> Iterator[None]:
-    # The URL goes through a pipe, where `ps` does not show it. The plan is opened later, since that imports torch.
-    arguments = ledger.database.url, ledger.study.study_name, pickle.dumps(plan), workers, sys.stdout is sys.stderr
-    context = multiprocessing.get_context(START_METHOD)
-    started = []
-    try:
-        for _ in range(workers - 1):
-            (process := context.Process(target=_assist, args=arguments)).start()  # type: ignore[attr-defined]
-            started.append(process)
-        yield
-    finally:
-        for process in started:
+class _Assistants:
+    def __init__(self, plan: Plan, ledger: Ledger, workers: int) -> None:
+        # These go through a pipe, where `ps` does not show the URL. The plan stays pickled until Ctrl-C is handled.
+        study = ledger.database.url, ledger.study.study_name
+        self._arguments = *study, pickle.dumps(plan), workers, sys.stdout is sys.stderr
+        self._places = workers - 1
+        self._processes: list[BaseProcess] = []
+
+    def fill_places(self) -> None:
+        """One that was killed, as by a lack of memory, is replaced. One that chose to stop is not."""
+        self._processes = [each for each in self._processes if (each.exitcode or 0) >= 0]
+        while len(self._processes) < self._places:
+            context: Any = multiprocessing.get_context(START_METHOD)
+            (process := context.Process(target=_assist, args=self._arguments)).start()
+            self._processes.append(process)
+
+    def close(self) -> None:
+        for process in self._processes:
             process.terminate()  # One that has a trial saves a checkpoint, and hands the trial back.
-        for process in started:
+        for process in self._processes:
             process.join()
 
 

@@ -1,10 +1,11 @@
 """The database behind a study: opening it, taking turns at it, and outlasting its outages."""
 
 import logging
+import re
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -44,8 +45,8 @@ def parse_url(text: str) -> sqlalchemy.URL:
         return url
     if url.get_backend_name() not in ("postgres", "postgresql"):
         raise UsageError(f"A study cannot be kept in {url.get_backend_name()}. {_FORMS}")
-    if text.partition("?")[0].count("@") > 1:
-        raise UsageError("The storage URL has more than one @. In a user's name or a password, write it as %40.")
+    if text.count("@") > 1 or re.search(r"[?&]\w*password=[^&]*@", text):  # A part of it would be shown as the host.
+        raise UsageError("The storage URL has an @ in a user's name or a password. There, write it as %40.")
     return url.set(drivername="postgresql") if url.drivername == "postgres" else url
 
 
@@ -81,12 +82,12 @@ class Database:
         except ImportError as error:
             advice = "pip install 'sb3-ext[postgresql]'" if error.name == "psycopg" else "install it"
             raise UsageError(f"{self.shown} needs the driver {error.name}: {advice}") from None
-        if not create and not sqlalchemy.inspect(self._locking).has_table("studies"):
+        # This also refuses a file that is no database, before a lock file is made beside it.
+        if not sqlalchemy.inspect(self._locking).has_table("studies") and not create:
             raise UsageError(f"{self.shown} holds no studies.")
-        if create:
-            with self.locked():  # Of two processes that create the tables at once, one crashes.
-                self.storage = self._open(options)
-        else:
+        with (
+            self.locked() if create else nullcontext()
+        ):  # Of two processes that create the tables at once, one crashes.
             self.storage = self._open(options)
 
     def _open(self, options: dict[str, Any]) -> RDBStorage:

@@ -1,5 +1,6 @@
 """From a trial's parameters to a config, and back."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
@@ -78,9 +79,9 @@ def _probes(distribution: BaseDistribution) -> list[Any]:
         return list(distribution.choices)
     assert isinstance(distribution, FloatDistribution | IntDistribution)
     low, high = distribution.low, distribution.high
-    # A value from inside comes first, to stand by while other settings go to their ends. A count refuses it.
-    inside = low + (high - low) / 3.1416 if distribution.step is None else min(low + distribution.step, high)
-    return [inside, low, high]
+    # A count takes the ends of the range 1.0 to 10.0, but not what lies between.
+    inside = low + (high - low) / math.pi if distribution.step is None else min(low + distribution.step, high)
+    return [low, high, inside]
 
 
 def _takes_fractions(config: Config, name: str) -> bool:

@@ -88,13 +88,23 @@ class _Attempt:
 
     def _score(self, folder: Path) -> Score:
         config = self._job.runs[folder]
-        if RunFolder.is_at(folder):
-            _wait_until_free(folder)
-            training.continue_run(folder, listener=self._hear)
-        else:
-            training.start_run(config, folder, listener=self._hear)
+        try:
+            if RunFolder.is_at(folder):
+                _wait_until_free(folder)
+                training.continue_run(folder, listener=self._hear)
+            else:
+                training.start_run(config, folder, listener=self._hear)
+        except Exception:
+            self._redact(RunFolder(folder))
+            raise
         agent = Agent.load(folder, device=config.options.get("device", "auto"))
         return agent.evaluate(self._job.episodes, seed=self._job.evaluation_seed)
+
+    def _redact(self, run: RunFolder) -> None:
+        """A run records its error, and one from the user's code may repeat the storage's URL."""
+        with suppress(OSError):
+            if (error := run.record().get("error")) and (clean := self._ledger.database.redacted(error)) != error:
+                run.update(error=clean)
 
     def _hear(self, steps: int, score: Score) -> None:
         settings = self._first.settings

@@ -20,6 +20,7 @@ from sb3_ext.tuning.definitions import agree, described
 from sb3_ext.tuning.naming import require_folder_or_nothing, study_folder
 from sb3_ext.tuning.parameters import check_space, config_for, params_of
 from sb3_ext.tuning.plans import Job, Plan
+from sb3_ext.tuning.proposing import Proposer
 from sb3_ext.tuning.scoring import rehearsed
 from sb3_ext.tuning.spaces import Space
 
@@ -70,6 +71,11 @@ def _given(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
+def _turn(trial: FrozenTrial) -> tuple[bool, bool]:
+    """The budget must not run out before the baseline, nor before a retry whose first worker may yet finish."""
+    return not marks.is_baseline(trial), marks.FIRST_ATTEMPT not in trial.system_attrs
+
+
 class Search(Plan):
     unit, has_a_best = "trials", True
 
@@ -79,6 +85,7 @@ class Search(Plan):
         self._definition = agree(database, study, request.terms, defaults, request.choices)
         super().__init__(database.patiently(lambda: study.get_trials(deepcopy=False)))
         self._base, self._space, self.total = request.base, request.space, total
+        self._proposer = Proposer(self._definition["sampler"], self._space.distributions)
         self.baseline_params = params_of(self._base, self._space)
         self.folder = study_folder(request.out, study.study_name, self._definition)
 
@@ -90,13 +97,13 @@ class Search(Plan):
             return None
         if self._is_open([trial for trial in trials if marks.is_baseline(trial)]):
             return self._new(self.baseline_params, {marks.BASELINE: True})
-        waiting = next((trial for trial in trials if trial.state == TrialState.WAITING), None)
+        waiting = min((trial for trial in trials if trial.state == TrialState.WAITING), key=_turn, default=None)
         if waiting is not None and marks.is_baseline(waiting):
             return waiting
         # A trial that a user has enqueued may fix some parameters and leave the others.
         fixed = {} if waiting is None else waiting.system_attrs.get("fixed_params", {}) | waiting.params
         seed = seeds.for_sampler(self._definition["seed"], len(trials) if waiting is None else waiting.number)
-        params = strategies.sample(self._definition["sampler"], seed, self._space.distributions, trials, fixed)
+        params = self._proposer.propose(seed, trials, fixed)
         if waiting is None:
             return self._new(params, {})
         filled = copy(waiting)

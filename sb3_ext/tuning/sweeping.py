@@ -5,6 +5,7 @@ import io
 import json
 import logging
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import sqlalchemy
@@ -64,11 +65,11 @@ def sweep(
         _write(folder / "sweep.json", json.dumps(record, indent=2) + "\n")
         if progress_bar:
             logger.warning("Sweeping %d runs into %s.", grid.total, folder)
+        write_results = partial(_write_results, folder / "results.csv", grid, ledger)
         try:
-            carry_out(grid, ledger, workers, time_limit, progress_bar)
+            carry_out(grid, ledger, workers, time_limit, progress_bar, between_trials=write_results)
         finally:
-            with database.skipping_outage(), database.locked():  # The last to write has then seen the most.
-                _write(folder / "results.csv", _results(grid, ledger.trials()))
+            write_results()
         grid.require_no_failures(database.patiently(ledger.trials))
     return folder
 
@@ -95,6 +96,11 @@ def _write(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as stream:
         stream.write(text.encode())
+
+
+def _write_results(path: Path, grid: Grid, ledger: Ledger) -> None:
+    with ledger.database.skipping_outage(), ledger.database.locked():  # The last to write has then seen the most.
+        _write(path, _results(grid, ledger.trials()))
 
 
 def _results(grid: Grid, trials: list[FrozenTrial]) -> str:

@@ -2,9 +2,8 @@
 
 import gc
 import logging
-import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from optuna.trial import FrozenTrial
@@ -21,18 +20,21 @@ MOST_FAILURES_IN_A_ROW = 3
 logger = logging.getLogger("sb3_ext")
 
 
-def work(plan: Plan, ledger: Ledger, time_is_up: threading.Event | None = None) -> None:
-    """Return once the plan is met. The last trials of other workers are waited for, in case one of those dies."""
+def work(plan: Plan, ledger: Ledger, goes_on: Callable[[], bool] = lambda: True) -> None:
+    """Return once the plan is met. The last trials of other workers are waited for, in case one of those dies.
+
+    :param goes_on: is asked before each trial
+    """
     failures, pause = 0, 0.0
-    with _cheap_collections():
-        while time_is_up is None or not time_is_up.is_set():
+    with _collecting() as collect:
+        while goes_on():
             if (trial := ledger.claim(plan.next_trial)) is None:
                 if _is_over(plan, ledger.database.patiently(ledger.trials)):
                     return
                 time.sleep(pause := min(1.2 * pause or 0.05, 5))
                 continue
             recorded, pause = perform(plan, trial, ledger), 0.0
-            gc.collect()  # A model is in a cycle with its callbacks, and may hold gigabytes of replay.
+            collect()
             failures = failures + 1 if marks.TRACEBACK in recorded.user_attrs else 0
             if failures == MOST_FAILURES_IN_A_ROW:
                 last = recorded.user_attrs[marks.ERROR]
@@ -61,13 +63,19 @@ def perform(plan: Plan, trial: FrozenTrial, ledger: Ledger) -> FrozenTrial:
 
 
 @contextmanager
-def _cheap_collections() -> Iterator[None]:
-    """Otherwise each collection walks through all of torch's objects."""
-    if gc.get_freeze_count():  # The caller has seen to it.
-        yield
-        return
-    gc.freeze()
+def _collecting() -> Iterator[Callable[[], None]]:
+    """Yields a way to free a model, which is in a cycle with its callbacks and may hold gigabytes of replay."""
+    is_first = True
+
+    def collect() -> None:
+        nonlocal is_first
+        gc.collect()
+        if is_first:  # That trial has imported as much again.
+            gc.freeze()
+        is_first = False
+
+    gc.freeze()  # Otherwise each collection walks through all of torch's objects.
     try:
-        yield
+        yield collect
     finally:
         gc.unfreeze()

@@ -1,6 +1,7 @@
 """Tuning's speed and memory, as Markdown tables: ``python -m benchmarks.tuning [SECTION...]``. Run nothing else."""
 
 import argparse
+import itertools
 import json
 import os
 import sqlite3
@@ -8,10 +9,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from typing import Any, NamedTuple
 
 import optuna
@@ -19,9 +21,11 @@ import psutil
 from optuna.distributions import CategoricalDistribution, FloatDistribution
 
 from benchmarks.tables import Rows, print_table, ratio
+from sb3_ext.tuning.marks import WORKER
 
-STEPS, EVALUATIONS = 32_768, 4
-# What RL Zoo's space for PPO and ours have in common. With 8 envs, every rollout divides the steps.
+EVALUATIONS = 4
+ZOO_NETWORKS = {"[64]": "tiny", "[64, 64]": "small", "[256, 256]": "medium"}
+# RL Zoo's space for PPO, narrowed to usual values. With 8 envs, every rollout divides 32,768 steps.
 SPACE = {
     "learning_rate": FloatDistribution(1e-5, 2e-3, log=True),
     "gamma": FloatDistribution(0.97, 0.999),
@@ -32,9 +36,10 @@ SPACE = {
     "clip_range": CategoricalDistribution([0.1, 0.2, 0.3, 0.4]),
     "ent_coef": FloatDistribution(1e-4, 0.05, log=True),
     "max_grad_norm": FloatDistribution(0.3, 2),
-    "policy_kwargs.net_arch": CategoricalDistribution(["[64, 64]", "[256, 256]"]),
+    "policy_kwargs.net_arch": CategoricalDistribution(list(ZOO_NETWORKS)),
     "policy_kwargs.activation_fn": CategoricalDistribution(["nn.Tanh", "nn.ReLU"]),
 }
+SPANS = "Whole command", "Without start-up"
 STUDY = ["--storage", "sqlite:///study.db", "--study-name", "study"]
 TUNE = [sys.executable, "-m", "sb3_ext", "tune", "dual-clip-ppo", "CartPole-v1", "--seed", "0", *STUDY]
 ONE_THREAD = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
@@ -43,12 +48,14 @@ ONE_THREAD = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1",
 class Timing(NamedTuple):
     command: float
     trials: float
-    """From the first trial's start to the last one's end."""
+    """From the start of a worker's first trial to the end of its last, as a mean over the workers."""
 
 
 def draw_trials(count: int) -> list[dict[str, Any]]:
+    """The networks take turns, since a few draws would favour one, and the size decides the speed."""
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=0))
-    return [study.ask(SPACE).params for _ in range(count)]
+    networks = itertools.islice(itertools.cycle(ZOO_NETWORKS), count)
+    return [study.ask(SPACE).params | {"policy_kwargs.net_arch": network} for network in networks]
 
 
 def in_zoo_terms(params: dict[str, Any]) -> dict[str, Any]:
@@ -56,7 +63,7 @@ def in_zoo_terms(params: dict[str, Any]) -> dict[str, Any]:
         **{name: params[name] for name in ("learning_rate", "n_epochs", "clip_range", "ent_coef", "max_grad_norm")},
         **{f"{name}_pow": params[name].bit_length() - 1 for name in ("n_steps", "batch_size")},
         **{f"one_minus_{name}": 1 - params[name] for name in ("gamma", "gae_lambda")},
-        "net_arch": {"[64, 64]": "small", "[256, 256]": "medium"}[params["policy_kwargs.net_arch"]],
+        "net_arch": ZOO_NETWORKS[params["policy_kwargs.net_arch"]],
         "activation_fn": params["policy_kwargs.activation_fn"].removeprefix("nn.").lower(),
     }
 
@@ -76,43 +83,45 @@ def timed(command: list[str], folder: Path, study: optuna.Study, count: int) -> 
     seconds, trials = time.perf_counter() - start, study.get_trials(states=[optuna.trial.TrialState.COMPLETE])
     if ended.returncode or len(trials) != count:
         raise RuntimeError(f"{len(trials)} of {count} trials are complete:\n{ended.stderr}")
-    span = max(each.datetime_complete for each in trials) - min(each.datetime_start for each in trials)
-    return Timing(seconds, span.total_seconds())
+    moments = defaultdict(list)
+    for trial in trials:
+        moments[str(trial.system_attrs.get(WORKER))] += trial.datetime_start, trial.datetime_complete
+    return Timing(seconds, fmean((max(each) - min(each)).total_seconds() for each in moments.values()))
 
 
-def ours(trials: list[dict[str, Any]], workers: int) -> Timing:
+def ours(trials: list[dict[str, Any]], steps: int, workers: int) -> Timing:
     """DualClipPPO with its addition off, which is PPO. The first trial is the config, since `tune` begins with that."""
     first = dict(trials[0])
     network = {"net_arch": json.loads(first.pop("policy_kwargs.net_arch"))}
     network["activation_fn"] = first.pop("policy_kwargs.activation_fn")
-    config = {**first, "policy_kwargs": network, "dual_clip": None, "n_envs": 8, "eval_freq": STEPS // EVALUATIONS}
+    config = {**first, "policy_kwargs": network, "dual_clip": None, "n_envs": 8, "eval_freq": steps // EVALUATIONS}
     space = {name: json.loads(optuna.distributions.distribution_to_json(each)) for name, each in SPACE.items()}
-    options = f"--config config.yml --space space.yml --pruner none --timesteps {STEPS} --workers {workers}"
+    options = f"--config config.yml --space space.yml --pruner none --timesteps {steps} --workers {workers}"
     with new_study(trials[1:]) as (folder, study):
         (folder / "config.yml").write_text(json.dumps(config))
         (folder / "space.yml").write_text(json.dumps(space))
         return timed([*TUNE, *options.split(), "--trials", str(len(trials))], folder, study, len(trials))
 
 
-def zoo(trials: list[dict[str, Any]]) -> Timing:
-    options = f"--algo ppo --env CartPole-v1 -optimize --pruner none -n {STEPS} --n-evaluations {EVALUATIONS}"
+def zoo(trials: list[dict[str, Any]], steps: int) -> Timing:
+    options = f"--algo ppo --env CartPole-v1 -optimize --pruner none -n {steps} --n-evaluations {EVALUATIONS}"
     options += f" --eval-episodes 5 --no-optim-plots --device cpu --n-trials {len(trials)}"
     with new_study([in_zoo_terms(params) for params in trials]) as (folder, study):
         return timed([sys.executable, "-m", "rl_zoo3.train", *options.split(), *STUDY], folder, study, len(trials))
 
 
-def against_zoo(count: int) -> Rows:
-    yield [f"{count} trials of {STEPS:,} steps", "RL Zoo, trials/hour", "Ours, trials/hour", "Ours / Zoo"]
+def against_zoo(count: int, steps: int) -> Rows:
+    yield [f"{count} trials of {steps:,} steps", "RL Zoo, trials/hour", "Ours, trials/hour", "Ours / Zoo"]
     trials = draw_trials(count)
-    for name, slow, fast in zip(("Whole command", "Without start-up"), zoo(trials), ours(trials, 1), strict=True):
+    for name, slow, fast in zip(SPANS, zoo(trials, steps), ours(trials, steps, 1), strict=True):
         yield [name, f"{3600 * count / slow:,.0f}", f"{3600 * count / fast:,.0f}", f"{slow / fast:.1f}"]
 
 
-def two_workers(count: int, rounds: int) -> Rows:
-    yield [f"{count} trials of {STEPS:,} steps", "One worker (s)", "Two workers (s)", "Speed-up"]
+def two_workers(count: int, steps: int, rounds: int) -> Rows:
+    yield [f"{count} trials of {steps:,} steps", "One worker (s)", "Two workers (s)", "Speed-up"]
     trials = draw_trials(count)
-    pairs = [(ours(trials, 1), ours(trials, 2)) for _ in range(rounds)]
-    for index, name in enumerate(("Whole command", "Without start-up")):
+    pairs = [(ours(trials, steps, 1), ours(trials, steps, 2)) for _ in range(rounds)]
+    for index, name in enumerate(SPANS):
         one, two = ([pair[side][index] for pair in pairs] for side in (0, 1))
         yield [name, f"{median(one):.1f}", f"{median(two):.1f}", ratio(one, two)]
 
@@ -142,13 +151,14 @@ def long_study(count: int) -> Rows:
 
 def main() -> None:
     sections: dict[str, Callable[[], Rows]] = {
-        "against-zoo": lambda: against_zoo(options.trials or 6),
-        "two-workers": lambda: two_workers(options.trials or 30, options.rounds),
+        "against-zoo": lambda: against_zoo(options.trials or 6, options.steps),
+        "two-workers": lambda: two_workers(options.trials or 15, options.steps, options.rounds),
         "long-study": lambda: long_study(options.trials or 200),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; by default all")
     parser.add_argument("--trials", type=int, help="in place of each section's own number")
+    parser.add_argument("--steps", type=int, default=32_768, help="of each trial, but for those of long-study")
     parser.add_argument("--rounds", type=int, default=1, help="of two-workers")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(sections):

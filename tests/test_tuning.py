@@ -12,7 +12,6 @@ from statistics import fmean
 from urllib.parse import quote
 
 import optuna
-import optuna.cli
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -84,16 +83,12 @@ def test_a_baseline_outside_the_space_is_run_as_it_stands_and_can_be_the_best(co
     assert settings_of(command("best --trial 1").out)["env_kwargs"] == {"pay": trials()[1].value}
 
 
-def test_optunas_own_command_lists_the_trials_with_readable_values(command, monkeypatch, capsys):
+def test_optunas_own_command_lists_the_trials_with_readable_values(command):
     write_files("policy_kwargs.net_arch: [[8, 8]]")
     command(f"{TUNE} --trials 2")
-    monkeypatch.setattr(sys, "argv", ["optuna", "trials", "--storage", STORAGE, "--study-name", NAME, "-f", "json"])
-    with pytest.warns(optuna.exceptions.ExperimentalWarning):
-        assert optuna.cli.main() == 0
-    assert [each["params"] for each in json.loads(capsys.readouterr().out)] == [
-        {},
-        {"policy_kwargs.net_arch": "[8, 8]"},
-    ]
+    words = f"trials --storage {STORAGE} --study-name {NAME} --format json".split()
+    listed = json.loads(subprocess.check_output([Path(sys.executable).with_name("optuna"), *words]))
+    assert [each["params"] for each in listed] == [{}, {"policy_kwargs.net_arch": "[8, 8]"}]
 
 
 def test_no_model_outlives_its_trial(command, monkeypatch):
@@ -230,7 +225,8 @@ def test_a_worker_proposes_the_same_whenever_it_joined_the_study():
     for count in (5, 20):
         early.propose(count, [*history[:count], running], {})
     assert early.propose(0, history, {}) == Proposer("tpe", space).propose(0, history, {})
-    assert early.propose(0, history, {}) != early.propose(0, [*history, running], {})
+    running.params = early.propose(0, history, {})
+    assert early.propose(0, [*history, *[running] * 10], {}) != running.params
 
 
 def test_the_sampler_learns_from_a_baseline_that_lacks_a_parameter():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import signal
 import subprocess
@@ -109,7 +110,7 @@ def test_the_password_is_in_no_log_file_or_attribute(server, url, command, monke
                 texts += map(archive.read, archive.namelist())
     for trial in (*trials(NAME, **stored(url)), *trials("faulty", **stored(url))):
         texts.append(json.dumps([trial.user_attrs, trial.system_attrs]).encode())
-    assert not any(b"s3cr3t" in text for text in texts)
+    assert [found for text in texts for found in re.findall(b".{0,80}s3cr3t", text)] == []
 
 
 def test_the_slurm_script_gives_a_command_that_runs(url, command):

@@ -49,7 +49,7 @@ class Proposer:
         if len(params) < len(self._space):
             # Optuna models only the parameters that all trials have, and the baseline, often the best, lacks a few.
             params = self._ask(_new_study(), RandomSampler(trial.number), params)
-        # TPE ranks pruned trials by how far they came, and one without reports lowest: that is where divergence belongs.
+        # TPE ranks pruned trials by how far they came, and one without reports lowest, where divergence belongs.
         last = trial.last_step if trial.state == TrialState.PRUNED and marks.DIVERGED not in trial.user_attrs else None
         reports = {} if last is None else {last: trial.intermediate_values[last]}
         self._copy.add_trial(

@@ -111,6 +111,9 @@ def test_ways_to_write_a_parameter(text, expected):
         ("n_epochs: {low: 1, high: 10, step: 4}", "cannot go from 1 to 10 in steps of 4"),
         ("extends: shipped", "There is no algorithm 'shipped'"),
         ("without: [gama]\nextends: ppo", "Did you mean 'gamma'?"),
+        ("without: [gamma]", "without needs `extends`"),
+        ("policy_kwargs.net_arch: [[8]]\npolicy_kwargs: [{}]", "policy_kwargs is tuned as a whole"),
+        ("gamma: {name: Normal, attributes: {}}", "cannot be read as Optuna's JSON of a 'Normal'"),
         ("gama: [0.9]", "has no setting 'gama'. Did you mean 'gamma'?"),
         ("gamma: {low: 0.9, high: 1.5}", "gamma must be a number of at least 0 and at most 1; got 1.5"),
         ("gamma: {low: 0, high: 1}", "Write its range as 0.0 to 1.0"),
@@ -133,6 +136,21 @@ def test_pins_that_leave_nothing_or_would_be_overwritten_are_refused():
         space_from("gamma: [0.9]").pinning(["gamma = 0.5"])
     with pytest.raises(UsageError, match="tuned as a whole"):
         space_from("policy_kwargs: [{ortho_init: false}]").pinning({"policy_kwargs.net_arch": [8]})
+    with pytest.raises(UsageError, match="pinned in a space file"):
+        load_space("ppo").pinning(["learning_rate.schedule=linear"])
+
+
+def test_a_setting_tuned_as_a_whole_takes_the_place_of_its_inherited_parts():
+    names = space_from("extends: ppo\npolicy_kwargs: [{net_arch: [8]}]\nlearning_rate: [0.1]").distributions
+    assert [name for name in names if name.startswith("policy_kwargs")] == ["policy_kwargs"]
+    assert "learning_rate.schedule" in names
+
+
+def test_numbers_in_quotes_or_with_a_point_give_the_same_config():
+    base = load_config("dual-clip-ppo", "CartPole-v1")
+    space = space_from("{format: '1', gamma: ['0.9'], n_steps: [64.0], n_epochs: ['3']}")
+    options = config_for(base, space, {name: each.choices[0] for name, each in space.distributions.items()}).options
+    assert repr([options[name] for name in space.distributions]) == "[0.9, 64, 3]"
 
 
 @given(VALUES)

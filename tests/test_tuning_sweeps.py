@@ -74,6 +74,12 @@ def test_options_win_over_variants_and_those_over_set():
     ] == [("a,vf_coef=0.3", 0.1, 0.3, 1000), ("b,vf_coef=0.3", 0.2, 0.3, 1000)]
 
 
+def test_an_option_wins_over_a_variant_that_sets_what_holds_it():
+    variants = {"a": {"env_kwargs": {"pay": 2, "luck": 2}}}
+    path = write_sweep(set={"env_kwargs.pay": 1}, variants=variants, options={"env_kwargs.pay": [3]})
+    assert read_sweep(path).cells[0].config.settings.env_kwargs == {"pay": 3, "luck": 2}
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends a POSIX signal")
 def test_a_sweep_can_be_stopped_and_continued(command):
     write_sweep(seeds=2)

@@ -1,5 +1,7 @@
 """What space files and sweep files have in common."""
 
+import re
+import reprlib
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -11,11 +13,16 @@ def require_mapping(document: Document, kind: str, example: str, newest_format: 
     if not isinstance(document.data, dict) or not document.data:
         raise document.error((), f"a {kind} is a mapping, with lines such as `{example}`.")
     data = dict(document.data)
-    if type(version := data.pop("format", newest_format)) is not int or version < 1:
-        raise document.error(("format",), f"format must be a version number, such as {newest_format}.")
-    if version > newest_format:
+    if (version := whole_number(document, "format", data.pop("format", newest_format), 1, 1000)) > newest_format:
         raise document.error(("format",), f"This {kind} has format {version}. Upgrade sb3-ext to open it.")
     return data
+
+
+def whole_number(document: Document, key: str, value: Any, least: int, most: int) -> int:
+    number = int(value) if isinstance(value, str) and re.fullmatch(r"\d{1,12}", value) else value
+    if type(number) not in (int, float) or not least <= number <= most or number % 1:
+        raise document.error((key,), f"{key} takes whole numbers from {least} to {most:,}; got {reprlib.repr(value)}.")
+    return int(number)
 
 
 def leaves(mapping: dict[Any, Any], whole_if_has: Collection[str] = (), keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:

@@ -16,9 +16,8 @@ from sb3_ext.runs.loading import checked_config, override
 from sb3_ext.runs.settings import BOOKKEEPING
 from sb3_ext.tuning.formats import dotted, leaves
 from sb3_ext.tuning.labels import from_label, to_label
-from sb3_ext.tuning.spaces import Space
+from sb3_ext.tuning.spaces import SCHEDULE, Space
 
-_SCHEDULE = ".schedule"
 _NOT_TUNABLE = BOOKKEEPING | {"n_timesteps"}
 
 
@@ -31,9 +30,9 @@ def varied(base: Config, values: Mapping[str, Any], places: Mapping[str, str]) -
 
 
 def config_for(base: Config, space: Space, params: Mapping[str, Any]) -> Config:
-    values = {name: from_label(params[name]) for name in space.distributions if not name.endswith(_SCHEDULE)}
+    values = {name: from_label(params[name]) for name in space.distributions if not name.endswith(SCHEDULE)}
     for name in values:
-        if f"{name}{_SCHEDULE}" in space.distributions and params[f"{name}{_SCHEDULE}"] == "linear":
+        if f"{name}{SCHEDULE}" in space.distributions and params[f"{name}{SCHEDULE}"] == "linear":
             values[name] = None if values[name] is None else f"lin_{values[name]}"
     return varied(base, values, space.places)
 
@@ -42,11 +41,11 @@ def params_of(config: Config, space: Space) -> dict[str, Any]:
     """Those of the config's values that lie in the space."""
     values = config.entry() | {dotted(keys): value for keys, value in leaves(config.entry())}
     for name, value in list(values.items()):
-        values[f"{name}{_SCHEDULE}"] = "constant"
-        if isinstance(value, str) and value.startswith("lin_") and f"{name}{_SCHEDULE}" in space.distributions:
-            del values[f"{name}{_SCHEDULE}"]
+        values[f"{name}{SCHEDULE}"] = "constant"
+        if isinstance(value, str) and value.startswith("lin_") and f"{name}{SCHEDULE}" in space.distributions:
+            del values[f"{name}{SCHEDULE}"]
             if value.count("_") == 1:
-                values[name], values[f"{name}{_SCHEDULE}"] = float(value.removeprefix("lin_")), "linear"
+                values[name], values[f"{name}{SCHEDULE}"] = float(value.removeprefix("lin_")), "linear"
     params = {}
     for name, distribution in space.distributions.items():
         with suppress(KeyError, ValueError):
@@ -61,10 +60,10 @@ def check_space(base: Config, space: Space) -> None:
     for name, values in probes.items():
         if name in _NOT_TUNABLE:
             raise UsageError(f"{space.places[name]}: {name} cannot be tuned, since trials are compared on equal terms.")
-        if name.endswith(_SCHEDULE) and not set(values) <= {"constant", "linear"}:
+        if name.endswith(SCHEDULE) and not set(values) <= {"constant", "linear"}:
             raise UsageError(f"{space.places[name]}: The choices of {name} are constant and linear.")
-        if name.endswith(_SCHEDULE) and name.removesuffix(_SCHEDULE) not in probes:
-            raise UsageError(f"{space.places[name]}: {name} needs {name.removesuffix(_SCHEDULE)} in the space too.")
+        if name.endswith(SCHEDULE) and name.removesuffix(SCHEDULE) not in probes:
+            raise UsageError(f"{space.places[name]}: {name} needs {name.removesuffix(SCHEDULE)} in the space too.")
     usual = {name: values[0] for name, values in probes.items()}
     for name, values in probes.items():
         for value in values:

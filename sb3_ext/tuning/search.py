@@ -58,9 +58,10 @@ class Request:
         strategies.check_choice("sampler", sampler, strategies.SAMPLERS)
         strategies.check_choice("pruner", pruner, strategies.PRUNERS)
         require_folder_or_nothing(Path("runs" if out is None else out))
+        space = space.pinning(overrides)
         base = load_config(algo, env, config, overrides, _given({"n_timesteps": timesteps, "seed": seed}))
         seed, base = base.settings.seed, rehearsed(base.with_settings(seed=None))
-        check_space(base, space := space.pinning(overrides))
+        check_space(base, space)
         terms = {"kind": "search", "algorithm": base.algorithm.name, "env": base.env_id, "seed": seed}
         terms |= {"timesteps": base.settings.n_timesteps, "seeds": int(seeds), "episodes": int(episodes)}
         described_terms = _given(terms) | {"space": described(space), "config": base.to_yaml()}

@@ -19,6 +19,7 @@ from sb3_ext.tuning.formats import dotted, is_within, leaves, require_mapping
 from sb3_ext.tuning.labels import from_label, to_label
 
 FORMAT_VERSION = 1
+SCHEDULE = ".schedule"
 _RANGE_KEYS = ("low", "high", "log", "step", "type")
 _OPTUNA_TYPES = {"FloatDistribution": "float", "IntDistribution": "int"}
 _LARGEST = 2**53  # Optuna stores every value as a float.
@@ -40,6 +41,8 @@ class Space:
         texts = [overrides] if isinstance(overrides, str) else overrides
         rest = self.without(pinned := [text.partition("=")[0].strip() for text in texts])
         for name in rest.distributions:
+            if name + SCHEDULE in pinned:
+                raise UsageError(f"A schedule is pinned in a space file, as in `{name}{SCHEDULE}: [linear]`.")
             if inner := next((key for key in pinned if is_within(key, name)), None):
                 raise UsageError(f"{self.places[name]}: {name} is tuned as a whole, so {inner} cannot be pinned.")
         if not rest.distributions:
@@ -75,6 +78,12 @@ def parse_space(document: Document) -> Space:
             raise document.error(keys, f"{name} {error}") from None
         space.places[name] = document.place(*keys)
         own.add(name)
+    # A setting that is tuned as a whole would overwrite its parts, or they would overwrite it.
+    for outer in own:
+        parts = [name for name in space.distributions if name.startswith(f"{outer}.") and name != outer + SCHEDULE]
+        if clash := next((name for name in parts if name in own), None):
+            raise UsageError(f"{space.places[clash]}: {outer} is tuned as a whole, so {clash} cannot be tuned too.")
+        space = space.without(parts)
     return space
 
 
@@ -84,6 +93,8 @@ def _inherited(document: Document, algo: Any, dropped: Any) -> Space:
     except UsageError as error:
         raise document.error(("extends",), f"extends names the algorithm whose space is changed. {error}") from None
     names = [str(name) for name in (dropped if isinstance(dropped, list) else [dropped])]
+    if names and algo is None:
+        raise document.error(("without",), "without needs `extends`, with the algorithm whose space is changed.")
     for name in names:
         if not any(is_within(known, name) for known in space.distributions):
             hint = suggestion(name, space.distributions)
@@ -102,6 +113,8 @@ def _distribution(written: Any) -> BaseDistribution:
             return _choices([from_label(label) for label in labels])
         case {"name": str(kind), "attributes": dict(attributes)} if kind in _OPTUNA_TYPES:
             return _range({**attributes, "type": _OPTUNA_TYPES[kind]})
+        case {"name": kind, "attributes": _}:
+            raise UsageError(f"cannot be read as Optuna's JSON of a {reprlib.repr(kind)}.")
         case dict() if "choices" not in written:
             return _range(written)
     raise UsageError(

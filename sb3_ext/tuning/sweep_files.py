@@ -3,7 +3,6 @@
 import itertools
 import math
 import re
-import reprlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
@@ -17,7 +16,7 @@ from sb3_ext.runs.documents import Document, Keys, read_document
 from sb3_ext.runs.loading import load_config
 from sb3_ext.runs.options import located
 from sb3_ext.runs.settings import LARGEST_SEED
-from sb3_ext.tuning.formats import dotted, leaves, require_mapping
+from sb3_ext.tuning.formats import dotted, leaves, require_mapping, whole_number
 from sb3_ext.tuning.grid import Cell
 from sb3_ext.tuning.labels import as_text
 from sb3_ext.tuning.naming import folder_name
@@ -36,7 +35,9 @@ class _Variant(NamedTuple):
 
     def plus(self, other: "_Variant") -> "_Variant":
         label = ",".join(filter(None, (self.label, other.label)))
-        return _Variant(label, self.values | other.values, self.places | other.places)
+        # Values are applied in order, and one may lie within another, so the winners must come last.
+        earlier = {name: value for name, value in self.values.items() if name not in other.values}
+        return _Variant(label, earlier | other.values, self.places | other.places)
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,9 @@ def read_sweep(path: Path) -> SweepFile:
             hint = suggestion(str(key), _KEYS)
             raise document.error((key,), f"A sweep has no key {key!r}.{hint} It takes: {', '.join(_KEYS)}.")
     algorithms, envs, seeds = _algorithms(document), _envs(document), _seeds(document)
-    episodes = _whole(document, "episodes", data.get("episodes", 20), 1, 10**6)
+    episodes = whole_number(document, "episodes", data.get("episodes", 20), 1, 10**6)
     axes = [_named_variants(document), *_option_axes(document)]
-    if (count := math.prod(map(len, (algorithms, envs, seeds, *axes)))) > MOST_RUNS:
+    if (count := len(algorithms) * len(envs) * len(seeds) * math.prod(map(len, axes))) > MOST_RUNS:
         raise document.error((), f"This sweep has {count:,} runs, and the most is {MOST_RUNS:,}.")
     if not isinstance(config := data.get("config"), str | None):
         raise document.error(("config",), "config must be the path of a config file. Settings go under `set`.")
@@ -111,15 +112,8 @@ def _envs(document: Document) -> list[str]:
 def _seeds(document: Document) -> list[int]:
     written = _listed(document, "seeds")
     if not isinstance(document.data["seeds"], list):
-        return list(range(_whole(document, "seeds", written[0], 1, MOST_RUNS)))
-    return _distinct(document, ("seeds",), [_whole(document, "seeds", each, 0, LARGEST_SEED) for each in written])
-
-
-def _whole(document: Document, key: str, value: Any, least: int, most: int) -> int:
-    number = int(value) if isinstance(value, str) and re.fullmatch(r"\d{1,12}", value) else value
-    if type(number) not in (int, float) or not least <= number <= most or number % 1:
-        raise document.error((key,), f"{key} takes whole numbers from {least} to {most:,}; got {reprlib.repr(value)}.")
-    return int(number)
+        return list(range(whole_number(document, "seeds", written[0], 1, MOST_RUNS)))
+    return _distinct(document, ("seeds",), [whole_number(document, "seeds", each, 0, LARGEST_SEED) for each in written])
 
 
 def _mapping(document: Document, keys: Keys, written: Any) -> dict[Any, Any]:

@@ -448,19 +448,23 @@ def test_any_input_is_a_trial_or_a_clear_refusal(text):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it needs bash")
-def test_the_manuals_commands_for_optunas_cli_run_as_written(command):
+def test_the_manuals_commands_for_optunas_cli_run_as_written():
     manual = re.search(r'```bash\n(S=".*?)```', (ROOT / "docs/tuning.md").read_text(), re.DOTALL)[1]
     example = (ROOT / "examples/optuna_cli.sh").read_text()
     assert all(line in example for line in manual.splitlines())
     subprocess.run(["bash", "-n", ROOT / "examples/optuna_cli.sh"], check=True)
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    # A seeded sampler, so that the trial's cost does not vary. Nothing else differs from a user's shell.
-    sampler = """'--sampler TPESampler --sampler-kwargs {"seed":0}'"""
-    seeded = f'optuna() {{ command optuna "$@" $([ $1 != ask ] || echo {sampler}); }}'
-    ended = subprocess.run(
-        ["bash", "-eo", "pipefail", "-c", f"{seeded}\n{manual}"], env=environment, capture_output=True, text=True
-    )
-    assert ended.returncode == 0, ended.stderr
+    storage, create, *rest = manual.splitlines()
+
+    def shell(*lines):
+        program = ["bash", "-eo", "pipefail", "-c", "\n".join(lines)]
+        return subprocess.check_output(program, env=environment, text=True)
+
+    shell(storage, create)
+    # `ask` takes these from the queue and samples the others, so that the trial's 100,000 steps are cheap ones.
+    cheap = {"n_steps": 512, "batch_size": 512, "n_epochs": 3, "policy_kwargs.net_arch": "[64, 64]"}
+    load("demo").enqueue_trial(cheap | {"learning_rate": 1e-5})
+    printed = shell(storage, *rest)
     (trial,) = trials("demo")
     assert trial.params.keys() == sb3_ext.tuning.search_space("dual-clip-ppo").keys()
-    assert str(trial.value) in ended.stdout.splitlines()[-2]
+    assert str(trial.value) in printed.splitlines()[-2]

@@ -183,6 +183,13 @@ def test_neither_the_baseline_nor_a_finished_trial_is_pruned(command, monkeypatc
     assert states() == ["COMPLETE", expected]
 
 
+def test_no_trial_is_pruned_before_it_has_begun_to_learn(command, monkeypatch):
+    monkeypatch.setitem(strategies.PRUNERS, "median", lambda *_: Eager(0))
+    write_files(config=CONFIG.replace("n_steps: 5", "learning_starts: 20\ntrain_freq: 10\nbuffer_size: 50"))
+    command(f"{TUNE.replace('return-norm-a2c', 'huber-td3')} --trials 2 --study-name {NAME}")
+    assert (trials()[1].state, trials()[1].last_step) == (TrialState.PRUNED, 30)
+
+
 def test_trials_with_unlike_rollouts_report_at_the_same_steps(command):
     write_files("n_steps: [7]")
     command(f"{TUNE} --trials 2 --pruner hyperband")

@@ -111,7 +111,8 @@ class _Attempt:
         # Rollouts differ in length from trial to trial, and pruners compare only reports of the very same step.
         step = len(self._scores) * settings.n_timesteps + steps - steps % (settings.eval_freq or 1)
         self._latest = fmean(each.mean_reward for each in (*self._scores, score))
-        if self._ledger.report(self._trial, step, self._latest, may_prune=self._job.may_prune):
+        has_learned = steps > self._first.options.get("learning_starts", 0)  # Until then, a score is luck alone.
+        if self._ledger.report(self._trial, step, self._latest, may_prune=self._job.may_prune and has_learned):
             raise TrialPruned
 
 

@@ -130,6 +130,7 @@ def long_study(count: int) -> Rows:
     """Trials that hardly train, so that all their time is overhead: sampling, the database, building, saving."""
     yield ["Trials", "Overhead per trial (s)", "Resident memory (MB)"]
     options = f"--trials {count} --timesteps 32 --set n_envs=1 --set n_steps=32 --set n_epochs=1 --episodes 1"
+    options += " --set env_kwargs.max_episode_steps=10"  # Or the better trials would spend longer in evaluation.
     memory: dict[int, int] = {}
     with new_study([]) as (folder, study), (folder / "log").open("w") as log:
         worker = psutil.Popen([*TUNE, *options.split()], cwd=folder, env=ONE_THREAD, stdout=log, stderr=log)

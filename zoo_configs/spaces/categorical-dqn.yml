@@ -3,3 +3,4 @@ format: 1
 extends: double-dqn
 without: [huber_delta]
 n_atoms: [21, 51, 101]
+min_probability: [0.0, 1.0e-5]

@@ -269,6 +269,15 @@ def test_a_loaded_model_is_given_its_env(caplog):
     assert "was trained with VecNormalize" in caplog.text
 
 
+def test_another_vec_env_does_not_cost_a_model_its_statistics():
+    model = small_model(env := VecNormalize(short_envs()))
+    for other in (short_envs(), VecNormalize(short_envs())):
+        with pytest.raises(UsageError, match="does not normalise observations as the model's own"):
+            push(model, env=other)
+    push(model, env=gym.make("Pendulum-v1", **SHORT))
+    assert actions_of(hub.pull(REPO)) == actions_in(model, env)
+
+
 def _with_swapped_layer():
     model = small_model(cls=sb3.PPO)
     model.policy.mlp_extractor.policy_net[1] = torch.nn.ReLU()

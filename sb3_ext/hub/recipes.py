@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_ext._errors import UsageError
 from sb3_ext.hub.live_envs import describe_env
 from sb3_ext.hub.live_models import algorithm_of, describe_model
 from sb3_ext.hub.plain import Describer
@@ -49,10 +50,19 @@ def of_model(model: Any, env: VecEnv | Env | str | None) -> Recipe:
     describer = Describer()
     env_id, entry = describe_env(outer, inner, describer)
     statistics = None if outer is None else statistics_of(outer)
+    if model.get_env() is not None and _observed(statistics_of(model.get_env())) not in ([], _observed(statistics)):
+        raise UsageError(
+            "env= does not normalise observations as the model's own env does, so the published agent would act "
+            "otherwise. Leave it out, or pass a Gymnasium env, which goes inside the model's VecNormalize."
+        )
     # The off-policy classes keep this with or without VecNormalize.
     if statistics is None and isinstance(model, OnPolicyAlgorithm) and model._last_original_obs is not None:
         logger.warning("This model was trained with VecNormalize, and its env has none. Pass that one as env=.")
     return of_parts(model, env_id, entry, statistics, describer)
+
+
+def _observed(statistics: Statistics | None) -> list[Any]:
+    return [] if statistics is None else list(statistics["observations"])
 
 
 def of_parts(

@@ -35,7 +35,7 @@ class Squeeze(BaseFeaturesExtractor):
 
 
 class OwnPolicy(ActorCriticPolicy):
-    NOTES = "/home/ada/notes/policy.txt"
+    NOTES, TRACKER = "/home/ada/notes/policy.txt", "hunter2"
 
 
 gym.register("Mixed-v0", lambda: Noise(MIXED, gym.spaces.MultiDiscrete([3, 3], start=[-1, 7])))

@@ -94,6 +94,6 @@ def _anonymous(model: Any, name: str, entry: Any) -> Any:
     # A script's class is stored whole, with the script's path and the globals that it uses. pickle stores its name.
     if b"cloudpickle" in pickled:
         pickled = pickle.dumps(getattr(model, name))
-    # SB3 also lists the object's attributes, for people to read.
-    readable = {key: each for key, each in entry.items() if key != _PICKLED and not any(_findings(each, (key,)))}
+    # SB3 also lists the object's attributes for people to read, and those of a user's class can be anything.
+    readable = {key: entry[key] for key in (":type:", "__module__") if key in entry}
     return readable | {_PICKLED: base64.b64encode(pickled).decode()}

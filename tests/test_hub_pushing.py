@@ -234,7 +234,12 @@ def test_nothing_private_goes_up_from_a_live_model(server, tmp_path, monkeypatch
         (f"Bearer {WRITER}", "a token"),
         ("10.1.2.3:80", "a network address"),
         ("ada-laptop:80", "this machine's name"),
+        ("ada:hunter2@db.example/studies", "a network address"),
+        ("ada.example:6379", "a network address"),
         ({"api_key": "hunter2"}, "a secret"),
+        ({"aws_secret_access_key": "hunter2"}, "a secret"),
+        ({"accessToken": "hunter2"}, "a secret"),
+        ({"credentials": {"word": "hunter2"}}, "a secret"),
     ],
 )
 def test_an_agent_that_needs_something_private_is_refused(server, monkeypatch, value, kind):

@@ -16,12 +16,15 @@ from sb3_ext._errors import UsageError
 
 _OF_THIS_MACHINE = ("device", "verbose", "tensorboard", "checkpoint_interval")
 _PICKLED = ":serialized:"
-_SECRET_KEY = re.compile(r"(^|_)(token|password|passwd|secret|api_?key|credentials?|host|hostname)$", re.IGNORECASE)
+_SECRET_KEY = re.compile(
+    r"(^|[_.-]|(?<=[a-z])(?=[A-Z]))"
+    r"(?i:token|password|passwd|secrets?|(api|access|secret|private)[_-]?key|auth|credentials?|host|hostname)$"
+)
 _PATTERNS = {
     "a token": r"\bhf_[A-Za-z0-9]{16,}",
     "a URL": r"\w://",
     "a local path": r"""^~|(^|[\s=:,'"(])(/[^\s/]+/|[A-Za-z]:[\\/])""",
-    "a network address": r"\b\d{1,3}(\.\d{1,3}){3}\b",
+    "a network address": r"\b\d{1,3}(\.\d{1,3}){3}\b|\w@\w[\w-]*[.:]\w|^[A-Za-z][\w.-]*:\d{4,5}$",
 }
 
 logger = logging.getLogger("sb3_ext")
@@ -49,18 +52,18 @@ def _findings(value: Any, keys: tuple[str, ...]) -> Iterator[str]:
     """The value itself is not repeated, since messages end up in logs."""
     if isinstance(value, dict):
         for key, item in value.items():
-            if keys and (kind := _private_kind("", str(key))):
+            if keys and (kind := _private_kind((), str(key))):
                 yield f"{'.'.join(keys)} holds {kind}"
                 continue
             yield from _findings(item, (*keys, str(key)))
     elif isinstance(value, list):
         for item in value:
             yield from _findings(item, keys)
-    elif isinstance(value, str) and (kind := _private_kind(keys[-1], value)):
+    elif isinstance(value, str) and (kind := _private_kind(keys, value)):
         yield f"{'.'.join(keys)} holds {kind}"
 
 
-def _private_kind(key: str, text: str) -> str | None:
+def _private_kind(keys: tuple[str, ...], text: str) -> str | None:
     if found := next((kind for kind, pattern in _PATTERNS.items() if re.search(pattern, text)), None):
         return found
     if PureWindowsPath(text).root:  # That of POSIX too.
@@ -68,7 +71,8 @@ def _private_kind(key: str, text: str) -> str | None:
     # A short host name, such as "auto" or "mean", may well be an option's value by chance.
     if len(host := socket.gethostname()) > 5 and re.search(rf"(?<![\w.-]){re.escape(host)}(?![\w-])", text):
         return "this machine's name"
-    return "a secret or a host" if text and _SECRET_KEY.search(key) else None
+    names = (key for key in keys if "." not in key or key == keys[-1])  # The others are classes.
+    return "a secret or a host" if text and any(map(_SECRET_KEY.search, names)) else None
 
 
 def anonymous_zip(model: Any) -> bytes | None:

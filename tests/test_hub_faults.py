@@ -169,6 +169,7 @@ def test_offline_the_last_whole_pull_serves_and_is_named(server, repo, model, go
     assert agent.commit == first
     assert f"Offline: using commit {first}" in caplog.text
     assert "README.md is left out" in caplog.text
+    assert hub.pull(REPO, first, out="by hash").commit == first
     with pytest.raises(HubError, match=r"not in the cache|connection to the Hub failed"):
         hub.pull(REPO, "other")
 

@@ -11,6 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_ext._errors import UsageError
 from sb3_ext.hub import folders, pinning
 from sb3_ext.hub.capturing import Captured
+from sb3_ext.hub.connection import UnavailableError
 from sb3_ext.hub.legacy import convert
 from sb3_ext.hub.repos import Commit, NotCachedError, Repo
 from sb3_ext.runs.agent import Agent
@@ -86,7 +87,10 @@ def _extras(repo: Repo, commit: Commit) -> dict[str, Path]:
     for name in filter(commit.files.__contains__, _HARMLESS):
         try:
             paths[name] = repo.fetch(commit, name)
-        except NotCachedError:
+        except (NotCachedError, UnavailableError) as error:
+            if isinstance(error, UnavailableError) and not error.is_offline:
+                raise
+            repo.is_offline = True  # A commit's hash is looked up in the cache, so this may be the first sign.
             logger.warning("Offline: %s is left out, since the cache lacks it. The agent does not need it.", name)
     return paths
 

@@ -136,6 +136,13 @@ def test_a_pull_keeps_to_its_commit_while_the_branch_moves(server, repo, model):
     assert (agent.commit, Path("pulled/README.md").read_bytes()) == (first, repo.files(first)["README.md"])
 
 
+def test_a_branch_that_is_named_as_a_commit_does_not_stand_for_it(server, repo):
+    first = repo.branches["main"]
+    repo.branches[first] = repo.commit({"notes.txt": b"New"})
+    with pytest.raises(HubError, match="answered with another"):
+        hub.pull(REPO, first)
+
+
 def test_a_moved_branch_is_followed_and_a_faulty_hub_gives_no_older_commit(server, repo):
     first = hub.pull(REPO).commit
     second = repo.commit({"notes.txt": b"New"})

@@ -1,6 +1,7 @@
 """One commit of a repo, and its files, each checked against the Hub's own checksum."""
 
 import hashlib
+import re
 import shutil
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from sb3_ext._version import __version__
 from sb3_ext.hub.connection import LIBRARY, patiently
 from sb3_ext.hub.names import check_repo_id
 from sb3_ext.runs.bundles.manifest import MOST_FILE_BYTES
+
+_SHA = r"^[0-9a-f]{40}$"
 
 
 class NotCachedError(HubError):
@@ -38,7 +41,7 @@ class Listed(BaseModel):
 
 
 class Commit(BaseModel):
-    sha: str = Field(pattern=r"^[0-9a-f]{40}$")
+    sha: str = Field(pattern=_SHA)
     files: dict[str, Listed]
 
 
@@ -54,6 +57,8 @@ class Repo:
     def commit_at(self, revision: str) -> Commit:
         """One try, with the client's own errors."""
         sha = str(self.api.model_info(self.id, revision=revision).sha)
+        if re.fullmatch(_SHA, revision) and sha != revision:
+            raise HubError(f"{self.id} was asked for commit {revision}, and the Hub answered with another.")
         listing = (each for each in self.api.list_repo_tree(self.id, revision=sha) if isinstance(each, RepoFile))
         return Commit(sha=sha, files={each.path: _listed(each) for each in listing})
 

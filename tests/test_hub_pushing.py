@@ -157,6 +157,9 @@ def test_without_a_video_it_says_why_and_goes_on(server, caplog, monkeypatch):
     push(small_model(short_envs("Mixed-v0"), policy="MultiInputPolicy"), video=True)
     assert "Going on without a video" in caplog.text
     assert "render mode 'rgb_array'" in caplog.text
+    monkeypatch.setattr("gymnasium.envs.classic_control.PendulumEnv.render", lambda _: __import__("absent_viewer"))
+    push(untrained(), video=True)
+    assert "No module named 'absent_viewer'" in caplog.text
     monkeypatch.setattr("sb3_ext.runs.filming.find_spec", lambda _: None)
     push(untrained(), video=True)
     assert "pip install 'sb3-ext[video]'" in caplog.text

@@ -31,8 +31,12 @@ def write_video(folder: Path, agent: Agent, deterministic: bool) -> None:
         agent.record_video(folder / VIDEO, deterministic=deterministic)
     except NoVideoError as error:
         logger.warning("Going on without a video. %s", error)
-    except UsageError:  # The env has just been made and played, with no other difference.
-        logger.warning("Going on without a video. The env cannot be made with the render mode 'rgb_array': add that.")
+    except Exception as error:  # The env has just been made and played, with no other difference.
+        logger.warning(
+            "Going on without a video. Make the env work with the render mode 'rgb_array', where it gave %s: %s",
+            type(error).__name__,
+            error,
+        )
 
 
 def write_curve(folder: Path, run: Path) -> None:

@@ -3,6 +3,7 @@
 import json
 import pickle
 import random
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFram
 
 import sb3_ext
 from sb3_ext import Agent, UsageError, hub, runs
+from sb3_ext.hub import recipes
+from sb3_ext.hub.capturing import capture
 from sb3_ext.runs.algorithms import ALGORITHMS
 from sb3_ext.runs.bundles.manifest import parse_manifest, to_json
 from sb3_ext.runs.bundles.spaces import describe_space
@@ -207,6 +210,16 @@ def test_an_env_in_another_process_is_described_by_its_spec():
 def test_dict_observations_and_offset_actions_come_back():
     push(model := small_model(make_vec_env("Mixed-v0", seed=0), policy="MultiInputPolicy"))
     assert actions_of(hub.pull(REPO, trust_remote_code=True)) == actions_in(model, model.get_env())
+
+
+@pytest.mark.parametrize(
+    "space", [gym.spaces.Box(-sys.float_info.max, sys.float_info.max, (3,), np.float64), gym.spaces.MultiBinary([3])]
+)
+def test_a_space_that_is_written_unusually_is_no_obstacle(space):
+    env = wrappers.TransformObservation(gym.make("Pendulum-v1"), np.sign, space)
+    model = sb3.A2C("MlpPolicy", env, seed=0, policy_kwargs={"net_arch": [4]})
+    agent = capture(recipes.of_model(model, "Pendulum-v1"), "It").agent
+    assert_identical(weights(agent.model), weights(model))
 
 
 @pytest.mark.parametrize("algo", ["sac", "huber-sac"])

@@ -4,6 +4,7 @@ from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 from sb3_ext._errors import UsageError
@@ -16,7 +17,7 @@ from sb3_ext.runs.bundles.manifest import FORMAT_VERSION, WEIGHTS, Checksum, Man
 from sb3_ext.runs.bundles.spaces import describe_space
 from sb3_ext.runs.bundles.trust import Trust
 
-_PROBES = 32
+_PROBES, _WIDEST = 32, 1e6
 
 
 class Captured(NamedTuple):
@@ -58,9 +59,9 @@ def capture(recipe: Recipe, source: str) -> Captured:
 
 def _act_alike(original: Any, rebuilt: Any) -> bool:
     """Catches what no option records, such as a layer that was swapped by hand."""
-    if original.observation_space != rebuilt.observation_space:
+    if describe_space(original.observation_space) != describe_space(rebuilt.observation_space):
         return False
-    (space := batch_space(rebuilt.observation_space, _PROBES)).seed(0)
+    (space := batch_space(_to_sample(rebuilt.observation_space), _PROBES)).seed(0)
     observations, generators, actions = space.sample(), Generators.capture(), []
     for policy in (original.policy, rebuilt.policy):
         was_training = policy.training
@@ -68,3 +69,13 @@ def _act_alike(original: Any, rebuilt: Any) -> bool:
         policy.set_training_mode(was_training)
         generators.restore()
     return bool(np.allclose(actions[0], actions[1], rtol=1e-4, atol=1e-5, equal_nan=True))
+
+
+def _to_sample(space: spaces.Space[Any]) -> spaces.Space[Any]:
+    """Many envs write the largest float for no bound, and samples of that size overflow."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, _to_sample(part)) for key, part in space.items()])
+    if not isinstance(space, spaces.Box) or space.dtype not in (np.float32, np.float64):
+        return space
+    low, high = np.where(space.low < -_WIDEST, -np.inf, space.low), np.where(space.high > _WIDEST, np.inf, space.high)
+    return spaces.Box(low, high, space.shape, low.dtype.type)

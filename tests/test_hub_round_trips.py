@@ -161,6 +161,7 @@ LIVE = {
         ),
         SMALL_CNN,
     ),
+    "older net_arch": lambda: (short_envs(), {"cls": sb3.PPO, "policy_kwargs": {"net_arch": [{"pi": [4], "vf": []}]}}),
     "gSDE": lambda: (short_envs(), {"use_sde": True, "policy_kwargs": {"activation_fn": torch.nn.ELU}}),
     "Atari": lambda: (
         VecFrameStack(make_atari_env("PongNoFrameskip-v4", env_kwargs={"max_episode_steps": 80}), 2),
@@ -169,7 +170,7 @@ LIVE = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*precision lowered")
+@pytest.mark.filterwarnings("ignore:.*precision lowered", "ignore:As shared layers")
 @pytest.mark.parametrize("case", LIVE)
 def test_a_live_env_is_made_again_with_no_trust(case):
     import ale_py  # noqa: F401

@@ -60,6 +60,9 @@ def _arguments(model: Any, algorithm: Algorithm) -> dict[str, Any]:
     attributes = {name: _ATTRIBUTES.get(name, name) for name in options_for(algorithm) if name != "device"}
     arguments = {name: getattr(model, attribute) for name, attribute in attributes.items() if hasattr(model, attribute)}
     arguments["policy_kwargs"] = {key: value for key, value in model.policy_kwargs.items() if key != "use_sde"}
+    match model.policy_kwargs.get("net_arch"):
+        case [dict() as parts, *_]:  # An older form, which SB3 still reads so.
+            arguments["policy_kwargs"]["net_arch"] = parts
     if "use_rms_prop" in attributes:
         arguments["use_rms_prop"] = "optimizer_class" in model.policy_kwargs
     if isinstance(frequency := arguments.get("train_freq"), TrainFreq):

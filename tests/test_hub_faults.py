@@ -8,7 +8,7 @@ import pytest
 import stable_baselines3 as sb3
 from huggingface_hub import constants, get_session
 
-from sb3_ext import hub
+from sb3_ext import UsageError, hub
 from sb3_ext.hub import HubError
 from tests.hub_stand_in import READER, WRITER
 from tests.hub_support import REPO, files_in, push, short_envs
@@ -256,6 +256,8 @@ def test_a_push_needs_a_token_that_may_write(server, model, monkeypatch, caplog)
             push(model, token=token)
         assert token not in str(refusal.value) + caplog.text
     assert (server.repos, server.pauses, "left" in caplog.text) == ({}, [], False)
+    with pytest.raises(UsageError, match="or None for the stored one"):
+        push(model, token=True)
     push(model, token=f"{WRITER}\n")
     assert REPO in server.repos
 

@@ -48,10 +48,10 @@ class Commit(BaseModel):
 class Repo:
     def __init__(self, repo_id: str, token: str | None) -> None:
         check_repo_id(repo_id)
-        self.id, self.api = (
-            repo_id,
-            HfApi(token=token and token.strip(), library_name=LIBRARY, library_version=__version__),
-        )
+        if token and not isinstance(token, str):  # The client's own functions take True too.
+            raise UsageError("token must be the token's text, or None for the stored one.")
+        self.id = repo_id
+        self.api = HfApi(token=token and token.strip(), library_name=LIBRARY, library_version=__version__)
         self.is_offline = constants.is_offline_mode()
 
     def commit_at(self, revision: str) -> Commit:

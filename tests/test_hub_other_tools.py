@@ -124,6 +124,12 @@ def test_a_bare_zip_needs_its_env_and_one_of_several_its_name(command, server, a
     assert "holds no agent" in command("pull ada/empty", status=2).err
 
 
+def test_a_retired_env_is_named_with_the_way_out(command, server, actions):
+    repo = server.repos["course/plain"]
+    repo.commit({"README.md": repo.files()["README.md"].replace(b"Pendulum-v1", b"Pendulum-v0")})
+    assert "'Pendulum-v1'? Choose one with --env" in command("pull course/plain --trust-remote-code", status=2).err
+
+
 def test_missing_statistics_are_not_passed_over(server, actions):
     server.repos["zoo/ppo"].commit({"vec_normalize.pkl": None})
     with pytest.raises(UsageError, match="trained with normalisation"):

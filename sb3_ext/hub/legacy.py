@@ -23,6 +23,7 @@ from sb3_ext.runs.algorithms import Algorithm, find_algorithm
 from sb3_ext.runs.bundles.manifest import CARD, CONFIG, MANIFEST, NORMALIZER
 from sb3_ext.runs.bundles.trust import HOW_TO_TRUST, Trust
 from sb3_ext.runs.documents import Document
+from sb3_ext.runs.env_ids import find_env
 from sb3_ext.runs.environments import Env, make_vec_env
 from sb3_ext.runs.loading import checked_config
 from sb3_ext.runs.models import load_model
@@ -108,6 +109,10 @@ class _Foreign:
         env_id = self._command.get("env") or zoo_files.env_in_card(self._text(CARD), f"The {CARD} of {self._repo.id}")
         if not env_id:
             raise UsageError(f"{self._repo.id} does not say which env its model is for. Name it with --env.")
+        try:
+            find_env(str(env_id))
+        except UsageError as error:
+            raise UsageError(f"{self._repo.id} names an env that is not here. {error} Choose one with --env.") from None
         return str(env_id)
 
     def _env_entry(self) -> dict[str, Any]:

@@ -247,6 +247,17 @@ def test_an_authors_classes_are_named_and_then_passed_in_or_trusted(command):
         assert "Mean reward 5.00" in command(f"evaluate {source} --episodes 1 --trust-remote-code").out
 
 
+def test_a_pulled_config_names_the_callers_classes_and_not_the_repos_modules(bundle, server):
+    named = {"policy": "stranger.OwnPolicy", "env_wrapper": {"stranger.Scaled": {"by": 2}}}
+    named |= {"callback": "stranger.Annealing", "rollout_buffer_class": "stranger.RolloutBuffer"}
+    server.create(REPO, edited(bundle, **named))
+    classes = [OwnPolicy, registered.Scaled, registered.Annealing, sb3.common.buffers.RolloutBuffer]
+    hub.pull(REPO, classes=classes, out="pulled")
+    text = Path("pulled/config.yml").read_text()
+    assert "stranger" not in text
+    assert all(f"{each.__module__}.{each.__name__}" in text for each in classes)
+
+
 @pytest.mark.parametrize("trust", [{"trust_remote_code": "false"}, {"classes": ["stranger.Policy"]}])
 def test_trust_is_not_given_by_accident(trust):
     with pytest.raises(UsageError, match=r"True or False|the classes themselves"):

@@ -48,6 +48,7 @@ class Trust:
         if not self.remote_code:
             self._refuse_needs(config, numbers_per_step, source)
             config = self._without_unknown_callbacks(replace(config, env_id=env_ids.without_module(config.env_id)))
+            config = self._with_own_names(config)
         classes = {}
         for key, name in _named_classes(config):
             with located(config.origin, (key,)):
@@ -108,6 +109,25 @@ class Trust:
         if unknown := [_shown(name) for call in calls for name in call if not self.given(name)]:
             logger.warning("The author trained with callbacks, which are left out: %s.", ", ".join(unknown))
         return config.with_settings(callback=[call for call in calls if all(map(self.given, call))])
+
+    def _with_own_names(self, config: Config) -> Config:
+        """Training from the config must import the caller's classes, and not the modules that the bundle wrote."""
+
+        def own(name: str) -> str:
+            return name if (cls := self.given(name)) is None else f"{cls.__module__}.{cls.__name__}"
+
+        def among(key: str, value: Any) -> Any:
+            if isinstance(value, dict):
+                return {name: among(name, item) for name, item in value.items()}
+            return own(value) if isinstance(value, str) and names_a_class(key) else value
+
+        changes: dict[str, Any] = {
+            key: [{own(name): arguments for name, arguments in call.items()} for call in getattr(config.settings, key)]
+            for key in ("env_wrapper", "vec_env_wrapper", "callback")
+        }
+        if "." in (policy := config.settings.policy or ""):
+            changes["policy"] = own(policy)
+        return replace(config, options=among("", config.options)).with_settings(**changes)
 
 
 def _is_standard(env_id: str) -> bool:

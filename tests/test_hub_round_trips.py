@@ -125,6 +125,11 @@ def test_a_pulled_agent_is_trained_further_and_pushed_again():
     push(agent, "grace/better")
     assert actions_of(hub.pull("grace/better")) == actions_of(agent) != actions_of(hub.pull(REPO))
 
+    agent.model.set_env(env := VecFrameStack(VecNormalize(short_envs(env_kwargs={"g": 3.0}), clip_obs=0.1), 2))
+    agent.model.learn(16)
+    push(agent, "grace/lighter")
+    assert actions_of(hub.pull("grace/lighter")) == actions_in(agent.model, env)
+
 
 def test_the_best_model_goes_up_with_its_own_statistics():
     small_run(normalize=True, eval_freq=16)

@@ -37,7 +37,10 @@ def describe_env(
     if isinstance(inner, str):
         return inner if ":" in inner else _published_id(env_ids.find_env(inner)), entry
     if inner is None and outer is None:
-        raise UsageError("This model has no env. Pass env=: an id, or an env that is wrapped as it was in training.")
+        raise UsageError(
+            "This model has no env. If it is an Agent's, push the Agent, which has its normalisation. "
+            "Else pass env=: an id, or an env that is wrapped as it was in training."
+        )
     if inner is None and outer is not None:
         if not isinstance(base := outer.unwrapped, vec_env.DummyVecEnv):
             with closing(_twin_of(base)) as twin:

@@ -38,7 +38,9 @@ def of_run(agent: Agent) -> Recipe:
 
 
 def of_agent(agent: Agent) -> Recipe:
-    """Its model may have been changed and trained further, so only the env is as its config says."""
+    """Its model may have been changed and trained further, so at most the env is as its config says."""
+    if agent.model.env is not None and agent.model.env not in agent._own_envs:
+        return of_model(agent.model, None)
     config, describer = agent._config, Describer()
     describer.classes += (config.classes or {}).values()
     entry = describer.plain(config.settings.model_dump(include={*_ENV_KEYS, "eval_max_steps"}), "config")

@@ -7,6 +7,7 @@ from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
@@ -41,6 +42,7 @@ class Agent:
     def __init__(self, model: Any, config: Config, statistics: Statistics | None, commit: str | None = None) -> None:
         self.model, self._config, self._saved_statistics, self.commit = model, config, statistics, commit
         self._calls_without_state = 0
+        self._own_envs: WeakSet[VecEnv] = WeakSet()
 
     @classmethod
     def load(
@@ -93,6 +95,7 @@ class Agent:
         """
         env = environments.make_vec_env(self._config, n_envs or (self.model.n_envs if training else 1), None)
         apply_statistics(env, self._statistics(), training=training)
+        self._own_envs.add(env)
         return env
 
     def _statistics(self) -> Statistics | None:

@@ -18,7 +18,7 @@ from sb3_ext.runs.bundles.manifest import MANIFEST, WEIGHTS, Checksum
 from tests.envs import MIXED, Noise
 from tests.registered import Goals
 
-REPO = "ada/agent"
+REPO = "you/agent"
 SHORT = {"max_episode_steps": 8}
 PPO = {"n_steps": 16, "batch_size": 16, "n_epochs": 1, "policy_kwargs": {"net_arch": [8]}}
 

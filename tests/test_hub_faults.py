@@ -114,8 +114,8 @@ def test_the_pause_that_the_hub_asks_for_is_kept_unless_it_is_long(server, repo)
 
 
 def test_what_is_absent_or_forbidden_is_said_at_once(command, server, repo, monkeypatch):
-    assert "there is no such repo" in command("pull ada/agnet", status=1).err
-    assert "no folder ada/agnet here either" in command("evaluate ada/agnet", status=1).err
+    assert "there is no such repo" in command("pull you/agnet", status=1).err
+    assert "no folder you/agnet here either" in command("evaluate you/agnet", status=1).err
     assert "no such branch, tag or commit" in command(f"pull {REPO} --revision mian", status=1).err
     repo.gated = True
     assert "the repo is gated" in command(f"pull {REPO}", status=1).err

@@ -114,14 +114,14 @@ def test_wrappers_that_the_repo_does_not_name_are_passed_in(actions):
 
 def test_a_bare_zip_needs_its_env_and_one_of_several_its_name(command, server, actions):
     content = server.repos["course/plain"].files()["agent.zip"]
-    server.create("ada/bare", {"a.zip": content, "b.zip": b"Not a zip"})
-    line = "pull ada/bare --trust-remote-code"
+    server.create("you/bare", {"a.zip": content, "b.zip": b"Not a zip"})
+    line = "pull you/bare --trust-remote-code"
     assert "--filename: 'a.zip', 'b.zip'" in command(line, status=2).err
     assert "is damaged" in command(f"{line} --filename b.zip --env Pendulum-v1", status=2).err
     assert "Name it with --env" in command(f"{line} --filename a.zip", status=2).err
     assert command(f"{line} --filename a.zip --env Pendulum-v1").out == "bare\n"
-    server.create("ada/empty")
-    assert "holds no agent" in command("pull ada/empty", status=2).err
+    server.create("you/empty")
+    assert "holds no agent" in command("pull you/empty", status=2).err
 
 
 def test_a_retired_env_is_named_with_the_way_out(command, server, actions):

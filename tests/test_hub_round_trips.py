@@ -122,13 +122,13 @@ def test_a_pulled_agent_is_trained_further_and_pushed_again():
     push(small_run(normalize=True, frame_stack=2))
     agent = hub.pull(REPO)
     assert train_further(agent)
-    push(agent, "grace/better")
-    assert actions_of(hub.pull("grace/better")) == actions_of(agent) != actions_of(hub.pull(REPO))
+    push(agent, "team/better")
+    assert actions_of(hub.pull("team/better")) == actions_of(agent) != actions_of(hub.pull(REPO))
 
     agent.model.set_env(env := VecFrameStack(VecNormalize(short_envs(env_kwargs={"g": 3.0}), clip_obs=0.1), 2))
     agent.model.learn(16)
-    push(agent, "grace/lighter")
-    assert actions_of(hub.pull("grace/lighter")) == actions_in(agent.model, env)
+    push(agent, "team/lighter")
+    assert actions_of(hub.pull("team/lighter")) == actions_in(agent.model, env)
 
 
 def test_the_best_model_goes_up_with_its_own_statistics():
@@ -286,6 +286,8 @@ def test_a_loaded_model_is_given_its_env(caplog):
     assert "was trained with VecNormalize" not in caplog.text
     push(model, env="Pendulum-v1", episodes=1)
     assert "was trained with VecNormalize" in caplog.text
+    push(hub.pull(REPO).model, env="Pendulum-v1", episodes=1)
+    assert "goes up without normalisation" in caplog.text
 
 
 def test_another_vec_env_does_not_cost_a_model_its_statistics():

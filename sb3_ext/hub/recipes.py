@@ -60,6 +60,8 @@ def of_model(model: Any, env: VecEnv | Env | str | None) -> Recipe:
     # The off-policy classes keep this with or without VecNormalize.
     if statistics is None and isinstance(model, OnPolicyAlgorithm) and model._last_original_obs is not None:
         logger.warning("This model was trained with VecNormalize, and its env has none. Pass that one as env=.")
+    elif outer is None:
+        logger.warning("This model goes up without normalisation. If it had a VecNormalize, pass that as env=.")
     return of_parts(model, env_id, entry, statistics, describer)
 
 

@@ -367,6 +367,15 @@ def test_a_mistake_gives_one_message_and_makes_nothing(command, line, message):
     assert Path("config.yml").read_text() == CONFIG
 
 
+@pytest.mark.parametrize(
+    ("space", "message"), [("env_kwargs.pey: [1]", "argument 'pey'"), ("batch_size: [5, 1]", "space.yml, line 2: ppo")]
+)
+def test_a_space_that_only_the_env_or_the_model_refuses_is_refused_before_training(command, space, message):
+    write_files(f"{SPACE}\n{space}")
+    assert message in command(TUNE.replace("return-norm-a2c", "ppo"), status=2).err
+    assert {path.name for path in Path().iterdir()} == {"config.yml", "space.yml"}
+
+
 @pytest.mark.parametrize("form", ["postgres://me:{}@host/db", "postgresql://host:5432/db?password={}"])
 @given(st.text("@?/:#%=\\ aé", min_size=1, max_size=4), st.sampled_from([str, quote]))
 def test_no_spelling_of_a_password_is_shown(form, middle, spell):

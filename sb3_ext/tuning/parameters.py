@@ -1,7 +1,7 @@
 """From a trial's parameters to a config, and back."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from typing import Any
@@ -71,6 +71,13 @@ def check_space(base: Config, space: Space) -> None:
         if isinstance(whole := space.distributions[name], IntDistribution) and _takes_fractions(config, name):
             advice = f"Write its range as {whole.low:.1f} to {whole.high:.1f}, with a step if you want one."
             raise UsageError(f"{space.places[name]}: {name} is not a count, but its range is of integers. {advice}")
+
+
+def covering_configs(base: Config, space: Space) -> Iterator[Config]:
+    """A few that between them hold every choice, and the ends of every range. A model for each value would be slow."""
+    probes = {name: _probes(distribution) for name, distribution in space.distributions.items()}
+    for index in range(max(map(len, probes.values()))):
+        yield config_for(base, space, {name: values[index % len(values)] for name, values in probes.items()})
 
 
 def _probes(distribution: BaseDistribution) -> list[Any]:

@@ -18,7 +18,7 @@ from sb3_ext.tuning import marks, seeds, strategies
 from sb3_ext.tuning.database import Database
 from sb3_ext.tuning.definitions import agree, described
 from sb3_ext.tuning.naming import require_folder_or_nothing, study_folder
-from sb3_ext.tuning.parameters import check_space, config_for, params_of
+from sb3_ext.tuning.parameters import check_space, config_for, covering_configs, params_of
 from sb3_ext.tuning.plans import Job, Plan
 from sb3_ext.tuning.proposing import Proposer
 from sb3_ext.tuning.scoring import rehearsed
@@ -62,6 +62,8 @@ class Request:
         base = load_config(algo, env, config, overrides, _given({"n_timesteps": timesteps, "seed": seed}))
         seed, base = base.settings.seed, rehearsed(base.with_settings(seed=None))
         check_space(base, space)
+        for each in covering_configs(base, space):  # Only the env and the model know some values to be wrong.
+            rehearsed(each)
         terms = {"kind": "search", "algorithm": base.algorithm.name, "env": base.env_id, "seed": seed}
         terms |= {"timesteps": base.settings.n_timesteps, "seeds": int(seeds), "episodes": int(episodes)}
         described_terms = _given(terms) | {"space": described(space), "config": base.to_yaml()}

@@ -449,6 +449,17 @@ def test_trial_refuses_before_training_and_leaves_nothing_running(piped):
     assert "a slip in the env" in piped(ask(), f"{TRIAL} --set env_kwargs.fault=bug", status=1).err
 
 
+@pytest.mark.filterwarnings("ignore:Fixed parameter")
+def test_a_trial_that_cannot_be_built_fails_and_is_not_asked_again(piped):
+    enqueue().enqueue_trial({"gamma": 1.5})
+    assert "gamma" in piped(ask({"gamma": FloatDistribution(0.5, 1)}), status=2).err
+    Path("slip.py").write_text("import gymnasium\nclass Slip(gymnasium.Wrapper):\n def __init__(self, env): 1 / 0")
+    with pytest.raises(ZeroDivisionError):
+        piped(ask(), f"{TRIAL} --set env_wrapper=slip.Slip")
+    assert states() == ["FAIL"] * 2
+    assert "slip.py" in trials()[1].user_attrs["traceback"]
+
+
 def test_a_trial_that_was_asked_for_and_dropped_uses_no_budget(command):
     enqueue().ask(PAY)
     command(f"{TUNE} --trials 1")

@@ -7,9 +7,9 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import FrozenTrial
 
-from sb3_ext._errors import OptionError, UsageError
+from sb3_ext._errors import UsageError
 from sb3_ext.runs.documents import parse_document
 from sb3_ext.tuning import marks
 from sb3_ext.tuning.database import Database
@@ -53,7 +53,7 @@ def run_trial(
             ledger.attach(number)
             with beating(database, trial._trial_id):
                 # Only now, since importing torch takes seconds in which a signal would leave the trial RUNNING.
-                from sb3_ext.tuning import search, watching, worker
+                from sb3_ext.tuning import scoring, search, watching, worker
 
                 try:
                     request = search.Request.checked(
@@ -71,8 +71,9 @@ def run_trial(
                         out=out,
                     )
                     plan = search.Search(request, database, study, total=1)
-                except (UsageError, OptionError) as error:
-                    _refuse(ledger, trial, str(error))
+                    plan.job(trial)
+                except Exception as error:
+                    _refuse(ledger, trial, scoring.failure(error, ledger))
                     raise
             if pinned := [name for name in trial.params if name not in request.space.distributions]:
                 logger.warning(
@@ -115,7 +116,7 @@ def _space_of(trial: FrozenTrial) -> Space:
     return Space(trial.distributions, dict.fromkeys(trial.distributions, "The asked search space"))
 
 
-def _refuse(ledger: Ledger, trial: FrozenTrial, reason: str) -> None:
+def _refuse(ledger: Ledger, trial: FrozenTrial, outcome: Outcome) -> None:
     """A trial that has work behind it goes back in the queue. Any other would come again at each ``ask``."""
     if not trial.intermediate_values and marks.FIRST_ATTEMPT not in trial.system_attrs:
-        ledger.finish(trial, Outcome(TrialState.FAIL, attributes={marks.ERROR: reason}))
+        ledger.finish(trial, outcome)

@@ -45,13 +45,16 @@ def outcome_of(plan: Plan, trial: FrozenTrial, ledger: Ledger) -> Outcome:
     except SupersededError:
         raise
     except Exception as error:
-        summary, trace = (ledger.database.redacted(text) for text in (_summary(error), traceback.format_exc()))
-        logger.warning("%s failed: %s", plan.title(trial), summary if isinstance(error, UsageError) else f"\n{trace}")
-        return Outcome(TrialState.FAIL, attributes={marks.ERROR: summary, marks.TRACEBACK: trace})
+        told = (outcome := failure(error, ledger)).attributes
+        reason = told[marks.ERROR] if isinstance(error, UsageError) else f"\n{told[marks.TRACEBACK]}"
+        logger.warning("%s failed: %s", plan.title(trial), reason)
+        return outcome
 
 
-def _summary(error: Exception) -> str:
-    return str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
+def failure(error: Exception, ledger: Ledger) -> Outcome:
+    summary = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
+    texts = {marks.ERROR: summary, marks.TRACEBACK: "".join(traceback.format_exception(error))}
+    return Outcome(TrialState.FAIL, attributes={key: ledger.database.redacted(text) for key, text in texts.items()})
 
 
 class _Attempt:

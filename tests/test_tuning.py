@@ -303,6 +303,18 @@ def test_failures_that_are_not_in_a_row_do_not_stop_the_worker(command):
     assert states() == ["FAIL", "FAIL", "COMPLETE"] * 2 + ["COMPLETE"]
 
 
+def test_a_trial_enqueued_outside_the_space_fails_with_the_cause_and_the_study_goes_on(command):
+    write_files(f"{SPACE}\npolicy_kwargs.net_arch: [[4], [8]]")
+    study, net = enqueue(2.0), "policy_kwargs.net_arch"
+    for params in ({net: [5]}, {net: [8]}, {"env_kwargs.pey": 0.1}):
+        study.enqueue_trial(params)
+    printed = command(f"{TUNE} --trials 3")
+    assert states() == ["FAIL", "FAIL", "COMPLETE", "FAIL", "COMPLETE", "COMPLETE"]
+    assert trials()[2].params[net] == "[8]"
+    assert "env_kwargs.pay=2.0, which is not in the search space" in trials()[0].user_attrs["error"]
+    assert "Did you mean 'env_kwargs.pay'?" in printed.err
+
+
 def test_a_study_refuses_other_terms_with_the_cause(command):
     line = f"{TUNE} --trials 1 --study-name {NAME}"
     command(f"{line} --seed 3")

@@ -7,9 +7,9 @@ COUNTED = (TrialState.COMPLETE, TrialState.PRUNED)
 
 # User attributes, which `optuna trials` and the dashboard show.
 BASELINE, DIVERGED, ERROR, IGNORED, TRACEBACK = "baseline", "diverged", "error", "ignored", "traceback"
-# System attributes: ours, then those that Optuna's own retries set.
+# System attributes: ours, then those that Optuna's own queue and retries set.
 CONFIG, WORKER = "sb3-ext:config", "sb3-ext:worker"
-FIRST_ATTEMPT, EARLIER_ATTEMPTS = "failed_trial", "retry_history"
+ENQUEUED, FIRST_ATTEMPT, EARLIER_ATTEMPTS = "fixed_params", "failed_trial", "retry_history"
 
 
 def first_number(trial: FrozenTrial) -> int:

@@ -46,6 +46,11 @@ def params_of(config: Config, space: Space) -> dict[str, Any]:
             del values[f"{name}{SCHEDULE}"]
             if value.count("_") == 1:
                 values[name], values[f"{name}{SCHEDULE}"] = float(value.removeprefix("lin_")), "linear"
+    return lying_in(space, values)
+
+
+def lying_in(space: Space, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the values that the space holds, as Optuna spells them."""
     params = {}
     for name, distribution in space.distributions.items():
         with suppress(KeyError, ValueError):

@@ -11,14 +11,16 @@ import optuna
 from optuna.pruners import BasePruner
 from optuna.trial import FrozenTrial, TrialState
 
+from sb3_ext._errors import UsageError, suggestion
 from sb3_ext._options import COUNT, Number, Rule, check_values
 from sb3_ext.runs.config import Config
 from sb3_ext.runs.loading import Overrides, load_config
 from sb3_ext.tuning import marks, seeds, strategies
 from sb3_ext.tuning.database import Database
 from sb3_ext.tuning.definitions import agree, described
+from sb3_ext.tuning.labels import from_label
 from sb3_ext.tuning.naming import require_folder_or_nothing, study_folder
-from sb3_ext.tuning.parameters import check_space, config_for, covering_configs, params_of
+from sb3_ext.tuning.parameters import check_space, config_for, covering_configs, lying_in, params_of
 from sb3_ext.tuning.plans import Job, Plan
 from sb3_ext.tuning.proposing import Proposer
 from sb3_ext.tuning.scoring import rehearsed
@@ -103,8 +105,7 @@ class Search(Plan):
         waiting = min((trial for trial in trials if trial.state == TrialState.WAITING), key=_turn, default=None)
         if waiting is not None and marks.is_baseline(waiting):
             return waiting
-        # A trial that a user has enqueued may fix some parameters and leave the others.
-        fixed = {} if waiting is None else waiting.system_attrs.get("fixed_params", {}) | waiting.params
+        fixed = {} if waiting is None else self._enqueued(waiting) | waiting.params
         seed = seeds.for_sampler(self._definition["seed"], len(trials) if waiting is None else waiting.number)
         params = self._proposer.propose(seed, trials, fixed)
         if waiting is None:
@@ -113,6 +114,18 @@ class Search(Plan):
         filled.params, filled.distributions = params, self._space.distributions
         return filled
 
+    def _enqueued(self, trial: FrozenTrial) -> dict[str, Any]:
+        """A trial that a user has enqueued may fix some parameters and leave the others."""
+        given = trial.system_attrs.get(marks.ENQUEUED, {})
+        return lying_in(self._space, {name: from_label(value) for name, value in given.items()})
+
+    def _check_enqueued(self, trial: FrozenTrial) -> None:
+        pinned = trial.params.keys() - self._space.distributions.keys()
+        for name, value in trial.system_attrs.get(marks.ENQUEUED, {}).items():
+            if name not in self._enqueued(trial) and name not in pinned:
+                hint = "" if name in self._space.distributions else suggestion(name, self._space.distributions)
+                raise UsageError(f"The trial was enqueued with {name}={value}, which is not in the search space.{hint}")
+
     def _new(self, params: dict[str, Any], attributes: dict[str, Any]) -> FrozenTrial:
         distributions = {name: self._space.distributions[name] for name in params}
         return optuna.create_trial(
@@ -120,6 +133,7 @@ class Search(Plan):
         )
 
     def job(self, trial: FrozenTrial) -> Job:
+        self._check_enqueued(trial)
         is_baseline, number = marks.is_baseline(trial), marks.first_number(trial)
         config = self._base if is_baseline else config_for(self._base, self._space, trial.params)
         folder = self.folder / f"trial-{number}{'-baseline' * is_baseline}"

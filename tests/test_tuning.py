@@ -478,6 +478,10 @@ def test_a_trial_that_was_asked_for_and_dropped_uses_no_budget(command):
     assert states() == ["RUNNING", "COMPLETE"]
 
 
+def test_an_asked_value_may_be_infinite():
+    assert parse_asked('{"number": 0, "params": {"max_grad_norm": Infinity}}') == (0, {"max_grad_norm": float("inf")})
+
+
 @given(st.binary() | st.text('{}[]":, 01-numberpas', max_size=30))
 def test_any_input_is_a_trial_or_a_clear_refusal(text):
     try:

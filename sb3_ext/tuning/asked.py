@@ -1,8 +1,9 @@
 """Running one trial that ``optuna ask`` has begun."""
 
+import json
 import logging
 from collections.abc import Iterable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -90,10 +91,11 @@ def parse_asked(text: str | bytes) -> tuple[int, dict[str, Any] | None]:
     expected = 'what `optuna ask` prints, such as {"number": 0, "params": {...}}'
     if not text.strip():
         raise UsageError(f"The input is empty. Pipe in {expected}.")
-    try:
+    data = None
+    with suppress(UsageError):
         data = parse_document(text, "The input").data
-    except UsageError:
-        data = None
+        with suppress(ValueError):  # To YAML, the Infinity of Optuna's JSON is a text.
+            data = json.loads(text)
     match data:
         case {"number": int(number), **rest} if type(number) is int and isinstance(rest.get("params", {}), dict):
             return number, rest.get("params")  # type: ignore[return-value]

@@ -315,6 +315,13 @@ def test_a_trial_enqueued_outside_the_space_fails_with_the_cause_and_the_study_g
     assert "Did you mean 'env_kwargs.pay'?" in printed.err
 
 
+def test_a_study_that_ends_without_its_baseline_says_so(command):
+    write_files("env_kwargs.fault: [null]", CONFIG.replace("pay: 0.5", "fault: bug"))
+    assert "may beat every trial" in command(f"{TUNE} --trials 1").err
+    Path("mended").touch()
+    assert "may beat every trial" not in command(f"{TUNE} --trials 2").err
+
+
 def test_a_study_refuses_other_terms_with_the_cause(command):
     line = f"{TUNE} --trials 1 --study-name {NAME}"
     command(f"{line} --seed 3")

@@ -10,6 +10,7 @@ import optuna
 from sb3_ext._options import COUNT, check_values
 from sb3_ext.runs.env_ids import without_module
 from sb3_ext.runs.loading import Overrides
+from sb3_ext.tuning import marks
 from sb3_ext.tuning.crew import carry_out, check_crew
 from sb3_ext.tuning.database import DEFAULT_STORAGE, Database
 from sb3_ext.tuning.definitions import check_name, open_study
@@ -83,5 +84,8 @@ def tune(
         search = Search(request, database, study, trials)
         if progress_bar:
             logger.warning("Tuning the study %r in %s, with runs in %s.", name, database.shown, search.folder)
-        carry_out(search, Ledger(database, study), workers, time_limit, progress_bar)
+        carry_out(search, ledger := Ledger(database, study), workers, time_limit, progress_bar)
+        settled = search.settled(database.patiently(ledger.trials))
+    if len(settled) >= trials and not any(map(marks.is_baseline, settled)):
+        logger.warning("The config as it stands has no score, and may beat every trial. Raise --trials to try it.")
     return study

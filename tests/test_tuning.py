@@ -78,6 +78,7 @@ def test_a_baseline_outside_the_space_is_run_as_it_stands_and_can_be_the_best(co
     write_files(config=CONFIG.replace("0.5", "7.0"))
     command(f"{TUNE} --trials 2")
     assert (trials()[0].value, trials()[0].params) == (7, {})
+    assert "holds the study" in command("best --out study.db", status=2).err
     assert settings_of(command("best").out)["env_kwargs"] == {"pay": 7}
     assert settings_of(command("best --trial 0").out)["env_kwargs"] == {"pay": 7}
     assert settings_of(command("best --trial 1").out)["env_kwargs"] == {"pay": trials()[1].value}

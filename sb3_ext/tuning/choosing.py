@@ -70,6 +70,8 @@ def best_trial(
     if out is not None and Path(out).is_dir():
         raise UsageError(f"{out} is a folder. Name a file for the config, such as best.yml.")
     with closing(Database(storage)) as database, database.refusing_errors():
+        if out is not None and database.is_in(Path(out)):
+            raise UsageError(f"{out} holds the study. Name another file for the config, such as best.yml.")
         study = open_study(database, _only_search(database) if study_name is None else study_name)
         if (definition := definition_of(study)) is None or definition["kind"] != "search":
             raise UsageError(f"The study {study.study_name!r} has no trials from `sb3-ext tune` or `sb3-ext trial`.")

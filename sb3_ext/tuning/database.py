@@ -100,6 +100,9 @@ class Database:
         except RuntimeError as error:  # The tables are another release's.
             raise UsageError(f"Cannot use {self.shown}: {error}") from None
 
+    def is_in(self, path: Path) -> bool:
+        return path.resolve() == self._file
+
     def close(self) -> None:
         self.storage.engine.dispose()
 

@@ -87,7 +87,8 @@ def _impatient(line):
 
 
 def test_the_password_is_in_no_log_file_or_attribute(server, url, command, monkeypatch):
-    monkeypatch.setenv("OPTUNA_STORAGE", url)  # The faulty env repeats it in its error.
+    # The faulty env repeats it in its error. Users escape only as much of a password as they must.
+    monkeypatch.setenv("OPTUNA_STORAGE", url.replace("%2F", "/"))
     Path("sweep.yml").write_text("{algorithms: a2c, envs: CartPole-v1, seeds: 1, timesteps: 5, episodes: 1}")
     printed = [
         command(f"{TUNE} --trials 1"),

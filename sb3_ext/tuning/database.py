@@ -61,7 +61,8 @@ class Database:
         url, self.shown = parse_url(text), without_password(text)
         self._last_outage = -float("inf")
         secrets = filter(None, (url.password, *url.normalized_query.get("password", ())))
-        self._secrets = [spelling for secret in secrets for spelling in (secret, quote(secret, safe=""))]
+        typed = re.findall(r"://[^:/]*:([^@]+)@", text) + re.findall(r"password=([^&]+)", text)  # Escaped in any way.
+        self._secrets = typed + [spelling for secret in secrets for spelling in (secret, quote(secret, safe=""))]
         self._file = Path(url.database or "").resolve() if url.get_backend_name() == "sqlite" else None
         options: dict[str, Any]
         if self._file is None:

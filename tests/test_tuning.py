@@ -130,6 +130,7 @@ def test_the_best_config_trains_the_policy_that_was_scored(command):
     command(f"train return-norm-a2c {ENV} --config new/best.yml --out again")
     (scored,) = Path("runs").glob(f"*/trial-1/seed-{trial.user_attrs['seeds'][0]}")
     assert_identical(*(weights(Agent.load(run).model) for run in ("again", scored)))
+    assert "set OMP_NUM_THREADS=1." in Path("new/best.yml").read_text()
     options = re.search("`evaluate (.*)`", Path("new/best.yml").read_text())[1]
     assert json.loads(command(f"evaluate again {options} --json").out)["mean_reward"] == trial.user_attrs["scores"][0]
     assert json.loads(command("evaluate again --episodes 2 --json").out)["mean_reward"] != trial.user_attrs["scores"][0]

@@ -130,6 +130,7 @@ def _heading(study_name: str, trial: FrozenTrial, episodes: int, reruns: dict[in
         f"Trial {trial.number} of the study {study_name!r} scored {trial.value:.2f}.",
         f"With the seed below, `evaluate --seed {TRIAL_EVALUATION} --episodes {episodes}` "
         f"gave {trial.user_attrs['scores'][0]:.2f}.",
+        f"To train the very same policy, set OMP_NUM_THREADS={trial.user_attrs['threads']}.",
     ]
     if fresh := reruns.get(trial.number):
         lines.append(f"Its mean over {len(fresh)} fresh seeds is {fmean(fresh):.2f}.")

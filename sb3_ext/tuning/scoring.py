@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from statistics import fmean
 
+import torch
 from optuna import TrialPruned
 from optuna.trial import FrozenTrial, TrialState
 
@@ -83,6 +84,7 @@ class _Attempt:
             return Outcome(TrialState.PRUNED, None, attributes | {marks.DIVERGED: str(error)}, config)
         means = [score.mean_reward for score in self._scores]
         attributes |= {"scores": means, "spreads": [score.std_reward for score in self._scores]}
+        attributes["threads"] = torch.get_num_threads()  # Sums are rounded differently on each number of them.
         with suppress(SupersededError):  # The result may still serve the retry.
             self._ledger.report(
                 self._trial, len(means) * self._first.settings.n_timesteps, fmean(means), may_prune=False

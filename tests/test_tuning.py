@@ -376,6 +376,8 @@ def test_a_study_that_minimises_or_holds_strangers_results_is_refused(command):
         (f"{TUNE} --storage mysql://me:s3cr3t@127.0.0.1/db", "cannot be kept in mysql"),
         (f"{TUNE} --storage postgresql://me:s3cr3t@s3cr3t@127.0.0.1/db", "write it as %40"),
         (f"{TUNE} --storage postgresql://me:s3cr3t/db", "not a database URL"),
+        (f"{TUNE} postgresql://me:s3cr3t@127.0.0.1/db", "must follow --storage"),
+        (f"{TUNE} --storage sqlite:///study.db?timeout=x", "an option that cannot be read"),
         ("best", "there is no file"),
     ],
 )

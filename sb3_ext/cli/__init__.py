@@ -1,6 +1,8 @@
 """Private. The ``sb3-ext`` command: parsing and printing. Commands import what they need, so that help is quick."""
 
+import itertools
 import os
+import re
 import sys
 import warnings
 
@@ -20,11 +22,19 @@ def _describe(version: VersionFlag = False) -> None:
     """Train, resume and study reinforcement-learning agents."""
 
 
+def _refuse_stray_passwords(words: list[str]) -> None:
+    """Typer would repeat the whole argument in its error."""
+    for before, word in itertools.pairwise(words):
+        if before != "--storage" and re.match(r"[\w+]+://.*(:.*@|password=)", word):
+            raise UsageError("An argument is a URL with a password. A database's URL must follow --storage.")
+
+
 def main() -> None:
     # As under `python -m`, the user's modules are found here; but last, so that none can hide a library.
     sys.path.append(os.getcwd())  # noqa: PTH109
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
+        _refuse_stray_passwords(sys.argv)
         app(prog_name="sb3-ext")
     except (UsageError, OptionError, NonFiniteError, HubError, OSError) as error:
         if isinstance(error, OSError) and not raised_in_libraries(error):

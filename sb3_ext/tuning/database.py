@@ -83,6 +83,8 @@ class Database:
         except ImportError as error:
             advice = "pip install 'sb3-ext[postgresql]'" if error.name == "psycopg" else "install it"
             raise UsageError(f"{self.shown} needs the driver {error.name}: {advice}") from None
+        except ValueError as error:
+            raise UsageError(f"{self.shown} has an option that cannot be read: {error}") from None
         # This also refuses a file that is no database, before a lock file is made beside it.
         if not sqlalchemy.inspect(self._locking).has_table("studies") and not create:
             raise UsageError(f"{self.shown} holds no studies.")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from statistics import median
 from typing import Any
 
-from benchmarks import breakdown, command, footprint
+from benchmarks import additions, breakdown, command, footprint
 from benchmarks.tables import Rows, print_table, ratio
 from benchmarks.worker import Worker
 from benchmarks.workloads import WORKLOADS
@@ -81,6 +81,8 @@ def main() -> None:
         "replay": lambda: replay(workers, options.rounds),
         "threads": lambda: sharing(workers, options.rounds),
         "breakdown": breakdown.rows,
+        "masks": lambda: additions.masks(options.rounds),
+        "curiosity": lambda: additions.curiosity(options.rounds),
         "cold-start": footprint.cold_start,
         "memory": footprint.memory,
         "command": lambda: command.overhead(options.rounds),

@@ -16,8 +16,10 @@ if TYPE_CHECKING:
     from sb3_ext.algorithms.categorical_dqn import CategoricalDQN, Rainbow
     from sb3_ext.algorithms.ddpg import HuberDDPG
     from sb3_ext.algorithms.discrete_sac import DiscreteSAC
+    from sb3_ext.algorithms.dqfd import DQfD
     from sb3_ext.algorithms.dqn import DoubleDQN
     from sb3_ext.algorithms.ppo import DualClipPPO, ValueClipPPO
+    from sb3_ext.algorithms.recurrent_dqn import RecurrentDQN
     from sb3_ext.algorithms.sac import HuberSAC
     from sb3_ext.algorithms.td3 import HuberTD3
     from sb3_ext.algorithms.value_sac import ValueSAC
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Agent",
     "CategoricalDQN",
+    "DQfD",
     "DiscreteSAC",
     "DoubleDQN",
     "DualClipPPO",
@@ -38,6 +41,7 @@ __all__ = [
     "HuberTD3",
     "NonFiniteError",
     "Rainbow",
+    "RecurrentDQN",
     "Restorable",
     "ReturnNormA2C",
     "UsageError",
@@ -56,8 +60,10 @@ if not TYPE_CHECKING:
             "algorithms.categorical_dqn": ["CategoricalDQN", "Rainbow"],
             "algorithms.ddpg": ["HuberDDPG"],
             "algorithms.discrete_sac": ["DiscreteSAC"],
+            "algorithms.dqfd": ["DQfD"],
             "algorithms.dqn": ["DoubleDQN"],
             "algorithms.ppo": ["DualClipPPO", "ValueClipPPO"],
+            "algorithms.recurrent_dqn": ["RecurrentDQN"],
             "algorithms.sac": ["HuberSAC"],
             "algorithms.td3": ["HuberTD3"],
             "algorithms.value_sac": ["ValueSAC"],

@@ -37,6 +37,40 @@ class Noise(gym.Env):
         return self.observation_space.sample(), reward, terminated, self.steps >= self.time_limit, {}
 
 
+class Restricted(Noise):
+    """Draws new masks at each step, and fails on an illegal action. A terminal state allows none."""
+
+    def __init__(self, observation_space=VECTOR, action_space=None, **kwargs):
+        super().__init__(observation_space, action_space or spaces.Discrete(4), **kwargs)
+        space = self.action_space
+        is_binary = isinstance(space, spaces.MultiBinary)
+        self.sizes = np.full(space.n, 2) if is_binary else np.ravel(space.nvec if space.shape else space.n)
+        self.history = []
+
+    def _draw(self):
+        parts = [self.np_random.random(size) < 0.4 for size in self.sizes]
+        for part in parts:
+            part[self.np_random.integers(len(part))] = True
+        self.masks = np.concatenate(parts)
+
+    def action_masks(self):
+        return self.masks
+
+    def reset(self, *, seed=None, options=None):
+        outcome = super().reset(seed=seed)
+        self._draw()
+        return outcome
+
+    def step(self, action):
+        chosen = np.ravel(action - getattr(self.action_space, "start", 0)).astype(int)
+        assert self.masks[np.cumsum(self.sizes) - self.sizes + chosen].all(), f"{action} is illegal"
+        outcome, before = super().step(action), self.masks
+        self._draw()
+        self.masks &= not outcome[2]
+        self.history.append((before, self.masks))
+        return outcome
+
+
 class Spoilt(gym.Wrapper):
     """Gives one bad number at a chosen step; step 0 is the first reset."""
 
@@ -119,6 +153,39 @@ class Counter(gym.Env):
     def step(self, action):
         self.count += 1
         return np.float32([self.count]), float(self.count), False, False, {}
+
+
+class Ladder(gym.Env):
+    """On each rung one action climbs and the other falls to the bottom. Only the top pays."""
+
+    def __init__(self, rungs):
+        self.observation_space, self.action_space = spaces.Discrete(rungs + 1), spaces.Discrete(2)
+        self.climbs, self.successes = np.random.default_rng(0).integers(2, size=rungs), 0
+
+    def reset(self, *, seed=None, options=None):
+        self.rung = self.steps = 0
+        return 0, {}
+
+    def step(self, action):
+        self.rung, self.steps = (self.rung + 1) * int(action == self.climbs[self.rung]), self.steps + 1
+        self.successes += (on_top := self.rung == len(self.climbs))
+        return self.rung, float(on_top), on_top, self.steps == 40, {}
+
+
+class Recall(gym.Env):
+    """Shows a sign at first, and pays for naming it at the fifth step."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (2,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.sign, self.steps = self.np_random.choice([-1, 1]), 0
+        return np.float32([self.sign, 0]), {}
+
+    def step(self, action):
+        self.steps += 1
+        is_over = self.steps == 5
+        return np.float32([0, self.steps == 4]), float(is_over * self.sign * (2 * action - 1)), is_over, False, {}
 
 
 def several(make, count=3):

@@ -1,8 +1,11 @@
 """The table of algorithms that the shared suites run over, and ways to compare models."""
 
+import copy
+import tempfile
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
@@ -13,15 +16,18 @@ from sb3_ext import (
     CategoricalDQN,
     DiscreteSAC,
     DoubleDQN,
+    DQfD,
     DualClipPPO,
     HuberDDPG,
     HuberSAC,
     HuberTD3,
     Rainbow,
+    RecurrentDQN,
     ReturnNormA2C,
     ValueClipPPO,
     ValueSAC,
 )
+from sb3_ext.demonstrations.sources import named
 from tests.envs import TORQUE, VECTOR, Noise
 
 DISCRETE = (spaces.Discrete(3), spaces.Discrete(3, start=-5))
@@ -66,6 +72,32 @@ class Subject:
         return (cls or self.cls)(policy, env, policy_kwargs=policy_kwargs, **{"seed": 0, **self.short, **options})
 
 
+def played(env, steps=24):
+    """Demonstrations of an env's best actions if it knows them, and otherwise of its first legal one."""
+    rows, (seen, _) = [], env.reset(seed=0)
+    for _ in range(steps):
+        masks = np.array(env.action_masks() if hasattr(env, "action_masks") else [True] * env.action_space.n)
+        action = env.best_action(env.sign) if hasattr(env, "best_action") else env.action_space.start + masks.argmax()
+        following, reward, terminated, truncated, _ = env.step(action)
+        row = {"actions": action, "rewards": reward, "terminations": terminated, "truncations": truncated}
+        row |= {"action_masks": masks, "next_action_masks": getattr(env, "action_masks", masks.copy)()}
+        rows.append(row | named("observations", seen) | named("next_observations", following))
+        seen = env.reset()[0] if terminated or truncated else following
+    return {name: np.array([row[name] for row in rows]) for name in rows[0]}
+
+
+class Demonstrated(Subject):
+    """Gets a file of demonstrations for whatever env it is given."""
+
+    def make(self, env=None, **options):
+        env = self.env() if env is None else env
+        if "demonstrations" not in options:
+            like = env if hasattr(env, "best_action") else Noise(env.observation_space, env.action_space)
+            np.savez(path := tempfile.mkstemp(".npz", dir=".")[1], **played(copy.deepcopy(like)))
+            options["demonstrations"] = path
+        return super().make(env, **options)
+
+
 DUAL_CLIP = Subject(DualClipPPO, ANY_ACTION, SHORT_PPO, PPO, {"dual_clip": None})
 VALUE_CLIP = Subject(ValueClipPPO, ANY_ACTION, SHORT_PPO, PPO, {"value_clip": None, "normalize_returns": False})
 NORM_A2C = Subject(ReturnNormA2C, ANY_ACTION, {"n_steps": 8}, A2C, {"normalize_returns": False})
@@ -77,6 +109,8 @@ VALUE_SAC = Subject(ValueSAC, CONTINUOUS, SHORT_REPLAY)
 DOUBLE_DQN = Subject(DoubleDQN, DISCRETE, SHORT_DQN, DQN, {"double_q": False})
 CATEGORICAL = Subject(CategoricalDQN, DISCRETE, SHORT_DQN)
 RAINBOW = Subject(Rainbow, DISCRETE, SHORT_DQN)
+DQFD = Demonstrated(DQfD, DISCRETE, {**SHORT_DQN, "pretrain_steps": 3})
+RECURRENT = Subject(RecurrentDQN, DISCRETE, {**SHORT_DQN, "sequence_length": 3, "burn_in": 2})
 
 # A class joins every shared suite by its entry here.
 SUBJECTS = [DUAL_CLIP, VALUE_CLIP, NORM_A2C, HUBER_TD3, DISCRETE_SAC]
@@ -84,6 +118,8 @@ SUBJECTS += [HUBER_DDPG, HUBER_SAC, VALUE_SAC, DOUBLE_DQN, CATEGORICAL, RAINBOW]
 ON_POLICY = [subject for subject in SUBJECTS if subject.on_policy]
 OFF_POLICY = [subject for subject in SUBJECTS if not subject.on_policy]
 ACTOR_CRITICS = [subject for subject in OFF_POLICY if not issubclass(subject.cls, DQN)]
+# These two replay in ways of their own, and so join only the suites that do not look into that.
+EVERY_CLASS = [*SUBJECTS, DQFD, RECURRENT]
 WITH_PARENT = [subject for subject in SUBJECTS if subject.parent]
 
 

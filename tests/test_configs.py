@@ -19,7 +19,7 @@ from sb3_ext.runs.documents import parse_document, read_document
 from sb3_ext.runs.environments import make_env, make_vec_env
 from sb3_ext.runs.loading import checked_config, entries_of, load_config, parse_expressions, stored_config
 from sb3_ext.runs.options import as_arguments
-from tests.support import SUBJECTS, assert_identical, weights
+from tests.support import EVERY_CLASS, assert_identical, weights
 
 ZOO_FILES = sorted(Path(find_spec("rl_zoo3").origin).parent.glob("hyperparams/*.yml"))
 SHIPPED_FILES = sorted(Path(__file__).parent.parent.glob("zoo_configs/*.yml"))
@@ -41,7 +41,7 @@ def model_of(config):
 
 
 def test_every_class_has_a_name_in_any_spelling():
-    assert {algorithm.class_name for algorithm in OURS} == {str(subject) for subject in SUBJECTS}
+    assert {algorithm.class_name for algorithm in OURS} == {str(subject) for subject in EVERY_CLASS}
     assert len({find_algorithm(name) for name in ("dual-clip-ppo", "dual_clip_ppo", "DualClipPPO")}) == 1
     assert find_algorithm("ppo_lstm") == find_algorithm("RecurrentPPO")
 

@@ -16,9 +16,16 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecNormalize
 
 from tests.envs import IMAGE, MIXED, VECTOR, Matching, several
-from tests.support import SUBJECTS, Calling, assert_identical, distance, learned_state, weights
+from tests.support import DQFD, EVERY_CLASS, RECURRENT, Calling, assert_identical, distance, learned_state, weights
 
-pytestmark = pytest.mark.parametrize("subject", SUBJECTS, ids=str)
+pytestmark = pytest.mark.parametrize("subject", EVERY_CLASS, ids=str)
+
+
+@pytest.fixture(autouse=True)
+def _only_the_backends_that_a_class_has(request, subject):
+    if subject is RECURRENT and "fused" in request.node.callspec.params.values():
+        pytest.skip("an LSTM has no fused form")
+
 
 OBSERVATION_SPACES = [
     spaces.Box(-1, 1, (2, 2), np.float64),
@@ -62,7 +69,8 @@ def test_action_spaces(subject, backend):
 def test_images_train_on_torch(subject, space):
     env = subject.env(space)
     model = subject.make(env, policy="CnnPolicy" if space is IMAGE else None).learn(16)
-    assert (model.active_backend, model.backend_reason) == ("torch", "the observations are images")
+    assert model.active_backend == "torch"
+    assert model.backend_reason == "the observations are images" or subject is RECURRENT
     check_predictions(model, env)
 
 
@@ -187,7 +195,8 @@ def test_stock_callbacks_tensorboard_and_the_progress_bar(subject):
 
 def test_the_callers_dicts_are_left_alone(subject):
     given = {"net_arch": [8], "optimizer_kwargs": {}}
-    subject.cls("MlpPolicy", subject.env(), policy_kwargs=given, **subject.short)
+    needed = {"demonstrations": subject.make().demonstrations} if subject is DQFD else {}
+    subject.cls("MlpPolicy", subject.env(), policy_kwargs=given, **subject.short, **needed)
     assert given == {"net_arch": [8], "optimizer_kwargs": {}}
 
 

@@ -33,6 +33,8 @@ from tests.support import (
     weights,
 )
 
+OUR_KEYWORDS = ("prioritized_replay", "use_action_masks", "rnd_coef")
+
 
 class Normalising(BaseFeaturesExtractor):
     def __init__(self, space):
@@ -197,7 +199,7 @@ def test_hindsight(subject):
 def test_keyword_types_are_the_parents(typed, parent):
     theirs = {name: each.annotation for name, each in inspect.signature(parent).parameters.items()}
     del theirs["policy"], theirs["env"]
-    ours = {name: kind for name, kind in typed.__annotations__.items() if not name.startswith("prioritized_replay")}
+    ours = {name: kind for name, kind in typed.__annotations__.items() if not name.startswith(OUR_KEYWORDS)}
     assert ours == theirs
 
 

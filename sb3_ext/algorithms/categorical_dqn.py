@@ -15,12 +15,12 @@ from sb3_ext.algorithms.kwargs import DQNKwargs
 from sb3_ext.buffers.batches import Batch, Outcome
 from sb3_ext.functional import categorical
 from sb3_ext.functional.critics import weighted_mean
+from sb3_ext.functional.masks import masked
 from sb3_ext.fused import OffPolicyTwin
 from sb3_ext.loops.backend import Backend
 from sb3_ext.loops.optimizing import descend
 from sb3_ext.loops.q_learning import QLearningLoop
 from sb3_ext.policies.dqn import ExtQNetwork
-from sb3_ext.policies.noisy import set_noise
 
 # An untrained network spreads its mass evenly, and some tenth of that is clipped even where the support fits.
 _MISFIT_SHARE = 0.2
@@ -79,14 +79,12 @@ class CategoricalDQN(QLearningLoop):
         super().__init__(policy, env, **self._forwarded(kwargs))
 
     def _update(self, batch: Batch[Tensor]) -> Outcome[Tensor]:
-        if self.noisy:
-            set_noise(self.q_net, on=True)
-            set_noise(self.q_net_target, on=True)
+        self._draw_noise()
         rows, support = torch.arange(len(batch.rewards), device=self.device), self.q_net.support
         with torch.no_grad():
             next_probs = self.q_net_target.atoms(batch.next_observations).softmax(dim=2)
             choosers = self.q_net(batch.next_observations) if self.double_q else next_probs @ support
-            next_probs = next_probs[rows, choosers.argmax(dim=1)]
+            next_probs = next_probs[rows, masked(choosers, batch.next_mask_bias).argmax(dim=1)]
             targets, clipped = categorical.project(batch.rewards, batch.discounts, next_probs, support)
 
         logits = self.q_net.atoms(batch.observations)[rows, batch.actions.long().flatten()]

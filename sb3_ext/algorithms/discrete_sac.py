@@ -15,6 +15,7 @@ from sb3_ext._options import Choice, Number, Rule
 from sb3_ext.algorithms.kwargs import DiscreteSACKwargs
 from sb3_ext.buffers.batches import Batch, Outcome
 from sb3_ext.functional.critics import bootstrapped_target, critic_loss
+from sb3_ext.functional.masks import entropy_share, masked
 from sb3_ext.functional.soft_values import entropy, soft_value
 from sb3_ext.fused import OffPolicyTwin
 from sb3_ext.loops.backend import Backend
@@ -38,6 +39,7 @@ class DiscreteSAC(TemperatureLoop):
     :param critic_reduction: combine the critics by their ``"min"`` or their ``"mean"``
     :param huber_delta: the error beyond which the critics' loss grows linearly; ``None`` for the squared error
     :param critic_learning_rate: a number or a schedule for the critics alone; ``None`` for ``learning_rate``
+    :param use_action_masks: take only actions that the env's ``action_masks()`` allows
     :param backend: ``"torch"``, ``"fused"``, or ``"auto"`` for the fused one wherever it gives the same algorithm
     """
 
@@ -80,6 +82,7 @@ class DiscreteSAC(TemperatureLoop):
         critic_reduction: Literal["min", "mean"] = "mean",
         huber_delta: float | None = 5.0,
         critic_learning_rate: float | Schedule | None = None,
+        use_action_masks: bool = False,
         backend: Backend = "auto",
         **kwargs: Unpack[DiscreteSACKwargs],
     ) -> None:
@@ -90,6 +93,7 @@ class DiscreteSAC(TemperatureLoop):
         self.critic_reduction = critic_reduction
         self.huber_delta = huber_delta
         self.critic_learning_rate = critic_learning_rate
+        self.use_action_masks = use_action_masks
         self.backend = backend
         forwarded = self._forwarded(kwargs)
         set_up = forwarded.pop("_init_setup_model", True)
@@ -115,7 +119,8 @@ class DiscreteSAC(TemperatureLoop):
         temperature = self._temperature()
         with torch.no_grad():
             next_q_values = self._reduce(self.critic_target(batch.next_observations))
-            next_values = soft_value(self.actor(batch.next_observations), next_q_values, temperature)
+            next_logits = masked(self.actor(batch.next_observations), batch.next_mask_bias)
+            next_values = soft_value(next_logits, next_q_values, temperature)
             targets = bootstrapped_target(batch.rewards, batch.discounts, next_values)
 
         taken = self.critic(batch.observations).take_along_dim(batch.actions.long().view(1, -1, 1), dim=2).squeeze(2)
@@ -125,13 +130,13 @@ class DiscreteSAC(TemperatureLoop):
 
         with torch.no_grad():
             q_values = self._reduce(self.critic(batch.observations))
-        logits = self.actor(batch.observations)
+        logits = masked(self.actor(batch.observations), batch.mask_bias)
         loss = -soft_value(logits, q_values, temperature).mean()
         logs["actor_loss"] = descend(self.actor.optimizer, loss, "actor loss")
 
         entropies = entropy(logits.detach())
         logs["entropy"] = entropies.mean().item()
-        logs |= self._adjust_temperature(entropies, self._entropy_target())
+        logs |= self._adjust_temperature(entropies, self._entropy_target() * entropy_share(batch.mask_bias))
         if self._n_updates % self.target_update_interval == 0:
             follow(self.critic, self.critic_target, self.tau)
         return Outcome(logs, errors)
@@ -160,7 +165,8 @@ class DiscreteSAC(TemperatureLoop):
         return [self.critic.optimizer]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        return ["policy", "actor.optimizer", "critic.optimizer", "ent_coef_optimizer"], ["log_ent_coef"]
+        optimizers = ["actor.optimizer", "critic.optimizer", "ent_coef_optimizer"]
+        return [*super()._get_torch_save_params()[0], *optimizers], ["log_ent_coef"]
 
     def _build_twin(self) -> OffPolicyTwin:
         from sb3_ext.fused.discrete_sac import FusedDiscreteSAC

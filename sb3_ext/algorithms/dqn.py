@@ -1,5 +1,7 @@
 """DQN with double Q-learning, dueling streams and noisy layers."""
 
+from typing import ClassVar
+
 import torch
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.dqn.policies import DQNPolicy
@@ -9,11 +11,11 @@ from typing_extensions import Unpack
 from sb3_ext.algorithms.kwargs import DQNKwargs
 from sb3_ext.buffers.batches import Batch, Outcome
 from sb3_ext.functional.critics import bootstrapped_target, critic_loss
+from sb3_ext.functional.masks import masked
 from sb3_ext.fused import OffPolicyTwin
 from sb3_ext.loops.backend import Backend
 from sb3_ext.loops.optimizing import descend
 from sb3_ext.loops.q_learning import QLearningLoop
-from sb3_ext.policies.noisy import set_noise
 
 
 class DoubleDQN(QLearningLoop):
@@ -30,7 +32,7 @@ class DoubleDQN(QLearningLoop):
     :param backend: ``"torch"``, ``"fused"``, or ``"auto"`` for the fused one wherever it gives the same algorithm
     """
 
-    _loads = ("DoubleDQN", "DQN")
+    _loads: ClassVar[tuple[str, ...]] = ("DoubleDQN", "DQN")
     _additions = ("double_q", "dueling", "noisy", "prioritized_replay")
 
     def __init__(
@@ -53,18 +55,18 @@ class DoubleDQN(QLearningLoop):
         super().__init__(policy, env, **self._forwarded(kwargs))
 
     def _update(self, batch: Batch[Tensor]) -> Outcome[Tensor]:
-        if self.noisy:
-            set_noise(self.q_net, on=True)
-            set_noise(self.q_net_target, on=True)
-        with torch.no_grad():
-            next_q_values = self.q_net_target(batch.next_observations)
-            choosers = self.q_net(batch.next_observations) if self.double_q else next_q_values
-            next_values = next_q_values.gather(1, choosers.argmax(dim=1, keepdim=True)).squeeze(1)
-            targets = bootstrapped_target(batch.rewards, batch.discounts, next_values)
-
+        self._draw_noise()
+        targets = self._targets(batch)
         errors = self.q_net(batch.observations).gather(1, batch.actions.long()).T - targets
         loss = critic_loss(errors, batch.weights, self.huber_delta, squared_scale=0.5)
         return Outcome({"loss": descend(self.policy.optimizer, loss, "loss", self.max_grad_norm)}, errors)
+
+    def _targets(self, batch: Batch[Tensor]) -> Tensor:
+        with torch.no_grad():
+            next_q_values = self.q_net_target(batch.next_observations)
+            choosers = self.q_net(batch.next_observations) if self.double_q else next_q_values
+            best = masked(choosers, batch.next_mask_bias).argmax(dim=1, keepdim=True)
+            return bootstrapped_target(batch.rewards, batch.discounts, next_q_values.gather(1, best).squeeze(1))
 
     def _build_twin(self) -> OffPolicyTwin:
         from sb3_ext.fused.dqn import FusedDQN

@@ -23,7 +23,19 @@ class StatsKwargs(TypedDict, total=False):
     stats_window_size: int  # SB3's DDPG alone lacks it.
 
 
-class OnPolicyKwargs(CommonKwargs, StatsKwargs, total=False):
+class MaskKwargs(TypedDict, total=False):
+    """Ours, on every class that takes discrete actions."""
+
+    use_action_masks: bool
+
+
+class CuriosityKwargs(TypedDict, total=False):
+    """Ours, on the PPO classes and every off-policy class."""
+
+    rnd_coef: float
+
+
+class OnPolicyKwargs(CommonKwargs, StatsKwargs, MaskKwargs, total=False):
     learning_rate: float | Schedule
     n_steps: int
     gae_lambda: float
@@ -37,7 +49,7 @@ class OnPolicyKwargs(CommonKwargs, StatsKwargs, total=False):
     rollout_buffer_kwargs: dict[str, Any] | None
 
 
-class PPOKwargs(OnPolicyKwargs, total=False):
+class PPOKwargs(OnPolicyKwargs, CuriosityKwargs, total=False):
     batch_size: int
     n_epochs: int
     clip_range: float | Schedule
@@ -59,7 +71,7 @@ class PriorityKwargs(TypedDict, total=False):
     prioritized_replay_eps: float
 
 
-class ReplayKwargs(CommonKwargs, PriorityKwargs, total=False):
+class ReplayKwargs(CommonKwargs, PriorityKwargs, CuriosityKwargs, total=False):
     buffer_size: int
     replay_buffer_class: type[ReplayBuffer] | None
     replay_buffer_kwargs: dict[str, Any] | None
@@ -99,7 +111,7 @@ class SACKwargs(DDPGKwargs, StatsKwargs, total=False):
     use_sde_at_warmup: bool
 
 
-class DQNKwargs(OffPolicyKwargs, StatsKwargs, total=False):
+class DQNKwargs(OffPolicyKwargs, StatsKwargs, MaskKwargs, total=False):
     target_update_interval: int
     exploration_fraction: float
     exploration_initial_eps: float

@@ -18,13 +18,14 @@ from sb3_ext.functional import policy_gradient
 from sb3_ext.functional.policy_gradient import Clips
 from sb3_ext.fused import ActorCriticTwin
 from sb3_ext.loops.backend import Backend
-from sb3_ext.loops.on_policy import OnPolicyLoop
+from sb3_ext.loops.curious_on_policy import CuriousOnPolicyLoop
 
 
-class DualClipPPO(OnPolicyLoop, PPO):
+class DualClipPPO(CuriousOnPolicyLoop, PPO):
     """PPO whose surrogate is also bounded below (Ye et al., 2020, https://arxiv.org/abs/1912.09729).
 
-    Takes all of ``stable_baselines3.PPO``'s arguments as keywords, with its defaults.
+    Takes all of ``stable_baselines3.PPO``'s arguments as keywords, with its defaults, and ``use_action_masks`` and
+    ``rnd_coef``.
 
     :param dual_clip: where the advantage is negative, stop pushing once the probability ratio exceeds this;
         above 1, or ``None`` for PPO's own surrogate
@@ -41,7 +42,7 @@ class DualClipPPO(OnPolicyLoop, PPO):
     _additions = ("dual_clip", "value_clip", "normalize_returns", "recompute_advantage", "schedule_per_minibatch")
     _log_interval = 1
     _rules: ClassVar[dict[str, Rule]] = {
-        **OnPolicyLoop._rules,
+        **CuriousOnPolicyLoop._rules,
         "batch_size": COUNT,
         "n_epochs": COUNT,
         "clip_range": Number(at_least=0, infinite=True, schedule=True),

@@ -102,7 +102,7 @@ class ValueSAC(SquashedActorLoop):
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         optimizers = ["actor.optimizer", "critic.optimizer", "value.optimizer", "ent_coef_optimizer"]
-        return ["policy", *optimizers], ["log_ent_coef"]
+        return [*super()._get_torch_save_params()[0], *optimizers], ["log_ent_coef"]
 
     def _build_twin(self) -> OffPolicyTwin:
         from sb3_ext.fused.value_sac import FusedValueSAC

@@ -5,12 +5,14 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
+from torch import Tensor
 
 from sb3_ext._patches import any_foreign
-from sb3_ext.buffers import ring
+from sb3_ext.buffers import masks, ring
 from sb3_ext.buffers.batches import Batch
 from sb3_ext.buffers.replay import ExtReplayBuffer
 from sb3_ext.functional.observations import map_parts
@@ -31,12 +33,13 @@ def is_plain(buffer: ReplayBuffer) -> bool:
 
 
 def draw_batch(
-    buffer: ReplayBuffer, size: int, gamma: float, normalizer: VecNormalize | None
+    buffer: ReplayBuffer, size: int, gamma: float, normalizer: VecNormalize | None, *, masked: bool = False
 ) -> tuple[Batch[Any], Any]:
     """A batch, as arrays from a plain buffer and tensors from any other; and its indices, if it is prioritized."""
     if is_plain(buffer) and isinstance(buffer, ExtReplayBuffer):
         slots, weights = buffer._choose(size)
-        return buffer._read(slots, normalizer).as_batch(weights), None if weights is None else slots
+        batch = buffer._read(slots, normalizer).as_batch(weights)
+        return masks.attach(batch, buffer, slots) if masked else batch, None if weights is None else slots
     if is_plain(buffer):
         windows = ring.gather(buffer, ring.uniform_slots(buffer, size), 1)
         return ring.fold(buffer, windows, gamma, normalizer).as_batch(None), None
@@ -51,12 +54,18 @@ def draw_batch(
         next_observations=samples.next_observations,
         weights=None if weights is None else weights.flatten(),
     )
+    if masked:
+        batch = masks.attach(batch, buffer, samples.indices)
     return batch, getattr(samples, "indices", None) if hasattr(buffer, "update_priorities") else None
 
 
 def converted(batch: Batch[Any], convert: Callable[[Any], Any]) -> Batch[Any]:
     parts: list[Any] = [None if field is None else map_parts(convert, field) for field in batch]
     return Batch(*parts)
+
+
+def as_array(part: np.ndarray | Tensor) -> np.ndarray:
+    return part.detach().cpu().numpy() if isinstance(part, Tensor) else part
 
 
 def describe_goals(buffer: ReplayBuffer) -> str:
@@ -72,7 +81,7 @@ def describe_goals(buffer: ReplayBuffer) -> str:
 
 def end_episodes(buffer: ReplayBuffer) -> None:
     """Tell a buffer that looks along episodes that the envs were reset in the middle of one."""
-    if isinstance(buffer, ExtReplayBuffer):
+    if hasattr(buffer, "_end_episodes"):
         buffer._end_episodes()
     elif isinstance(buffer, HerReplayBuffer):
         with warnings.catch_warnings():

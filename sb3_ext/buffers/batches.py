@@ -21,6 +21,9 @@ class Batch(NamedTuple, Generic[Array]):
     next_observations: Array | dict[str, Array]
     weights: Array | None
     """The importance weights of a prioritized sample."""
+    mask_bias: Array | None = None
+    """``(batch, actions)`` with action masks: 0 for a legal action, and minus infinity for any other."""
+    next_mask_bias: Array | None = None
 
 
 class Outcome(NamedTuple, Generic[Array]):
@@ -41,3 +44,6 @@ class Minibatch(NamedTuple, Generic[Array]):
     old_log_probs: Array
     advantages: Array
     targets: Array
+    mask_bias: Array | None = None
+    bonus_targets: Array | None = None
+    """The returns of curiosity's bonus."""

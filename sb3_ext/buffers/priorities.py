@@ -102,11 +102,14 @@ class Priorities:
     def values(self) -> np.ndarray:
         return self._tree[self._first_leaf : self._first_leaf + self.used]
 
-    def admit(self, start: int, stop: int) -> None:
-        """Give these slots the largest priority so far, so that each is soon replayed."""
+    def admit(self, start: int, stop: int, only: np.ndarray | bool = True) -> None:
+        """Give these slots the largest priority so far, so that each is soon replayed.
+
+        :param only: which of them may be drawn at all
+        """
         if not 0 <= start <= stop <= self._capacity or start > self.used:
             raise IndexError(f"slots {start} to {stop} do not follow on from the {self.used} in use")
-        self._tree[self._first_leaf + start : self._first_leaf + stop] = self.largest
+        self._tree[self._first_leaf + start : self._first_leaf + stop] = self.largest * only
         _sum_above(self._tree, self._first_leaf + start, self._first_leaf + stop)
         self.used = max(self.used, stop)
 
@@ -133,10 +136,12 @@ class Priorities:
         return {"values": self.values.copy(), "alpha": self.alpha, "largest": self.largest}
 
     @classmethod
-    def restored(cls, capacity: int, state: dict[str, Any], alpha: float) -> "Priorities":
+    def restored(
+        cls, capacity: int, state: dict[str, Any], alpha: float, only: np.ndarray | bool = True
+    ) -> "Priorities":
         """The priorities of ``state``, as they would be under ``alpha``."""
         priorities, power = cls(capacity, alpha), alpha / state["alpha"] if state["alpha"] else 1.0
         priorities.used, priorities.largest = len(state["values"]), state["largest"] ** power
-        priorities.values[:] = np.maximum(state["values"] ** power, np.finfo(np.float64).tiny)
+        priorities.values[:] = np.maximum(state["values"] ** power, np.finfo(np.float64).tiny) * only
         _sum_above(priorities._tree, priorities._first_leaf, priorities._first_leaf + priorities.used)
         return priorities

@@ -66,6 +66,8 @@ class ExtReplayBuffer(ReplayBuffer):
 
     _has_warned = False
     _was_given_gamma = True
+    _masks: np.ndarray | None = None
+    _expert: "ExtReplayBuffer | None" = None
 
     def __init__(
         self,
@@ -90,7 +92,7 @@ class ExtReplayBuffer(ReplayBuffer):
     ) -> None:
         check_values(_RULES, locals())
         if optimize_memory_usage:
-            raise OptionError("optimize_memory_usage=True cannot be combined with prioritized replay or n_steps.")
+            raise OptionError("optimize_memory_usage=True cannot be combined with priorities, n_steps or action masks.")
         extra = 10 * prioritized + 16 * (goal_selection_strategy is not None)
         require_room(buffer_size, observation_space, action_space, copies=2, extra=extra)
         # ReplayBuffer's own constructor allocates flat observations only.
@@ -155,6 +157,8 @@ class ExtReplayBuffer(ReplayBuffer):
         infos: list[dict[str, Any]],
     ) -> None:
         first = self.pos * self.n_envs
+        if self._masks is not None:
+            self._masks[self.pos] = True  # Until a model that uses masks says otherwise.
         ring.append(self, obs, next_obs, action, reward, done, infos)
         if self._priorities is not None:
             self._priorities.admit(first, first + self.n_envs)
@@ -240,17 +244,21 @@ class ExtReplayBuffer(ReplayBuffer):
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if (version := state.pop("format_version")) > FORMAT_VERSION:
-            raise ValueError(
-                f"This replay buffer has format {version}, and this sb3-ext reads up to {FORMAT_VERSION}. "
-                "Upgrade sb3-ext to open it."
-            )
+        require_known_format(state.pop("format_version"), FORMAT_VERSION)
         vars(self).update(state)
         if state["_priorities"]:
             self._restore_priorities(state["_priorities"], state["_priorities"]["alpha"])
         if state["_hindsight"]:
             self._hindsight = Hindsight.__new__(Hindsight)
             vars(self._hindsight).update(state["_hindsight"])
+
+
+def require_known_format(version: int, newest: int) -> None:
+    if version > newest:
+        raise ValueError(
+            f"This replay buffer has format {version}, and this sb3-ext reads up to {newest}. "
+            "Upgrade sb3-ext to open it."
+        )
 
 
 def _vector(values: Any, dtype: type) -> np.ndarray:

@@ -98,14 +98,22 @@ def take(storage: Any, slots: np.ndarray) -> Any:
     return storage.reshape(-1, *storage.shape[2:]).take(slots, axis=0)
 
 
-def gather(buffer: ReplayBuffer, slots: np.ndarray, n_steps: int) -> Windows:
-    """Walk on from each slot within its env, as far as the episode, the newest row and ``n_steps`` allow."""
+def walk(buffer: ReplayBuffer, slots: np.ndarray, n_steps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Go on from each slot within its env, as far as the episode, the newest row and ``n_steps`` allow.
+
+    :return: the first three fields of ``Windows``
+    """
     windows, lengths, lasts = slots[:, None], np.ones(len(slots), np.int64), slots
     if n_steps > 1:
         windows = (windows + buffer.n_envs * np.arange(n_steps)) % buffer.dones.size
         newest = windows // buffer.n_envs == (buffer.pos - 1) % buffer.buffer_size
         lengths = window_lengths(newest | (buffer.dones.take(windows) != 0))
         lasts = windows[np.arange(len(slots)), lengths - 1]
+    return windows, lengths, lasts
+
+
+def gather(buffer: ReplayBuffer, slots: np.ndarray, n_steps: int) -> Windows:
+    windows, lengths, lasts = walk(buffer, slots, n_steps)
     observations, next_observations = take(buffer.observations, slots), take(buffer.next_observations, lasts)
     return Windows(windows, lengths, lasts, observations, next_observations, buffer.rewards.take(windows))
 

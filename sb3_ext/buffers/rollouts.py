@@ -11,6 +11,7 @@ import torch
 from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 
 from sb3_ext._patches import any_foreign
+from sb3_ext.buffers.batches import Minibatch
 from sb3_ext.buffers.ring import take, write
 from sb3_ext.functional.observations import Observations, map_parts
 
@@ -54,18 +55,39 @@ def flat(buffer: RolloutBuffer, name: str) -> Any:
     return stored if buffer.generator_ready else map_parts(buffer.swap_and_flatten, stored)
 
 
-def shuffler(buffer: RolloutBuffer) -> Callable[[str], Any]:
-    """Draw an order as ``get`` does. Returns a function from an array's name to its samples in that order."""
+def minibatches(
+    buffer: RolloutBuffer, size: int, value_scale: float, extras: dict[str, np.ndarray]
+) -> Iterator[Minibatch[np.ndarray]]:
+    """One epoch of a plain buffer, in the order that ``get`` would draw.
+
+    :param extras: further fields of the minibatches, each ``(step, env, ...)``
+    """
     if not buffer.full:  # As `get` refuses it. The other rows hold zeros.
         raise AssertionError(
             f"The rollout buffer holds {buffer.pos} of its {buffer.buffer_size} steps. "
             "To change n_steps, pass it to load()."
         )
     order = np.random.permutation(buffer.buffer_size * buffer.n_envs)
-    if buffer.generator_ready:
-        return lambda name: map_parts(lambda part: part[order], getattr(buffer, name))
     slots = order if buffer.n_envs == 1 else order % buffer.buffer_size * buffer.n_envs + order // buffer.buffer_size
-    return lambda name: take(getattr(buffer, name), slots)
+
+    def shuffled(name: str) -> Any:
+        stored = getattr(buffer, name)
+        return map_parts(lambda part: part[order], stored) if buffer.generator_ready else take(stored, slots)
+
+    observations, actions = shuffled("observations"), as_floats(shuffled("actions"))
+    values, log_probs, advantages, returns = (
+        as_floats(shuffled(name)).ravel() for name in ("values", "log_probs", "advantages", "returns")
+    )
+    values, returns, extras = values / value_scale, returns / value_scale, take(extras, slots)
+    for start in range(0, len(actions), size):
+        rows = slice(start, start + size)
+        seen = map_parts(lambda part, rows=rows: part[rows], observations)
+        more = {name: extra[rows] for name, extra in extras.items()}
+        yield Minibatch(seen, actions[rows], values[rows], log_probs[rows], advantages[rows], returns[rows], **more)
+
+
+def as_floats(array: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(array, np.float32)
 
 
 def by_step(buffer: RolloutBuffer, flattened: np.ndarray) -> np.ndarray:

@@ -21,3 +21,9 @@ def map_parts(function: Callable[..., _Out], first: _In | dict[str, _In], *other
 def named_parts(observations: _In | dict[str, _In]) -> list[tuple[str | None, _In]]:
     """Each array with its key, which is ``None`` outside a dict."""
     return list(observations.items()) if isinstance(observations, dict) else [(None, observations)]
+
+
+def put(observations: Any, index: Any, values: Any) -> None:
+    """Write into an array, or into each array of a dict."""
+    for key, part in named_parts(observations):
+        part[index] = values if key is None else values[key]

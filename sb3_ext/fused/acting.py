@@ -7,13 +7,16 @@ from sb3_ext.fused import distribution_kernels as distributions
 from sb3_ext.fused.mlp_kernels import N_OUT, forward
 
 GAUSSIAN, CATEGORICAL, BERNOULLI = range(3)
+UNMASKED = np.empty((0, 0), np.float32)
+_ROWS = "f4[:, ::1]"
 
 
-@kernel("b1(i8[:, ::1], i8[:, ::1], f4[:, ::1], i8, f4[::1], i8[::1], f4[:, ::1], f8, f4[:, ::1], f4[::1], f4[::1])")
+@kernel(f"b1(i8[:, ::1], i8[:, ::1], {_ROWS}, {_ROWS}, i8, f4[::1], i8[::1], {_ROWS}, f8, {_ROWS}, f4[::1], f4[::1])")
 def act(
     actor: np.ndarray,
     critic: np.ndarray,
     inputs: np.ndarray,
+    mask_bias: np.ndarray,
     family: int,
     log_std: np.ndarray,
     edges: np.ndarray,
@@ -31,6 +34,9 @@ def act(
     hidden, entropies = np.empty(rows * width, np.float32), np.empty(rows, np.float32)
     outputs, estimates = np.empty((rows, actor[-1, N_OUT]), np.float32), np.empty((rows, 1), np.float32)
     forward(actor, inputs, hidden, outputs)
+    for row in range(len(mask_bias)):
+        for column in range(outputs.shape[1]):
+            outputs[row, column] += mask_bias[row, column]
     forward(critic, inputs, hidden, estimates)
     for row in range(rows):
         values[row], log_probs[row], entropies[row] = estimates[row, 0] * np.float32(value_scale), 0, 0

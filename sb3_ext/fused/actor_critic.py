@@ -15,8 +15,10 @@ from stable_baselines3.common.torch_layers import MlpExtractor
 from sb3_ext._errors import NonFiniteError
 from sb3_ext.buffers import rollouts
 from sb3_ext.buffers.batches import Minibatch
-from sb3_ext.functional.observations import Observations, map_parts
+from sb3_ext.functional.masks import masked
+from sb3_ext.functional.observations import Observations
 from sb3_ext.fused import acting, advantages, allowed
+from sb3_ext.fused.curiosity import TwoHeads
 from sb3_ext.fused.distributions import Bernoulli, Categorical, Distribution, Gaussian
 from sb3_ext.fused.interface import Unsupported
 from sb3_ext.fused.network import Network
@@ -33,7 +35,7 @@ _INVALID = "the policy's output is not a valid distribution"
 
 class FusedActorCritic(Twin):
     _policies = (ActorCriticPolicy, MultiInputActorCriticPolicy)
-    _replaces = ("_losses", "_evaluate", "_advantages")
+    _replaces = ("_losses", "_all_losses", "_evaluate", "_advantages")
 
     @abstractmethod
     def _objective(
@@ -55,7 +57,12 @@ class FusedActorCritic(Twin):
         bodies, width = policy.mlp_extractor, self._encode.width
         self._actor = Network([bodies.policy_net, policy.action_net], width, self._distribution.output_width, watch)
         self._critic = Network([bodies.value_net, policy.value_net], width, 1, watch)
-        parameters = [*self._actor.parameters, *self._critic.parameters, *self._distribution.parameters]
+        self._heads = TwoHeads(model, width, self._training) if self._is_curious else None
+        parameters = [
+            *self._actor.parameters,
+            *(self._heads or self._critic).parameters,
+            *self._distribution.parameters,
+        ]
         self._step = self._optimizer(policy, parameters).step
 
     def _bind_distribution(self) -> Distribution:
@@ -77,57 +84,64 @@ class FusedActorCritic(Twin):
         actions = matrix.reshape(self._action_shape)
         return actions.astype(np.int64) if self._is_categorical else actions
 
-    def _choose(self, inputs: np.ndarray, deterministic: bool) -> np.ndarray | None:
+    def _choose(self, inputs: np.ndarray, deterministic: bool, bias: np.ndarray | None = None) -> np.ndarray | None:
         outputs, space = self._actor(inputs), self._model.action_space
         if not all_finite(outputs):
             return None
+        outputs = masked(outputs, bias)
         actions = self._as_actions((self._distribution.mode if deterministic else self._distribution.sample)(outputs))
         if not isinstance(space, spaces.Box):
             return actions
         # The spread is not among the outputs, and may be NaN by itself.
         return np.minimum(np.maximum(actions, space.low), space.high) if deterministic or all_finite(actions) else None
 
-    def act(self, observations: Observations, value_scale: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def act(
+        self, observations: Observations, value_scale: float, mask_bias: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         inputs, distribution = self._encode(observations), self._distribution
         rows = self._actor.check(inputs)
         actions = np.empty((rows, distribution.action_width), np.float32)
         values, log_probs = np.empty(rows, np.float32), np.empty(rows, np.float32)
         networks, noise = (self._actor.layers, self._critic.layers), distribution.noise(rows)
         kind, log_std, edges = distribution.family
-        if not acting.act(*networks, inputs, kind, log_std, edges, noise, value_scale, actions, values, log_probs):
+        if mask_bias is not None and mask_bias.shape != noise.shape:
+            raise ValueError(f"masks for outputs of the shape {noise.shape} have the shape {mask_bias.shape}")
+        seen = inputs, acting.UNMASKED if mask_bias is None else mask_bias
+        if not acting.act(*networks, *seen, kind, log_std, edges, noise, value_scale, actions, values, log_probs):
             raise NonFiniteError(_INVALID)
         return self._as_actions(actions), values, log_probs
 
     def values(self, observations: Observations) -> np.ndarray:
         return self._critic(self._encode(observations)).ravel()
 
+    def bonus_values(self, observations: Observations) -> np.ndarray:
+        assert self._heads is not None
+        return self._heads.bonus_values(self._encode(observations))
+
     def estimate_advantages(self, buffer: RolloutBuffer, last_values: np.ndarray, dones: np.ndarray) -> None:
         # A callback may have put arrays of another type in the buffer.
-        rewards, values, starts = map(_plain, (buffer.rewards, buffer.values, buffer.episode_starts))
+        rewards, values, starts = map(rollouts.as_floats, (buffer.rewards, buffer.values, buffer.episode_starts))
         buffer.advantages = np.empty(rewards.shape, np.float32)
         discounts = float(buffer.gamma), float(buffer.gae_lambda)
         advantages.generalized_advantages(
-            rewards, values, starts, _plain(last_values), dones.astype(bool), *discounts, buffer.advantages
+            rewards, values, starts, rollouts.as_floats(last_values), dones.astype(bool), *discounts, buffer.advantages
         )
         buffer.returns = buffer.advantages + values
 
-    def minibatches(self, buffer: RolloutBuffer, size: int, value_scale: float) -> Iterator[Minibatch[np.ndarray]]:
-        shuffled = rollouts.shuffler(buffer)
-        observations, actions = shuffled("observations"), _plain(shuffled("actions"))
-        values, log_probs, advantages, returns = (
-            _plain(shuffled(name)).ravel() for name in ("values", "log_probs", "advantages", "returns")
-        )
-        values, returns = values / value_scale, returns / value_scale
-        for start in range(0, len(actions), size):
-            rows = slice(start, start + size)
-            seen = map_parts(lambda part, rows=rows: part[rows], observations)
-            yield Minibatch(seen, actions[rows], values[rows], log_probs[rows], advantages[rows], returns[rows])
+    def minibatches(
+        self, buffer: RolloutBuffer, size: int, value_scale: float, extras: dict[str, np.ndarray]
+    ) -> Iterator[Minibatch[np.ndarray]]:
+        return rollouts.minibatches(buffer, size, value_scale, extras)
 
     def losses(self, minibatch: Minibatch[np.ndarray], settings: Any) -> dict[str, float]:
         model, inputs = self._model, self._encode(minibatch.observations)
-        if set(map(len, minibatch[1:])) != {len(inputs)}:
+        if {len(part) for part in minibatch[1:] if part is not None} != {len(inputs)}:
             raise ValueError("the parts of a minibatch differ in length")
-        outputs, values = self._actor.forward(inputs), self._critic.forward(inputs).ravel()
+        outputs = masked(self._actor.forward(inputs), minibatch.mask_bias)
+        if self._heads is None:
+            values = self._critic.forward(inputs).ravel()
+        else:
+            values, bonus_values = self._heads.forward(inputs)
         log_probs, entropies = self._distribution.evaluate(outputs, minibatch.actions)
         if math.isnan(entropy := sum(entropies.tolist()) / len(inputs)):
             raise NonFiniteError(_INVALID)
@@ -140,13 +154,21 @@ class FusedActorCritic(Twin):
         self._value_slopes = value_slopes
         logs["entropy_loss"] = -entropy
         logs["loss"] = policy_loss - model.ent_coef * entropy + model.vf_coef * logs["value_loss"]
+        self._bonus_slopes = None
+        if minibatch.bonus_targets is not None:
+            errors = bonus_values - minibatch.bonus_targets
+            logs["rnd_value_loss"] = float(errors.dot(errors)) / len(inputs)
+            logs["loss"] += model.vf_coef * logs["rnd_value_loss"]
+            self._bonus_slopes = errors[:, None] * (2 * float(model.vf_coef) / len(inputs))
         return logs
 
     def descend(self, max_grad_norm: float) -> None:
         self._actor.backward(self._distribution.backward(*self._pending))
-        self._critic.backward(self._value_slopes[:, None] * float(self._model.vf_coef))
+        value_slopes = self._value_slopes[:, None] * float(self._model.vf_coef)
+        if self._heads is None:
+            self._critic.backward(value_slopes)
+        else:
+            self._heads.backward(value_slopes, self._bonus_slopes)
         self._step("train/loss", max_grad_norm)
-
-
-def _plain(array: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(array, np.float32)
+        if self._heads is not None and self._bonus_slopes is not None:
+            self._heads.step_second()

@@ -5,6 +5,7 @@ import numpy as np
 from sb3_ext._errors import require_finite
 from sb3_ext._jit import kernel
 from sb3_ext.functional.categorical import EDGE_TOLERANCE
+from sb3_ext.functional.masks import masked
 from sb3_ext.fused import allowed
 from sb3_ext.fused.critics import index_of
 from sb3_ext.fused.q_network import FusedQLearning
@@ -86,13 +87,13 @@ class FusedCategoricalDQN(FusedQLearning):
 
     def _update(self, batch: Encoded) -> tuple[dict[str, float], np.ndarray]:
         model, count, atoms = self._model, len(batch.rewards), len(self._support)
-        self._online.set_noise(True)
-        self._target.set_noise(True)
+        self._draw_noise()
         next_probs = self._probs(self._target(batch.next_inputs))
         choosers = (
             self._q_values(self._online(batch.next_inputs)) if model.double_q else self._expected(next_probs, count)
         )
-        next_probs = next_probs.take(np.arange(0, choosers.size, choosers.shape[1]) + choosers.argmax(axis=1), 0)
+        chosen = masked(choosers, batch.next_mask_bias).argmax(axis=1)
+        next_probs = next_probs.take(np.arange(0, choosers.size, choosers.shape[1]) + chosen, 0)
         targets = np.zeros((count, atoms), np.float32)
         clipped = project(batch.rewards, batch.discounts, next_probs, self._support, targets)
 

@@ -7,6 +7,7 @@ from torch import nn
 
 from sb3_ext._errors import NonFiniteError, require_finite
 from sb3_ext._jit import kernel
+from sb3_ext.functional.masks import entropy_share, masked
 from sb3_ext.functional.observations import Observations
 from sb3_ext.fused import allowed, critics
 from sb3_ext.fused.distribution_kernels import softmax
@@ -66,10 +67,11 @@ class FusedDiscreteSAC(FusedOffPolicy):
         allowed.module(heads, [nn.ModuleList], f"the {name}'s heads", watch)
         return [Network([head], self._encode.width, self._distribution.output_width, watch) for head in heads]
 
-    def _choose(self, inputs: np.ndarray, deterministic: bool) -> np.ndarray | None:
+    def _choose(self, inputs: np.ndarray, deterministic: bool, bias: np.ndarray | None = None) -> np.ndarray | None:
         if not all_finite(logits := self._actor(inputs)):
             return None
-        return (self._distribution.mode if deterministic else self._distribution.sample)(logits).astype(np.int64)
+        choose = self._distribution.mode if deterministic else self._distribution.sample
+        return choose(masked(logits, bias)).astype(np.int64)
 
     def explore(self, observations: Observations) -> np.ndarray:
         logits = self._actor(self._encode(observations))
@@ -86,20 +88,22 @@ class FusedDiscreteSAC(FusedOffPolicy):
     def _update(self, batch: Encoded) -> tuple[dict[str, float], np.ndarray]:
         model, temperature = self._model, self._temperature.value()
         next_q_values = self._reduced(self._critic_targets, batch.next_inputs)
-        next_values, _, _ = soft_values(self._actor(batch.next_inputs), next_q_values, temperature)
+        next_logits = masked(self._actor(batch.next_inputs), batch.next_mask_bias)
+        next_values, _, _ = soft_values(next_logits, next_q_values, temperature)
         targets = critics.targets_of(batch, next_values)
         critic_loss, errors = critics.fit(
             self._critics, self._critic_optimizer, batch.inputs, targets, batch, model.huber_delta, squared_scale=0.5
         )
 
         q_values = self._reduced(self._critics, batch.inputs)
-        values, gradient, entropy = soft_values(self._actor.forward(batch.inputs), q_values, temperature)
+        logits = masked(self._actor.forward(batch.inputs), batch.mask_bias)
+        values, gradient, entropy = soft_values(logits, q_values, temperature)
         actor_loss = require_finite(-critics.mean(values), "the actor loss")
         self._actor.backward(gradient)
         self._actor_optimizer.step("the actor loss")
 
         logs = {"ent_coef": temperature, "critic_loss": critic_loss, "actor_loss": actor_loss, "entropy": entropy}
-        logs |= self._temperature.adjust(entropy, model._entropy_target())
+        logs |= self._temperature.adjust(entropy, model._entropy_target() * entropy_share(batch.mask_bias))
         if model._n_updates % model.target_update_interval == 0:
             self._follow(model.tau)
         return logs, errors

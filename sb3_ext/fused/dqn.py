@@ -1,8 +1,11 @@
 """The update of ``algorithms/dqn.py``."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from sb3_ext._jit import kernel
+from sb3_ext.functional.masks import masked
 from sb3_ext.fused import critics
 from sb3_ext.fused.q_network import FusedQLearning
 from sb3_ext.fused.replay import Encoded
@@ -21,14 +24,17 @@ def _greedy_targets(
 
 
 class FusedDQN(FusedQLearning):
-    def _update(self, batch: Encoded) -> tuple[dict[str, float], np.ndarray]:
-        model, targets = self._model, np.empty_like(batch.rewards)
-        self._online.set_noise(True)
-        self._target.set_noise(True)
-        next_q_values = self._target(batch.next_inputs)
-        choosers = self._online(batch.next_inputs) if model.double_q else next_q_values
-        _greedy_targets(batch.rewards, batch.discounts, choosers, next_q_values, targets)
+    _replaces: ClassVar[tuple[str, ...]] = (*FusedQLearning._replaces, "_targets")
 
+    def _targets(self, batch: Encoded) -> np.ndarray:
+        targets, next_q_values = np.empty_like(batch.rewards), self._target(batch.next_inputs)
+        choosers = self._online(batch.next_inputs) if self._model.double_q else next_q_values
+        _greedy_targets(batch.rewards, batch.discounts, masked(choosers, batch.next_mask_bias), next_q_values, targets)
+        return targets
+
+    def _update(self, batch: Encoded) -> tuple[dict[str, float], np.ndarray]:
+        self._draw_noise()
+        model, targets = self._model, self._targets(batch)
         loss, errors = critics.fit(
             [self._online],
             self._q_optimizer,

@@ -19,8 +19,11 @@ class FusedTwin(Protocol):
     def is_current(self, acting: bool) -> bool:
         """Whether the model is still the one that the twin was built for; with ``acting``, as far as acting goes."""
 
-    def predict(self, observation: Any, deterministic: bool) -> np.ndarray | None:
+    def predict(self, observation: Any, deterministic: bool, bias: np.ndarray | None) -> np.ndarray | None:
         """Actions, discrete ones counted from 0; or ``None`` for an unusual input, which is left to torch."""
+
+    def distances(self, whitened: np.ndarray, fit: bool) -> np.ndarray:
+        """Curiosity's raw bonuses. With ``fit``, the predictor then takes a step on their mean."""
 
     def threads(self) -> AbstractContextManager[Any]:
         """Within the block, matrix products use as many threads as pay at this model's size."""
@@ -31,13 +34,19 @@ class ActorCriticTwin(FusedTwin, Protocol):
 
     def set_training_mode(self, mode: bool) -> None: ...
 
-    def act(self, observations: Observations, value_scale: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
+    def act(
+        self, observations: Observations, value_scale: float, mask_bias: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
 
     def values(self, observations: Observations) -> np.ndarray: ...
 
+    def bonus_values(self, observations: Observations) -> np.ndarray: ...
+
     def estimate_advantages(self, buffer: RolloutBuffer, last_values: np.ndarray, dones: np.ndarray) -> None: ...
 
-    def minibatches(self, buffer: RolloutBuffer, size: int, value_scale: float) -> Iterator[Minibatch[np.ndarray]]: ...
+    def minibatches(
+        self, buffer: RolloutBuffer, size: int, value_scale: float, extras: dict[str, np.ndarray]
+    ) -> Iterator[Minibatch[np.ndarray]]: ...
 
     def losses(self, minibatch: Minibatch[np.ndarray], settings: Any) -> dict[str, float]: ...
 

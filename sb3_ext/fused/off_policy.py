@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.policies import ContinuousCritic
-from torch import Tensor
 
 from sb3_ext.buffers import adapter
 from sb3_ext.buffers.batches import Batch
@@ -47,6 +46,8 @@ class FusedOffPolicy(Twin):
 
     def update(self, buffer: ReplayBuffer, batch_size: int) -> tuple[dict[str, float], Any, np.ndarray | None]:
         batch, indices = self._draw(buffer, batch_size)
+        if self._model._uses_curiosity():
+            batch = batch._replace(rewards=self._model._with_bonus(batch.rewards, batch.next_inputs))
         logs, errors = self._update(batch)
         return logs, indices, errors
 
@@ -57,10 +58,11 @@ class FusedOffPolicy(Twin):
             readable = self._encode.is_identity and replay.Reader.can_read(buffer, width, self._action_width)
             self._reader = replay.Reader(buffer, size, width) if readable else None
             self._training.length(vars(buffer))
-        if self._reader is not None and normalizer is None:
+        masked = self._model.use_action_masks
+        if self._reader is not None and normalizer is None and not masked:
             return self._reader.draw(gamma)
-        drawn, indices = adapter.draw_batch(buffer, size, gamma, normalizer)
-        return self._encoded(adapter.converted(drawn, _as_array)), indices
+        drawn, indices = adapter.draw_batch(buffer, size, gamma, normalizer, masked=masked)
+        return self._encoded(adapter.converted(drawn, adapter.as_array)), indices
 
     def _encoded(self, batch: Batch[np.ndarray]) -> Encoded:
         inputs, next_inputs = self._encode(batch.observations), self._encode(batch.next_observations)
@@ -72,8 +74,4 @@ class FusedOffPolicy(Twin):
         expected = [(rows, self._action_width), (rows,), (rows,), inputs.shape]
         if shapes != expected or weights.shape not in ((0,), (rows,)):
             raise ValueError(f"With {rows} observations, the replay buffer gave parts of the shapes {shapes}.")
-        return Encoded(inputs, actions, rewards, discounts, next_inputs, weights)
-
-
-def _as_array(part: np.ndarray | Tensor) -> np.ndarray:
-    return part.detach().cpu().numpy() if isinstance(part, Tensor) else part
+        return Encoded(inputs, actions, rewards, discounts, next_inputs, weights, batch.mask_bias, batch.next_mask_bias)

@@ -1,11 +1,12 @@
 """A Q-network of ``policies/dqn.py``, and what the twins of the DQN family share."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from stable_baselines3.dqn.policies import DQNPolicy, MultiInputPolicy, QNetwork
 
 from sb3_ext._jit import kernel
+from sb3_ext.functional.masks import masked
 from sb3_ext.functional.observations import Observations
 from sb3_ext.fused import noise
 from sb3_ext.fused.network import Network, parameters_of
@@ -81,6 +82,7 @@ class QStreams:
 
 class FusedQLearning(FusedOffPolicy):
     _policies = (DQNPolicy, MultiInputPolicy, ExtDQNPolicy, ExtDQNMultiInputPolicy)
+    _replaces: ClassVar[tuple[str, ...]] = (*FusedOffPolicy._replaces, "_draw_noise")
 
     def _bind(self) -> None:
         self._online, self._target = self._streams("q_net", self._acting), self._streams("q_net_target", self._training)
@@ -90,12 +92,16 @@ class FusedQLearning(FusedOffPolicy):
         module = self._member(name, (QNetwork, ExtQNetwork), watch)
         return QStreams(module, self._encode.width, int(self._model.action_space.n), watch)
 
+    def _draw_noise(self) -> None:
+        self._online.set_noise(True)
+        self._target.set_noise(True)
+
     def _q_values(self, outputs: np.ndarray) -> np.ndarray:
         return outputs
 
-    def _choose(self, inputs: np.ndarray, deterministic: bool) -> np.ndarray:
+    def _choose(self, inputs: np.ndarray, deterministic: bool, bias: np.ndarray | None = None) -> np.ndarray:
         self._online.set_noise(not deterministic)
-        actions: np.ndarray = self._q_values(self._online(inputs)).argmax(axis=1)
+        actions: np.ndarray = masked(self._q_values(self._online(inputs)), bias).argmax(axis=1)
         return actions
 
     def explore(self, observations: Observations) -> np.ndarray:

@@ -21,6 +21,8 @@ class Encoded(NamedTuple):
     next_inputs: np.ndarray
     weights: np.ndarray
     """Empty unless the sample is prioritized."""
+    mask_bias: np.ndarray | None = None
+    next_mask_bias: np.ndarray | None = None
 
 
 UNWEIGHTED = np.empty(0, np.float32)

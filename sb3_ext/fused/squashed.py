@@ -118,7 +118,7 @@ class FusedSquashed(FusedOffPolicy):
         self._critic_optimizer = self._optimizer(model.critic, parameters_of(self._critics))
         self._temperature = Temperature(model, self._training)
 
-    def _choose(self, inputs: np.ndarray, deterministic: bool) -> np.ndarray | None:
+    def _choose(self, inputs: np.ndarray, deterministic: bool, bias: np.ndarray | None = None) -> np.ndarray | None:
         actions = self._actor.mode(inputs) if deterministic else self._actor.sample(inputs)[0]
         shaped = actions.reshape(-1, *self._model.action_space.shape)
         return self._model.policy.unscale_action(shaped) if all_finite(actions) else None

@@ -41,7 +41,7 @@ class FusedTD3(FusedOffPolicy):
         layers = [self._member(name, (Actor,), watch).mu]
         return Network(layers, self._encode.width, self._action_width, watch)
 
-    def _choose(self, inputs: np.ndarray, deterministic: bool) -> np.ndarray:
+    def _choose(self, inputs: np.ndarray, deterministic: bool, bias: np.ndarray | None = None) -> np.ndarray:
         actions = self._actor(inputs).reshape(-1, *self._model.action_space.shape)
         return self._model.policy.unscale_action(actions)  # type: ignore[no-any-return]
 

@@ -12,6 +12,7 @@ from torch import nn
 
 from sb3_ext._jit import compile_kernels
 from sb3_ext.fused import allowed, threads
+from sb3_ext.fused.curiosity import Distillation
 from sb3_ext.fused.encoder import Encoder
 from sb3_ext.fused.interface import Unsupported
 from sb3_ext.fused.network import Trained
@@ -41,6 +42,9 @@ class Twin(ABC):
         allowed.no_global_hooks(self._acting)
         allowed.module(model.policy, self._policies, "the policy", self._acting)
         self._acting.entries(vars(model), "policy")
+        self._is_curious = getattr(model, "_is_curious", False)
+        if self._is_curious:
+            self._distillation = Distillation(model, self._training)
         self._bind()
         compile_kernels()
 
@@ -49,7 +53,7 @@ class Twin(ABC):
         """Wrap the model's networks and optimisers, or raise ``Unsupported``."""
 
     @abstractmethod
-    def _choose(self, inputs: np.ndarray, deterministic: bool) -> np.ndarray | None:
+    def _choose(self, inputs: np.ndarray, deterministic: bool, bias: np.ndarray | None = None) -> np.ndarray | None:
         """One action per row, within the env's bounds; ``None`` if the network's output is not finite."""
 
     def _optimizer(self, owner: nn.Module, parameters: list[Trained]) -> Optimizer:
@@ -59,12 +63,15 @@ class Twin(ABC):
     def is_current(self, acting: bool) -> bool:
         return self._acting.holds() and (acting or self._training.holds())
 
-    def predict(self, observation: Any, deterministic: bool) -> np.ndarray | None:
+    def predict(self, observation: Any, deterministic: bool, bias: np.ndarray | None) -> np.ndarray | None:
         if (encoded := self._encode.from_user(observation)) is None:
             return None
         inputs, batch_shape = encoded
-        actions = self._choose(inputs, deterministic)
+        actions = self._choose(inputs, deterministic, bias)
         return None if actions is None else actions.reshape(batch_shape + self._model.action_space.shape)
+
+    def distances(self, whitened: np.ndarray, fit: bool) -> np.ndarray:
+        return self._distillation.distances(whitened, fit)
 
     def threads(self) -> AbstractContextManager[Any]:
         model = self._model

@@ -1,6 +1,7 @@
 """The torch backend of the on-policy loop. ``sb3_ext.fused.actor_critic`` offers the same methods."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,10 @@ from stable_baselines3.common.utils import obs_as_tensor
 from torch import Tensor
 
 from sb3_ext._errors import reporting_nan_outputs
+from sb3_ext.buffers import rollouts
 from sb3_ext.buffers.batches import Minibatch
-from sb3_ext.functional.observations import Observations
+from sb3_ext.functional.observations import Observations, map_parts
+from sb3_ext.loops.masking import biased
 from sb3_ext.loops.optimizing import clip_gradients, take_step
 from sb3_ext.policies.offsets import Offsets
 
@@ -26,11 +29,13 @@ class TorchActorCritic:
         device: torch.device,
         offsets: Offsets,
         losses: Callable[[Minibatch[Tensor], Any], dict[str, Tensor]],
+        side_optimizers: list[torch.optim.Optimizer],
     ) -> None:
         self._policy = policy
         self._device = device  # `policy.device` walks the modules each time.
         self._offsets = offsets
         self._losses = losses
+        self._side_optimizers = side_optimizers
 
     def set_training_mode(self, mode: bool) -> None:
         self._policy.set_training_mode(mode)
@@ -38,10 +43,15 @@ class TorchActorCritic:
     def _tensors(self, observations: Observations) -> PyTorchObs:
         return self._offsets.observations_to_network(obs_as_tensor(observations, self._device))
 
+    def _masking(self, bias: np.ndarray | Tensor | None) -> AbstractContextManager[None]:
+        return nullcontext() if bias is None else biased(self._policy.action_net, bias)
+
     @torch.no_grad()
-    def act(self, observations: Observations, value_scale: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def act(
+        self, observations: Observations, value_scale: float, mask_bias: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Sampled actions, values in units of reward, and the actions' log-probabilities."""
-        with reporting_nan_outputs():
+        with reporting_nan_outputs(), self._masking(mask_bias):
             actions, values, log_probs = self._policy(self._tensors(observations))
         return actions.cpu().numpy(), values.cpu().numpy().ravel() * value_scale, log_probs.cpu().numpy().ravel()
 
@@ -52,13 +62,29 @@ class TorchActorCritic:
     def estimate_advantages(self, buffer: RolloutBuffer, last_values: np.ndarray, dones: np.ndarray) -> None:
         buffer.compute_returns_and_advantage(torch.as_tensor(last_values[:, None], device=buffer.device), dones)
 
-    def minibatches(self, buffer: RolloutBuffer, size: int, value_scale: float) -> Iterator[Minibatch[Tensor]]:
+    def minibatches(
+        self, buffer: RolloutBuffer, size: int, value_scale: float, extras: dict[str, np.ndarray]
+    ) -> Iterator[Minibatch[Tensor]]:
         """One epoch, in a fresh order."""
         is_discrete = isinstance(self._policy.action_space, spaces.Discrete)
+        for minibatch in self._drawn(buffer, size, value_scale, extras):
+            yield minibatch._replace(
+                observations=self._offsets.observations_to_network(minibatch.observations),
+                actions=minibatch.actions.long().flatten() if is_discrete else minibatch.actions,
+            )
+
+    def _drawn(
+        self, buffer: RolloutBuffer, size: int, value_scale: float, extras: dict[str, np.ndarray]
+    ) -> Iterator[Minibatch[Tensor]]:
+        if extras:  # `get` does not say which samples it drew.
+            for minibatch in rollouts.minibatches(buffer, size, value_scale, extras):
+                parts: list[Any] = [None if part is None else map_parts(buffer.to_torch, part) for part in minibatch]
+                yield Minibatch(*parts)
+            return
         for samples in buffer.get(size):
             yield Minibatch(
-                observations=self._offsets.observations_to_network(samples.observations),
-                actions=samples.actions.long().flatten() if is_discrete else samples.actions,
+                observations=samples.observations,
+                actions=samples.actions,
                 old_values=samples.old_values / value_scale,
                 old_log_probs=samples.old_log_prob,
                 advantages=samples.advantages,
@@ -67,14 +93,17 @@ class TorchActorCritic:
 
     def losses(self, minibatch: Minibatch[Tensor], settings: Any) -> dict[str, float]:
         """Evaluate the loss that ``descend`` will step on, and read all its parts from the device at once."""
-        with reporting_nan_outputs():
+        with reporting_nan_outputs(), self._masking(minibatch.mask_bias):
             losses = self._losses(minibatch, settings)
         self._loss = losses["loss"]
         with torch.no_grad():
             return dict(zip(losses, torch.stack(list(losses.values())).tolist(), strict=True))
 
     def descend(self, max_grad_norm: float) -> None:
-        self._policy.optimizer.zero_grad()
+        optimizers = [self._policy.optimizer, *self._side_optimizers]
+        for optimizer in optimizers:
+            optimizer.zero_grad()
         self._loss.backward()
         clip_gradients(list(self._policy.parameters()), max_grad_norm, "train/loss")
-        take_step(self._policy.optimizer)
+        for optimizer in optimizers:
+            take_step(optimizer)

@@ -1,23 +1,27 @@
 """What every algorithm shares, on-policy or off."""
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from types import EllipsisType
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback, EventCallback
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv
 from typing_extensions import Self
 
 from sb3_ext._errors import NonFiniteError, require_finite
-from sb3_ext._options import FRACTION, RATE, Choice, Number, Rule, check_names, check_values, copy_dicts
-from sb3_ext.functional.observations import Observations
+from sb3_ext._options import FRACTION, RATE, Choice, Flag, Number, Rule, check_names, check_values, copy_dicts
+from sb3_ext.functional.observations import Observations, named_parts
 from sb3_ext.fused import FusedTwin, Unsupported
 from sb3_ext.loops.backend import Backend, BackendChoice
+from sb3_ext.loops.masking import Masks, biased, require_masks
 from sb3_ext.loops.saving import Saving
 from sb3_ext.loops.spaces import check_spaces
 from sb3_ext.loops.stepping import Stepper
@@ -33,11 +37,13 @@ class Loop(Saving, Generic[_Twin]):
         "backend": Choice("auto", "torch", "fused"),
         "learning_rate": RATE,
         "gamma": FRACTION,
+        "use_action_masks": Flag(),
     }
     _log_interval: ClassVar[int]
 
     backend: Backend
     gamma: float
+    use_action_masks = False
     _stepper: Stepper | None = None
 
     def _forwarded(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -50,6 +56,8 @@ class Loop(Saving, Generic[_Twin]):
         # `load` skips the constructor, so this is the place that sees every option.
         self._check_options()
         check_spaces(self.observation_space, self.action_space)
+        if self.use_action_masks:
+            Masks(self.action_space)  # Refuses a space that cannot be masked.
         self._setup_parts()
         self._offsets = Offsets(self.observation_space, self.action_space)
         self._offsets.teach(self.policy)
@@ -88,7 +96,7 @@ class Loop(Saving, Generic[_Twin]):
         require_finite(optimizer.param_groups[0]["lr"], "the value of learning_rate's schedule")
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "backend", "_backend_choice", "_offsets", "_stepper"]
+        return [*super()._excluded_save_params(), "backend", "_backend_choice", "_offsets", "_stepper", "_masks"]
 
     @property
     def active_backend(self) -> Literal["torch", "fused"]:
@@ -122,17 +130,49 @@ class Loop(Saving, Generic[_Twin]):
         state: tuple[np.ndarray, ...] | None = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
+        action_masks: ArrayLike | None = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """Choose an action for an observation, or for each of a batch.
 
-        :param deterministic: take the most likely action, and do not sample
+        :param deterministic: take the most likely action, with no exploration
+        :param action_masks: for each observation, what the env's ``action_masks()`` returned
         :return: the action, and ``state`` as it was given
         """
-        twin = self._twin(acting=True)
-        actions = None if twin is None else twin.predict(observation, deterministic)
-        if actions is None:
+        masks = None
+        if action_masks is not None:
+            masks = self._masks.checked(action_masks, self._count(observation) or 1, "action_masks")
+        elif self.use_action_masks:
+            warnings.warn(
+                "predict() was given no action_masks, so it may choose an illegal action. SB3's evaluate_policy and "
+                "EvalCallback pass none: use those of sb3_contrib.common.maskable.",
+                stacklevel=2,
+            )
+        return self._choose(observation, state, episode_start, deterministic, masks)
+
+    def _choose(
+        self, observation: Observations, state: Any, episode_start: Any, deterministic: bool, masks: np.ndarray | None
+    ) -> tuple[np.ndarray, Any]:
+        twin, bias = self._twin(acting=True), None if masks is None else self._masks.bias(masks)
+        if twin is not None and (actions := twin.predict(observation, deterministic, bias)) is not None:
+            return self._offsets.actions_to_env(actions), state
+        with nullcontext() if bias is None else biased(self._action_scorer(), bias):
             return self.policy.predict(observation, state, episode_start, deterministic)
-        return self._offsets.actions_to_env(actions), state
+
+    def _count(self, observation: Observations) -> int | None:
+        """The size of a batch of observations; ``None`` for one alone."""
+        return len(named_parts(observation)[0][1]) if self.policy.is_vectorized_observation(observation) else None
+
+    @cached_property
+    def _masks(self) -> Masks:
+        return Masks(self.action_space)
+
+    def _action_scorer(self) -> torch.nn.Module:
+        """The module whose outputs rank the actions, and so take the masks."""
+        return self.actor  # type: ignore[attr-defined, no-any-return]
+
+    def _surroundings(self) -> AbstractContextManager[Any]:
+        """What has to hold for as long as ``learn`` runs."""
+        return nullcontext()
 
     def learn(
         self,
@@ -162,7 +202,7 @@ class Loop(Saving, Generic[_Twin]):
         users_callback = callback.callback if isinstance(callback, Bystander) else callback
         self._backend_choice.unattended = not users_callback and not self._is_customised()
         try:
-            with nullcontext() if twin is None else twin.threads():
+            with nullcontext() if twin is None else twin.threads(), self._surroundings():
                 return super().learn(  # type: ignore[safe-super]
                     total_timesteps, callback, interval, name, reset_num_timesteps, progress_bar
                 )
@@ -194,6 +234,8 @@ class Loop(Saving, Generic[_Twin]):
     ) -> tuple[int, BaseCallback]:
         if self.env is None:
             raise AssertionError("This model has no env to learn from. Pass one to load(), or call set_env().")
+        if self.use_action_masks:
+            require_masks(self.env)
         resets_envs = reset_num_timesteps or self._last_obs is None
         self._before_learning(resets_envs)
         stepper = self._stepper = Stepper(self.env)

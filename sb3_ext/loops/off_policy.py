@@ -1,6 +1,7 @@
 """The off-policy loop: act and store, then sample, update and log."""
 
 from abc import abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from statistics import fmean
 from typing import Any, ClassVar
@@ -21,15 +22,18 @@ from sb3_ext._errors import OptionError, reporting_nan_outputs
 from sb3_ext._options import COUNT, FRACTION, Flag, Number, Rule
 from sb3_ext._patches import any_foreign
 from sb3_ext.buffers import adapter, ring
+from sb3_ext.buffers import masks as replay_masks
 from sb3_ext.buffers.batches import Batch, Outcome
 from sb3_ext.buffers.replay import ExtReplayBuffer
 from sb3_ext.fused import OffPolicyTwin
 from sb3_ext.loops.archive import Archive
 from sb3_ext.loops.base import Loop, is_listening
+from sb3_ext.loops.curious import Curious
+from sb3_ext.loops.masking import reporting_final_masks
 from sb3_ext.loops.replaying import Replaying, stock_n_step_corrections
 
 
-class OffPolicyLoop(Loop[OffPolicyTwin], Replaying):
+class OffPolicyLoop(Loop[OffPolicyTwin], Curious, Replaying):
     """An algorithm supplies ``_update`` and ``_optimizers``."""
 
     _rules: ClassVar[dict[str, Rule]] = {
@@ -42,6 +46,7 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Replaying):
         "n_steps": COUNT,
         "huber_delta": Number(above=0, optional=True),
         "critic_learning_rate": Number(at_least=0, schedule=True, optional=True),
+        "rnd_coef": Number(at_least=0),
         "prioritized_replay": Flag(),
         "prioritized_replay_alpha": FRACTION,
         "prioritized_replay_beta0": FRACTION,
@@ -101,6 +106,8 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Replaying):
         if isinstance(self.action_noise, VectorizedActionNoise) and self.action_noise.n_envs != self.n_envs:
             self.action_noise = self.action_noise.base_noise  # Saved under another number of envs.
         self._is_continuous = isinstance(self.action_space, spaces.Box)
+        if self._is_curious:
+            self._build_curiosity()
         if self.env is not None:
             self._buffer_as_configured()  # Now, so that a mistake in its options shows now.
 
@@ -153,7 +160,12 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Replaying):
         while continue_training and should_collect_more_steps(train_freq, num_collected_steps, num_collected_episodes):
             if self.use_sde and self.sde_sample_freq > 0 and num_collected_steps % self.sde_sample_freq == 0:
                 self.actor.reset_noise(env.num_envs)  # type: ignore[operator]
-            actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
+            if self.use_action_masks:
+                action_masks = self._masks.of(env)
+                actions, buffer_actions = self._sample_legal_action(learning_starts, action_masks)
+            else:
+                action_masks = None
+                actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
             new_obs, rewards, dones, infos = stepper.step(actions)
             self.num_timesteps += env.num_envs
             num_collected_steps += 1
@@ -163,7 +175,12 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Replaying):
                 # Even if it stops training, the envs have taken this step, so it is stored.
                 continue_training = bool(callback.on_step())
             self._update_info_buffer(infos, dones)
+            next_masks = None if action_masks is None else self._masks.after(env, dones, infos)
             self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)
+            if action_masks is not None and next_masks is not None:
+                replay_masks.record(self._buffer_as_configured(), action_masks, next_masks)
+            if self._uses_curiosity():
+                self._meet_step(new_obs, dones, infos)
             self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
             self._on_step()
             for index, done in enumerate(dones.tolist()):
@@ -200,6 +217,22 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Replaying):
             stored = np.minimum(np.maximum(stored + action_noise(), -1), 1)
         return self.policy.unscale_action(stored), stored
 
+    def _sample_legal_action(self, learning_starts: int, masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        assert self._last_obs is not None
+        if self.num_timesteps < learning_starts:
+            actions = self._random_actions(len(masks), masks)
+        else:
+            with reporting_nan_outputs():
+                actions, _ = self.predict(self._last_obs, deterministic=False, action_masks=masks)
+        return actions, self._offsets.actions_to_network(actions)
+
+    def _random_actions(self, count: int, masks: np.ndarray | None = None) -> np.ndarray:
+        sample = self.action_space.sample
+        return np.array([sample() for _ in range(count)] if masks is None else [*map(sample, masks.astype(np.int8))])
+
+    def _surroundings(self) -> AbstractContextManager[Any]:
+        return reporting_final_masks(self.env) if self.use_action_masks and self.env is not None else nullcontext()
+
     def _explore(self, twin: OffPolicyTwin) -> np.ndarray:
         assert self._last_obs is not None
         return twin.explore(self._last_obs)
@@ -234,7 +267,7 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Replaying):
         twin, buffer = self._twin(), self._buffer_as_configured()
         if twin is None:
             self.policy.set_training_mode(True)
-        self._update_learning_rate(self._optimizers())
+        self._update_learning_rate([*self._optimizers(), *([self._predictor_optimizer] if self._is_curious else [])])
         if (rate := self._apply_critic_rate()) is not None:
             self.logger.record("train/critic_learning_rate", rate)
 
@@ -264,7 +297,14 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Replaying):
 
     def _update_on_torch(self, buffer: ReplayBuffer, size: int) -> tuple[dict[str, float], Any, np.ndarray | None]:
         """The logs, and for a prioritized sample its indices and the size of its errors."""
-        batch, indices = adapter.draw_batch(buffer, size, self.gamma, self._vec_normalize_env)
+        batch, indices = adapter.draw_batch(
+            buffer, size, self.gamma, self._vec_normalize_env, masked=self.use_action_masks
+        )
+        if self._uses_curiosity():
+            drawn = adapter.converted(batch, adapter.as_array)
+            batch = batch._replace(
+                rewards=self._with_bonus(drawn.rewards, self._curiosity.flatten(drawn.next_observations))
+            )
         batch = adapter.converted(batch, partial(torch.as_tensor, device=self.device))
         batch = batch._replace(
             observations=self._offsets.observations_to_network(batch.observations),

@@ -14,7 +14,7 @@ from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
-from sb3_ext._errors import require_finite
+from sb3_ext._errors import OptionError, require_finite
 from sb3_ext._options import COUNT, FRACTION, Flag, Number, Rule
 from sb3_ext.buffers import rollouts
 from sb3_ext.buffers.batches import Minibatch
@@ -26,8 +26,9 @@ from sb3_ext.loops.actor_critic import TorchActorCritic
 from sb3_ext.loops.archive import Archive
 from sb3_ext.loops.base import Loop, is_listening, progress_remaining
 from sb3_ext.loops.return_scale import ReturnScale
+from sb3_ext.loops.stepping import final_observations
 
-_VALUE_CHUNK = 512  # Observations per forward pass when recomputing, which bounds the memory that images take.
+VALUE_CHUNK = 512  # Observations per forward pass when recomputing, which bounds the memory that images take.
 
 
 class _TimeLimit(NamedTuple):
@@ -57,9 +58,24 @@ class OnPolicyLoop(Loop[ActorCriticTwin], ReturnScale):
     recompute_advantage = False
     schedule_per_minibatch = False
 
+    def __init__(self, *args: Any, use_action_masks: bool = False, **kwargs: Any) -> None:
+        self.use_action_masks = use_action_masks
+        super().__init__(*args, **kwargs)
+
     @abstractmethod
     def _losses(self, minibatch: Minibatch[Tensor], settings: Any, /) -> dict[str, Tensor]:
         """``"loss"`` to descend, and any other scalars to log."""
+
+    def _all_losses(self, minibatch: Minibatch[Tensor], settings: Any) -> dict[str, Tensor]:
+        """The algorithm's, and those of what the loop trains beside the policy."""
+        return self._losses(minibatch, settings)
+
+    def _side_optimizers(self) -> list[torch.optim.Optimizer]:
+        """For weights that the loss reaches and the policy does not hold."""
+        return []
+
+    def _after_rollout(self, buffer: RolloutBuffer, endings: list[tuple[int, int, Observations]]) -> None:
+        """Called before advantages are estimated, with the step, env and final observation of each ended episode."""
 
     def _loss_settings(self) -> Any:
         """What the loss needs from schedules, evaluated once for as long as progress stands still."""
@@ -89,9 +105,11 @@ class OnPolicyLoop(Loop[ActorCriticTwin], ReturnScale):
         super()._setup_parts()
         self._buffer_discounts = (self.gamma, self.gae_lambda)
         self._time_limits: list[_TimeLimit] = []
+        self._extras: dict[str, np.ndarray] = {}
+        """The fields of a minibatch that SB3's rollout buffer has no room for, each ``(step, env, ...)``."""
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_buffer_discounts", "_time_limits"]
+        return [*super()._excluded_save_params(), "_buffer_discounts", "_time_limits", "_extras"]
 
     def _apply_changes(self, archive: Archive, changes: dict[str, Any]) -> None:
         super()._apply_changes(archive, changes)
@@ -103,6 +121,8 @@ class OnPolicyLoop(Loop[ActorCriticTwin], ReturnScale):
             )
 
     def _before_learning(self, resets_envs: bool) -> None:
+        if self.use_action_masks and not rollouts.is_plain(self.rollout_buffer):
+            raise OptionError(f"use_action_masks=True cannot work with a custom {type(self.rollout_buffer).__name__}.")
         if self.normalize_returns and self._vec_normalize_env is not None and self._vec_normalize_env.norm_reward:
             warnings.warn(
                 "normalize_returns=True scales the critic's targets, and VecNormalize(norm_reward=True) scales the "
@@ -110,8 +130,13 @@ class OnPolicyLoop(Loop[ActorCriticTwin], ReturnScale):
                 stacklevel=6,
             )
 
+    def _action_scorer(self) -> torch.nn.Module:
+        return self.policy.action_net
+
     def _engine(self, *, acting: bool = False) -> ActorCriticTwin | TorchActorCritic:
-        return self._twin(acting=acting) or TorchActorCritic(self.policy, self.device, self._offsets, self._losses)
+        return self._twin(acting=acting) or TorchActorCritic(
+            self.policy, self.device, self._offsets, self._all_losses, self._side_optimizers()
+        )
 
     def collect_rollouts(
         self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
@@ -128,11 +153,13 @@ class OnPolicyLoop(Loop[ActorCriticTwin], ReturnScale):
         stepper, listening = self._stepper_for(env), is_listening(callback)
         self._time_limits, self._value_scale = [], self._current_scale()
         for_env, store = self._action_translator(), rollouts.writer(rollout_buffer)
-        n_steps = 0
+        n_steps, biases, endings = 0, [], []
         while n_steps < n_rollout_steps:
             if self.use_sde and self.sde_sample_freq > 0 and n_steps % self.sde_sample_freq == 0:
                 self.policy.reset_noise(env.num_envs)
-            actions, values, log_probs = self._engine(acting=True).act(self._last_obs, self._value_scale)
+            action_masks = self._masks.of(env) if self.use_action_masks else None
+            biases.append(None if action_masks is None else self._masks.bias(action_masks))
+            actions, values, log_probs = self._engine(acting=True).act(self._last_obs, self._value_scale, biases[-1])
             clipped_actions = for_env(actions)
             new_obs, rewards, dones, infos = stepper.step(clipped_actions)
             self.num_timesteps += env.num_envs
@@ -143,11 +170,16 @@ class OnPolicyLoop(Loop[ActorCriticTwin], ReturnScale):
                     self._last_obs, self._last_episode_starts = new_obs, dones
                     return False
             self._update_info_buffer(infos, dones)
-            stored = self._bootstrap_time_limits(n_steps, rewards, dones, infos) if True in dones.tolist() else rewards
+            stored = rewards
+            if True in dones.tolist():
+                endings += [(n_steps, index, final) for index, final in final_observations(dones, infos)]
+                stored = self._bootstrap_time_limits(n_steps, rewards, dones, infos)
             store(self._last_obs, actions, stored, self._last_episode_starts, values, log_probs)
             self._last_obs, self._last_episode_starts = new_obs, dones
             n_steps += 1
 
+        self._extras = {"mask_bias": np.array(biases)} if self.use_action_masks else {}
+        self._after_rollout(rollout_buffer, endings)
         values = self._estimate_advantages(rollout_buffer)
         if listening:
             callback.update_locals(self._with_tensors(locals()))
@@ -176,9 +208,8 @@ class OnPolicyLoop(Loop[ActorCriticTwin], ReturnScale):
         self, step: int, rewards: np.ndarray, dones: np.ndarray, infos: list[dict[str, Any]]
     ) -> np.ndarray:
         """The rewards, plus the discounted value of the final observation wherever a time limit ended the episode."""
-        for index, done in enumerate(dones.tolist()):
-            final = infos[index].get("terminal_observation") if done else None
-            if final is not None and infos[index].get("TimeLimit.truncated", False):
+        for index, final in final_observations(dones, infos):
+            if infos[index].get("TimeLimit.truncated", False):
                 final = map_parts(lambda part: np.array(part)[None], final)
                 self._time_limits.append(_TimeLimit(step, index, final, self._bootstrap(final)))
                 rewards = rewards.astype(np.float32)
@@ -216,7 +247,7 @@ class OnPolicyLoop(Loop[ActorCriticTwin], ReturnScale):
             self._time_limits[position] = limit._replace(bootstrap=self._bootstrap(limit.final_observation))
             # The difference alone, so that what a callback did to the rewards stays.
             buffer.rewards[limit.step, limit.env] += self._time_limits[position].bootstrap - limit.bootstrap
-        values = np.concatenate([self._values(chunk) for chunk in rollouts.observation_chunks(buffer, _VALUE_CHUNK)])
+        values = np.concatenate([self._values(chunk) for chunk in rollouts.observation_chunks(buffer, VALUE_CHUNK)])
         with rollouts.estimates_by_step(buffer):
             buffer.values = rollouts.by_step(buffer, values)
             self._estimate_advantages(buffer)
@@ -236,7 +267,7 @@ class OnPolicyLoop(Loop[ActorCriticTwin], ReturnScale):
             if epochs and self.recompute_advantage:
                 self._recompute_advantages(buffer)
             epochs.append([])
-            for minibatch in engine.minibatches(buffer, batch_size, self._value_scale):
+            for minibatch in engine.minibatches(buffer, batch_size, self._value_scale, self._extras):
                 if self.schedule_per_minibatch:
                     self._current_progress_remaining = next(progress, self._current_progress_remaining)
                     settings = self._apply_schedules()

@@ -10,7 +10,7 @@ from stable_baselines3.dqn.policies import CnnPolicy, DQNPolicy, MultiInputPolic
 
 from sb3_ext._errors import OptionError
 from sb3_ext._options import COUNT, FRACTION, Flag, Number, Rule, options_of
-from sb3_ext.functional.observations import Observations, named_parts
+from sb3_ext.functional.observations import Observations
 from sb3_ext.fused import OffPolicyTwin
 from sb3_ext.loops.off_policy import OffPolicyLoop
 from sb3_ext.policies import ExtDQNCnnPolicy, ExtDQNMultiInputPolicy, ExtDQNPolicy
@@ -39,6 +39,10 @@ class QLearningLoop(OffPolicyLoop, DQN):
     double_q: bool
     dueling: bool
     noisy: bool
+
+    def __init__(self, *args: Any, use_action_masks: bool = False, **kwargs: Any) -> None:
+        self.use_action_masks = use_action_masks
+        super().__init__(*args, **kwargs)
 
     def _heads(self) -> dict[str, Any]:
         """The options that shape the networks, as the policy takes them."""
@@ -70,34 +74,30 @@ class QLearningLoop(OffPolicyLoop, DQN):
     def _optimizers(self) -> list[torch.optim.Optimizer]:
         return [self.policy.optimizer]
 
+    def _draw_noise(self) -> None:
+        if self.noisy:
+            set_noise(self.q_net, on=True)
+            set_noise(self.q_net_target, on=True)
+
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         super().train(gradient_steps, batch_size)
         if self.noisy and self._backend_choice.twin is None:  # The fused backend keeps its noise to itself.
             set_noise(self.policy, on=False)
 
-    def predict(
-        self,
-        observation: Observations,
-        state: tuple[np.ndarray, ...] | None = None,
-        episode_start: np.ndarray | None = None,
-        deterministic: bool = False,
-    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        """Choose an action for an observation, or for each of a batch.
-
-        :param deterministic: be greedy, with neither random actions nor noise on the weights
-        :return: the action, and ``state`` as it was given
-        """
+    def _choose(
+        self, observation: Observations, state: Any, episode_start: Any, deterministic: bool, masks: np.ndarray | None
+    ) -> tuple[np.ndarray, Any]:
         if deterministic or not self._explores_at_random():
-            return super().predict(observation, state, episode_start, deterministic)
-        if not self.policy.is_vectorized_observation(observation):
-            return np.array(self.action_space.sample()), state
-        return self._random_actions(len(named_parts(observation)[0][1])), state
+            return super()._choose(observation, state, episode_start, deterministic, masks)
+        count = self._count(observation)
+        actions = self._random_actions(count or 1, masks)
+        return actions if count else np.array(actions[0]), state
+
+    def _action_scorer(self) -> torch.nn.Module:
+        return self.q_net
 
     def _explores_at_random(self) -> bool:
         return bool(np.random.random() < self.exploration_rate)  # One toss for all envs, as in SB3.
-
-    def _random_actions(self, count: int) -> np.ndarray:
-        return np.array([self.action_space.sample() for _ in range(count)])
 
     def _explore(self, twin: OffPolicyTwin) -> np.ndarray:
         if self._explores_at_random():

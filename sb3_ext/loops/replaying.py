@@ -18,7 +18,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ext._errors import OptionError
 from sb3_ext._files import replacing
-from sb3_ext.buffers import adapter
+from sb3_ext.buffers import adapter, masks
 from sb3_ext.buffers.memory import require_room
 from sb3_ext.buffers.replay import ExtReplayBuffer
 from sb3_ext.loops.archive import Archive, destination
@@ -38,6 +38,7 @@ _SETTINGS = {
 class Replaying(OffPolicyAlgorithm):
     """``replay_buffer_class`` and its kwargs stay as the user gave them, so that ``load(n_steps=5)`` chooses anew."""
 
+    use_action_masks: bool
     prioritized_replay: bool
     prioritized_replay_alpha: float
     prioritized_replay_beta0: float
@@ -68,7 +69,7 @@ class Replaying(OffPolicyAlgorithm):
         )
 
     def _needs_our_buffer(self) -> bool:
-        return self.n_steps > 1 or self.prioritized_replay
+        return self.n_steps > 1 or self.prioritized_replay or self.use_action_masks
 
     def _buffer_class(self) -> type[ReplayBuffer]:
         if self._needs_our_buffer() and self.replay_buffer_class in (*_DEFAULT_CLASSES, HerReplayBuffer):
@@ -80,7 +81,7 @@ class Replaying(OffPolicyAlgorithm):
         if buffer_class.__module__.startswith("stable_baselines3."):  # Another may compress, or live on disk.
             copies = 1 if self.optimize_memory_usage else 2
             require_room(self.buffer_size, self.observation_space, self.action_space, copies)
-        self._refuse_priorities_for(buffer_class)
+        self._refuse_options_for(buffer_class)
         if self.n_steps > 1 and kwargs.get("n_steps") != self.n_steps:
             warnings.warn(
                 f"n_steps={self.n_steps} is ignored, because replay_buffer_class={buffer_class.__name__} does its own "
@@ -88,10 +89,10 @@ class Replaying(OffPolicyAlgorithm):
                 stacklevel=2,
             )
 
-    def _refuse_priorities_for(self, buffer_class: type[ReplayBuffer]) -> None:
-        if self.prioritized_replay:
+    def _refuse_options_for(self, buffer_class: type[ReplayBuffer]) -> None:
+        if asked := [name for name in ("prioritized_replay", "use_action_masks") if getattr(self, name)]:
             raise OptionError(
-                f"prioritized_replay=True cannot work with this {buffer_class.__name__}, which does its own sampling. "
+                f"{asked[0]}=True cannot work with this {buffer_class.__name__}, which does its own sampling. "
                 "Leave replay_buffer_class out, or subclass sb3_ext.ExtReplayBuffer."
             )
 
@@ -102,17 +103,23 @@ class Replaying(OffPolicyAlgorithm):
         """The buffer, following the model's options even if they were changed, or it came from another model."""
         buffer = self.replay_buffer
         if not isinstance(buffer, ExtReplayBuffer):
+            if hasattr(buffer, "sequence_length") and type(buffer).__module__.startswith("sb3_ext."):
+                raise OptionError("This replay buffer holds sequences, which only RecurrentDQN can train on.")
             if not self._needs_our_buffer():
                 return buffer
             if not (adapter.is_plain(buffer) or type(buffer) is HerReplayBuffer or self._is_stock_n_step(buffer)):
-                self._refuse_priorities_for(type(buffer))
+                self._refuse_options_for(type(buffer))
                 return buffer
             buffer = self.replay_buffer = ExtReplayBuffer._adopt(buffer)
-        beta = 1 - (1 - self.prioritized_replay_beta0) * self._current_progress_remaining
+        if self.use_action_masks:
+            masks.keep(buffer, int(self.action_space.n))  # type: ignore[attr-defined]
         alpha, eps = self.prioritized_replay_alpha, self.prioritized_replay_eps
-        buffer._configure(self.n_steps, self.gamma, self.prioritized_replay, alpha, beta, eps)
+        buffer._configure(self.n_steps, self.gamma, self.prioritized_replay, alpha, self._beta(), eps)
         buffer._first_sampled_at = math.inf  # This model will update it, whatever a callback samples before then.
         return buffer
+
+    def _beta(self) -> float:
+        return 1 - (1 - self.prioritized_replay_beta0) * self._current_progress_remaining
 
     @contextmanager
     def _replay_hidden_from_sb3(self) -> Iterator[None]:
@@ -166,7 +173,7 @@ class Replaying(OffPolicyAlgorithm):
         earlier, self.replay_buffer = vars(self).get("replay_buffer"), buffer
         try:
             buffer = self._buffer_as_configured()
-        except OptionError:
+        except ValueError:
             del self.replay_buffer
             if earlier is not None:
                 self.replay_buffer = earlier

@@ -89,9 +89,14 @@ def _check_step(observations: Any, rewards: np.ndarray, dones: np.ndarray, infos
         return
     _require_finite(observations, "observation")
     _require_finite(rewards, "reward")
-    for index, done in enumerate(dones.tolist()):
-        if done and infos[index].get("terminal_observation") is not None:
-            _require_finite(infos[index]["terminal_observation"], "final observation", env_index=index)
+    for index, final in final_observations(dones, infos):
+        _require_finite(final, "final observation", env_index=index)
+
+
+def final_observations(dones: np.ndarray, infos: list[dict[str, Any]]) -> list[tuple[int, Any]]:
+    """The index of each env whose episode has just ended, and the observation that its reset took the place of."""
+    ended = ((index, infos[index].get("terminal_observation")) for index, done in enumerate(dones.tolist()) if done)
+    return [(index, final) for index, final in ended if final is not None]
 
 
 def _require_finite(values: Observations, what: str, env_index: int | None = None) -> None:

@@ -2,6 +2,7 @@
 
 from sb3_ext.policies.discrete_sac import DiscreteSACCnnPolicy, DiscreteSACMultiInputPolicy, DiscreteSACPolicy
 from sb3_ext.policies.dqn import ExtDQNCnnPolicy, ExtDQNMultiInputPolicy, ExtDQNPolicy
+from sb3_ext.policies.recurrent import RecurrentDQNCnnPolicy, RecurrentDQNMultiInputPolicy, RecurrentDQNPolicy
 from sb3_ext.policies.value_sac import ValueSACCnnPolicy, ValueSACMultiInputPolicy, ValueSACPolicy
 
 __all__ = [
@@ -11,6 +12,9 @@ __all__ = [
     "ExtDQNCnnPolicy",
     "ExtDQNMultiInputPolicy",
     "ExtDQNPolicy",
+    "RecurrentDQNCnnPolicy",
+    "RecurrentDQNMultiInputPolicy",
+    "RecurrentDQNPolicy",
     "ValueSACCnnPolicy",
     "ValueSACMultiInputPolicy",
     "ValueSACPolicy",

@@ -18,7 +18,17 @@ from sb3_ext.functional.observations import named_parts
 FORMAT_VERSION = 1
 _KEPT = 2  # The one before the newest stands in if that is damaged.
 _CHUNK = 1 << 24
-_RING_ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
+_RING_ARRAYS = (
+    "observations",
+    "next_observations",
+    "actions",
+    "rewards",
+    "dones",
+    "timeouts",
+    "_masks",
+    "states",
+    "ages",
+)
 # What zipfile raises depends on which byte is wrong.
 _DAMAGE = (zipfile.BadZipFile, KeyError, EOFError, NotImplementedError, RuntimeError, UnicodeError, OSError)
 

@@ -10,9 +10,20 @@ if TYPE_CHECKING:
     from sb3_ext.runs.checking import check_config
     from sb3_ext.runs.evaluation import Score
     from sb3_ext.runs.plotting import plot
+    from sb3_ext.runs.recording import record_demonstrations
     from sb3_ext.runs.training import resume, train
 
-__all__ = ["Score", "check_config", "evaluate", "list_configs", "plot", "record_video", "resume", "train"]
+__all__ = [
+    "Score",
+    "check_config",
+    "evaluate",
+    "list_configs",
+    "plot",
+    "record_demonstrations",
+    "record_video",
+    "resume",
+    "train",
+]
 
 if not TYPE_CHECKING:
     __getattr__, __dir__ = lazy_names(
@@ -23,6 +34,7 @@ if not TYPE_CHECKING:
             "checking": ["check_config"],
             "evaluation": ["Score"],
             "plotting": ["plot"],
+            "recording": ["record_demonstrations"],
             "training": ["resume", "train"],
         },
     )

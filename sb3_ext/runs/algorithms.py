@@ -38,6 +38,8 @@ OURS = (
     Algorithm("double-dqn", "sb3_ext", "DoubleDQN"),
     Algorithm("categorical-dqn", "sb3_ext", "CategoricalDQN"),
     Algorithm("rainbow", "sb3_ext", "Rainbow"),
+    Algorithm("recurrent-dqn", "sb3_ext", "RecurrentDQN"),
+    Algorithm("dqfd", "sb3_ext", "DQfD"),
 )
 BASELINES = (
     Algorithm("ppo", "stable_baselines3", "PPO", "dual-clip-ppo"),

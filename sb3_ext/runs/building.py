@@ -19,6 +19,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_ext._errors import UsageError, blaming_input
 from sb3_ext.runs.config import Config
 from sb3_ext.runs.environments import MISUSE, named_calls
+from sb3_ext.runs.evaluation import takes_masks
 from sb3_ext.runs.imports import find_class
 from sb3_ext.runs.options import as_arguments, located, options_for
 
@@ -54,8 +55,9 @@ def make_model(config: Config, env: VecEnv, **replaced: Any) -> Any:
     policy = _policy(config) or _default_policy(config, env.observation_space)
     with blaming_input(partial(_blame, config), *_REFUSALS):
         model = config.algorithm.load_class()(policy, env, seed=config.settings.seed, **arguments)
-    if config.algorithm.class_name == "MaskablePPO" and not env.has_attr("action_masks"):
-        raise UsageError(f"maskable-ppo needs an env with an action_masks() method, and {config.env_id} has none.")
+    if takes_masks(model) and not env.has_attr("action_masks"):
+        who = "use_action_masks" if config.options.get("use_action_masks") else config.algorithm.name
+        raise UsageError(f"{who} needs an env with an action_masks() method, and {config.env_id} has none.")
     if env.num_envs > 1 and TrainFrequencyUnit.EPISODE in getattr(model, "train_freq", ()):
         raise config.origin.error(("train_freq",), "train_freq can count episodes only if n_envs is 1.")
     return model

@@ -106,20 +106,19 @@ def play(
 
     :param camera: wraps the env to film it, and is given a way to ask whether the last episode has ended
     """
-    check_values(_RULES, {"episodes": episodes, "seed": seed})
+    check_request(episodes, seed)
     tallies: list[_Tally] = []
 
     def is_over() -> bool:
         return len(tallies[0].finished) >= episodes
 
     def tallied(env: Env) -> Env:
-        has_limit = env.spec is not None and (env.spec.max_episode_steps or env_ids.is_atari(env.spec))
         filmed = env if camera is None else camera(env, is_over)
-        tallies.append(_Tally(filmed, None if has_limit else config.settings.eval_max_steps))
+        tallies.append(_Tally(filmed, most_steps(config, env)))
         return tallies[0]
 
     render_mode = None if camera is None else "rgb_array"
-    with _own_randomness(model, seed), closing(make_vec_env(config, 1, seed, render_mode, tallied)) as env:
+    with own_randomness(model, seed), closing(make_vec_env(config, 1, seed, render_mode, tallied)) as env:
         with blaming_input(lambda _: f"The model does not fit {config.env_id} as its config builds it", ValueError):
             check_for_correct_spaces(env, model.observation_space, model.action_space)
         apply_statistics(env, statistics, training=False)
@@ -138,12 +137,24 @@ def play(
     return Score(returns, lengths, sum(cuts))
 
 
+def check_request(episodes: int, seed: int) -> None:
+    check_values(_RULES, {"episodes": episodes, "seed": seed})
+
+
+def most_steps(config: Config, env: Env) -> int | None:
+    """Where to cut an episode, unless the env has a limit of its own."""
+    has_limit = env.spec is not None and (env.spec.max_episode_steps or env_ids.is_atari(env.spec))
+    return None if has_limit else config.settings.eval_max_steps
+
+
 def takes_masks(model: Any) -> bool:
-    return any(cls.__name__ == "MaskablePPO" for cls in type(model).__mro__)
+    return getattr(model, "use_action_masks", False) or any(
+        cls.__name__ == "MaskablePPO" for cls in type(model).__mro__
+    )
 
 
 @contextmanager
-def _own_randomness(model: Any, seed: int) -> Iterator[None]:
+def own_randomness(model: Any, seed: int) -> Iterator[None]:
     generators, sampler = Generators.capture(), model.action_space.np_random
     set_random_seed(seed)
     model.action_space._np_random = np.random.default_rng(seed)

@@ -1,0 +1,60 @@
+"""What action masks and curiosity cost."""
+
+import time
+from typing import Any
+
+import gymnasium
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from benchmarks.tables import Rows, ratio
+from benchmarks.workloads import WORKLOADS, make_model
+
+
+class _NoFourthInARow(gymnasium.Wrapper):
+    """CartPole, in which one action may not be taken four times running."""
+
+    def __init__(self) -> None:
+        super().__init__(gymnasium.make("CartPole-v1"))
+        self._last, self._times = 0, 0
+
+    def step(self, action: Any) -> Any:
+        self._last, self._times = action, 1 + self._times * (action == self._last)
+        return self.env.step(action)
+
+    def action_masks(self) -> np.ndarray:
+        return np.array([self._times < 3 or self._last != action for action in (0, 1)])
+
+
+def _seconds(model: Any, steps: int) -> float:
+    start = time.perf_counter()
+    model.learn(steps, reset_num_timesteps=False)
+    return time.perf_counter() - start
+
+
+def _interleaved(models: list[Any], steps: int, rounds: int) -> list[list[float]]:
+    with threadpool_limits(1):
+        table = [[_seconds(model, steps) for model in models] for _ in range(rounds + 1)]
+    return [list(column) for column in zip(*table[1:], strict=True)]
+
+
+def masks(rounds: int) -> Rows:
+    from sb3_contrib import MaskablePPO
+
+    from sb3_ext import DualClipPPO
+
+    yield ["Workload", "Fused / MaskablePPO"]
+    theirs = MaskablePPO("MlpPolicy", _NoFourthInARow(), seed=0, device="cpu")
+    ours = DualClipPPO("MlpPolicy", _NoFourthInARow(), dual_clip=None, use_action_masks=True, seed=0, device="cpu")
+    yield ["PPO, CartPole with masks", ratio(*_interleaved([theirs, ours], 2048, rounds))]
+
+
+def curiosity(rounds: int) -> Rows:
+    """The time of a whole step of training, which holds all of curiosity's work, over that without it."""
+    yield ["Workload", "Fused", "Torch"]
+    counts = {"PPO, CartPole": (4096, 2048), "DQN 64, CartPole": (1500, 150), "TD3 64, Pendulum": (1000, 150)}
+    for name, steps in counts.items():
+        plain = WORKLOADS[name]
+        curious = plain._replace(additions={**(plain.additions or {}), "rnd_coef": 1.0})
+        pairs = ([make_model(each, backend, 1) for each in (curious, plain)] for backend in ("fused", "torch"))
+        yield [name, *(ratio(*_interleaved(pair, count, rounds)) for pair, count in zip(pairs, steps, strict=True))]

@@ -1,0 +1,188 @@
+"""Replay of sequences with stored states (Kapturowski et al., 2019). Saved buffers name this class and module."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_ext.buffers import masks, ring
+from sb3_ext.buffers.batches import Batch
+from sb3_ext.buffers.memory import require_room
+from sb3_ext.buffers.priorities import Priorities
+from sb3_ext.buffers.replay import require_known_format
+from sb3_ext.functional.observations import Observations, map_parts, put
+from sb3_ext.functional.windows import fold_rewards
+
+FORMAT_VERSION = 1
+
+
+class Sequences(NamedTuple):
+    """Arrays are ``(batch, time, ...)``, padded in time."""
+
+    observations: Observations
+    """From each sequence's first step to the last that it bootstraps from."""
+    states: np.ndarray
+    """``(batch, 2, layers, width)``: those that the first steps were taken from."""
+    burn_in: Observations | None
+    """The observations before, for the rows in ``has_burn_in``."""
+    burn_in_states: np.ndarray
+    has_burn_in: np.ndarray
+    is_real: np.ndarray
+    """Which places are steps to train on, and not padding."""
+    bootstrap_times: np.ndarray
+    """For each real step, where in ``observations`` its target looks."""
+    steps: Batch[np.ndarray]
+    """The real steps in order, without their observations."""
+
+
+class SequenceReplayBuffer(ReplayBuffer):
+    """Cuts each episode into sequences of one length, so that each step is in exactly one, and stores it once."""
+
+    _masks: np.ndarray | None = None
+
+    def __init__(
+        self,
+        buffer_size: int,
+        observation_space: spaces.Space[Any],
+        action_space: spaces.Space[Any],
+        device: torch.device,
+        n_envs: int,
+        state_shape: tuple[int, ...],
+    ) -> None:
+        require_room(buffer_size, observation_space, action_space, copies=1, extra=4 * int(np.prod(state_shape)) + 18)
+        BaseBuffer.__init__(self, max(buffer_size // n_envs, 1), observation_space, action_space, device, n_envs)
+        self.optimize_memory_usage, self.handle_timeout_termination = False, True
+        shapes: Any = self.obs_shape if isinstance(observation_space, spaces.Dict) else tuple(self.obs_shape)
+        self.observations: Any = map_parts(lambda shape, of: self._storage(shape, of.dtype), shapes, observation_space)
+        self.actions, self.states = self._storage((1,), np.int64), self._storage(state_shape, np.float32)
+        self.rewards, self.dones, self.timeouts = (self._storage((), np.float32) for _ in range(3))
+        self.ages = self._storage((), np.int64)
+        """How many steps of its episode came before each."""
+        self._following = map_parts(lambda part: np.zeros_like(part[:1]), self.observations)
+        """The observations after the newest row."""
+        self._finals: dict[int, Observations] = {}
+        """By slot, the observation after each episode's last step."""
+        self._priorities = Priorities(self.dones.size, 0.0)
+        self.sequence_length, self.n_steps, self.beta = 1, 1, 0.0
+
+    def _storage(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+        return np.zeros((self.buffer_size, self.n_envs, *shape), dtype)
+
+    def configure(self, sequence_length: int, n_steps: int, alpha: float, beta: float) -> None:
+        """An ``alpha`` of 0 samples uniformly."""
+        state, is_recut = None, sequence_length != self.sequence_length
+        if is_recut or alpha != self._priorities.alpha:
+            state = self._priorities.state()
+        self.sequence_length, self.n_steps, self.beta = sequence_length, n_steps, beta
+        if state is not None:
+            self._restore({**state, "values": np.ones_like(state["values"])} if is_recut else state, alpha)
+
+    def _restore(self, state: dict[str, Any], alpha: float) -> None:
+        starts = self.ages[: self.size()].ravel() % self.sequence_length == 0
+        self._priorities = Priorities.restored(self.dones.size, state, alpha, only=starts)
+
+    def add(
+        self, obs: Any, next_obs: Any, action: np.ndarray, reward: np.ndarray, done: np.ndarray, infos: Any
+    ) -> None:
+        row, first = self.pos, self.pos * self.n_envs
+        self.ages[row] = (self.ages[row - 1] + 1) * (self.dones[row - 1] == 0) if self.size() else 0
+        ring.write(self.observations, row, obs)
+        ring.write(self._following, 0, next_obs)
+        ring.write(self.actions, row, action)
+        self.rewards[row], self.dones[row] = reward, done
+        self.timeouts[row] = [info.get("TimeLimit.truncated", False) for info in infos]
+        for env in range(self.n_envs):
+            self._finals.pop(first + env, None)
+        self._priorities.admit(first, first + self.n_envs, only=self.ages[row] % self.sequence_length == 0)
+        self.pos = (row + 1) % self.buffer_size
+        self.full = self.full or self.pos == 0
+        self._keep_finals()
+
+    def _keep_finals(self) -> None:
+        row = (self.pos - 1) % self.buffer_size
+        for env in np.flatnonzero(self.dones[row]).tolist():
+            self._finals[row * self.n_envs + env] = map_parts(
+                lambda part, env=env: part[0, env].copy(), self._following
+            )
+
+    def _end_episodes(self) -> None:
+        if self.size():
+            ring.cut_episodes(self)
+            self._keep_finals()
+
+    def reset(self) -> None:
+        super().reset()
+        self._priorities, self._finals = Priorities(self.dones.size, self._priorities.alpha), {}
+
+    def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
+        raise TypeError("This buffer holds sequences, which only RecurrentDQN can train on.")
+
+    def draw(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The slots of sequences' first steps, and their importance weights."""
+        return self._priorities.draw(count, self.beta)
+
+    def update_priorities(self, starts: np.ndarray, errors: np.ndarray, eps: float) -> None:
+        self._priorities.update(starts, errors.astype(np.float64), eps)
+
+    def read(
+        self, starts: np.ndarray, weights: np.ndarray, burn_in: int, gamma: float, normalizer: VecNormalize | None
+    ) -> Sequences:
+        slots, lengths, lasts = ring.walk(self, starts, self.sequence_length + self.n_steps - 1)
+        observations = self._observations_along(starts, lengths, lasts)
+
+        # A burn-in is whole or absent: it may reach neither into another episode nor into rows since overwritten.
+        older_rows = (starts // self.n_envs - self.pos * self.full) % self.buffer_size
+        has_burn_in = (np.minimum(self.ages.take(starts), older_rows) >= burn_in) & (burn_in > 0)
+        earlier = self._shifted(starts[has_burn_in, None], np.arange(-max(burn_in, 1), 0))
+        before = ring.take(self.observations, earlier) if len(earlier) else None
+
+        is_real = np.arange(min(self.sequence_length, lengths.max())) < lengths[:, None]
+        rows, steps = np.nonzero(is_real)
+        windows, spans, ends = ring.walk(self, real := slots[rows, steps], self.n_steps)
+        rewards = self.rewards.take(windows)
+        if normalizer is not None:
+            observations, rewards = normalizer.normalize_obs(observations), normalizer.normalize_reward(rewards)
+            before = None if before is None else normalizer.normalize_obs(before)
+        returns, discounts = fold_rewards(rewards, spans, gamma)
+        discounts = discounts * (self.dones.take(ends) <= self.timeouts.take(ends))
+        batch: Batch[Any] = Batch({}, ring.take(self.actions, real), returns, discounts, {}, weights[rows])
+        return Sequences(
+            observations=observations,
+            states=ring.take(self.states, starts),
+            burn_in=before,
+            burn_in_states=ring.take(self.states, earlier[:, 0]),
+            has_burn_in=has_burn_in,
+            is_real=is_real,
+            bootstrap_times=steps + spans,
+            steps=batch if self._masks is None else masks.attach(batch, self, real),
+        )
+
+    def _observations_along(self, starts: np.ndarray, lengths: np.ndarray, lasts: np.ndarray) -> Observations:
+        """Each run's, and the one after it, which is repeated as padding: a row never written may not be valid."""
+        times = np.minimum(np.arange(lengths.max() + 1), lengths[:, None])
+        observations: Observations = ring.take(self.observations, self._shifted(starts[:, None], times))
+        for row, last in enumerate(lasts.tolist()):
+            if (following := self._stored_apart(last)) is not None:
+                put(observations, (row, slice(lengths[row], None)), following)
+        return observations
+
+    def _shifted(self, slots: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        return np.asarray((slots + self.n_envs * steps) % self.dones.size)
+
+    def _stored_apart(self, slot: int) -> Observations | None:
+        """The observation after this slot's, if the next row does not hold it."""
+        row, env = divmod(slot, self.n_envs)
+        if slot not in self._finals and row == (self.pos - 1) % self.buffer_size:
+            return map_parts(lambda part: part[0, env], self._following)
+        return self._finals.get(slot)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "format_version": FORMAT_VERSION, "_priorities": self._priorities.state()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        require_known_format(state.pop("format_version"), FORMAT_VERSION)
+        vars(self).update(state)
+        self._restore(state["_priorities"], state["_priorities"]["alpha"])

@@ -1,0 +1,1 @@
+"""Private. An expert's transitions: reading them, checking them, and holding them for replay."""

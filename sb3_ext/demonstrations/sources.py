@@ -1,0 +1,123 @@
+"""From a file, a replay buffer or a Minari dataset to named arrays with a row per step, in order of time."""
+
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from stable_baselines3.common.buffers import ReplayBuffer
+
+from sb3_ext._errors import UsageError
+from sb3_ext._files import replacing
+from sb3_ext.buffers.memory import machine_bytes
+from sb3_ext.functional.observations import map_parts, named_parts
+from sb3_ext.policies.offsets import start_of
+
+FORMAT_VERSION = 1
+Arrays: TypeAlias = dict[str, np.ndarray]
+_MINARI = "minari:"
+
+
+def named(name: str, observations: Any) -> Arrays:
+    return {name if key is None else f"{name}/{key}": part for key, part in named_parts(observations)}
+
+
+def write(path: Path, arrays: Arrays) -> None:
+    with replacing(path) as stream:
+        np.savez_compressed(stream, allow_pickle=False, format=np.array(FORMAT_VERSION), **arrays)
+
+
+def read(source: Any) -> Arrays:
+    if isinstance(source, str) and source.startswith(_MINARI):
+        return _from_minari(_minari_dataset(source.removeprefix(_MINARI)))
+    if isinstance(source, str | os.PathLike):
+        return _from_file(Path(source).expanduser())
+    if isinstance(source, ReplayBuffer):
+        return _from_buffer(source)
+    if hasattr(source, "iterate_episodes"):
+        return _from_minari(source)
+    if isinstance(source, Mapping):
+        return {key: array for name, value in source.items() for key, array in named(name, value).items()}
+    raise UsageError(
+        "they must be the path of an .npz file, its arrays, a replay buffer, a Minari dataset or 'minari:ID'; "
+        f"got a {type(source).__name__}"
+    )
+
+
+def _from_file(path: Path) -> Arrays:
+    if not path.exists() and (with_suffix := path.with_name(f"{path.name}.npz")).exists():
+        path = with_suffix  # NumPy adds it when it saves.
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if (size := sum(member.file_size for member in archive.infolist())) > machine_bytes() / 2:
+                raise UsageError(f"they take {size / 1e9:,.1f} GB, which is over half of this machine's memory")
+        with np.load(path, allow_pickle=False) as file:
+            if (version := int(file.get("format", 1))) > FORMAT_VERSION:
+                raise UsageError(f"they have format {version}. Upgrade sb3-ext to open them")
+            return {name: _member(file, name) for name in file if name != "format"}
+    except OSError as error:
+        raise UsageError(f"the file cannot be read: {error.strerror}") from error
+    except (zipfile.BadZipFile, zlib.error, EOFError, MemoryError) as error:
+        raise UsageError(f"this is not a whole .npz file ({error})") from error
+
+
+def _member(file: Any, name: str) -> np.ndarray:
+    try:
+        return np.asarray(file[name])
+    except ValueError as error:
+        raise UsageError(f"{name} is not an array of plain numbers, and nothing is unpickled ({error})") from error
+
+
+def _from_buffer(buffer: Any) -> Arrays:
+    if not buffer.optimize_memory_usage and not hasattr(buffer, "next_observations"):
+        raise UsageError(f"a {type(buffer).__name__} does not hold whole transitions")
+    # With `optimize_memory_usage`, the oldest row's observation has been overwritten.
+    rows = (np.arange(buffer.size()) + buffer.pos * buffer.full)[buffer.optimize_memory_usage and buffer.full :]
+    rows %= buffer.buffer_size
+
+    def by_env(stored: Any, shift: int = 0) -> Any:
+        places = (rows + shift) % buffer.buffer_size
+        return map_parts(lambda part: part[places].swapaxes(0, 1).reshape(-1, *part.shape[2:]), stored)
+
+    following = by_env(buffer.observations, 1) if buffer.optimize_memory_usage else by_env(buffer.next_observations)
+    dones, timeouts = by_env(buffer.dones) != 0, by_env(buffer.timeouts) != 0
+    cut = timeouts | (np.arange(1, len(dones) + 1) % max(len(rows), 1) == 0)
+    arrays = {**named("observations", by_env(buffer.observations)), **named("next_observations", following)}
+    arrays |= {
+        "actions": by_env(buffer.actions) + (start_of(buffer.action_space) or 0),
+        "rewards": by_env(buffer.rewards),
+    }
+    if getattr(buffer, "_masks", None) is not None:
+        arrays["action_masks"], arrays["next_action_masks"] = by_env(buffer._masks).swapaxes(0, 1)
+    return {**arrays, "terminations": dones & ~timeouts, "truncations": cut}
+
+
+def _minari_dataset(name: str) -> Any:
+    try:
+        import minari
+    except ModuleNotFoundError:
+        raise UsageError("Minari is not installed: pip install 'sb3-ext[minari]'") from None
+    try:
+        return minari.load_dataset(name, download=False)
+    except FileNotFoundError as error:
+        raise UsageError(f"there is no such dataset on this machine. Get it with: minari download {name}") from error
+
+
+def _from_minari(dataset: Any) -> Arrays:
+    episodes = [
+        {
+            **named("observations", map_parts(lambda part: part[:-1], episode.observations)),
+            **named("next_observations", map_parts(lambda part: part[1:], episode.observations)),
+            "actions": episode.actions,
+            "rewards": episode.rewards,
+            "terminations": episode.terminations,
+            "truncations": np.arange(1, len(episode) + 1) == len(episode),
+        }
+        for episode in dataset.iterate_episodes()
+    ]
+    if not episodes:
+        raise UsageError("they hold no episodes")
+    return {name: np.concatenate([episode[name] for episode in episodes]) for name in episodes[0]}

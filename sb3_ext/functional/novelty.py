@@ -1,0 +1,34 @@
+"""The arithmetic of random network distillation (Burda et al., 2018)."""
+
+import numpy as np
+
+_CLIP = 5.0
+
+
+def whitened(inputs: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    scores = (inputs - mean.astype(np.float32)) / np.sqrt(variance + 1e-8, dtype=np.float32)
+    return np.asarray(np.minimum(np.maximum(scores, -_CLIP, out=scores), _CLIP, out=scores))
+
+
+def pooled(
+    count: int, mean: np.ndarray, variance: np.ndarray, inputs: np.ndarray
+) -> tuple[int, np.ndarray, np.ndarray]:
+    """Each column's mean and population variance, with the rows of ``inputs`` added."""
+    shifted, count = inputs - mean, count + len(inputs)
+    shift = shifted.sum(axis=0) / count
+    squares = variance * (count - len(inputs)) + np.einsum("ij,ij->j", shifted, shifted)
+    return count, mean + shift, np.maximum(squares / count - shift * shift, 0)
+
+
+def discounted_sums(bonuses: np.ndarray, earlier: np.ndarray, gamma: float) -> np.ndarray:
+    """For ``(step, env)`` bonuses, each env's running sum over time. It does not stop at an episode's end."""
+    sums = np.empty(bonuses.shape)
+    for env, total in enumerate(earlier.tolist()):  # Python's floats are quicker than NumPy's short rows.
+        sums[:, env] = [total := gamma * total + bonus for bonus in bonuses[:, env].tolist()]
+    return sums
+
+
+def endless_advantages(rewards: np.ndarray, values: np.ndarray, gamma: float, gae_lambda: float) -> np.ndarray:
+    """GAE that runs on through the ends of episodes. ``values`` has one more step than ``rewards``."""
+    errors = rewards + gamma * values[1:] - values[:-1]
+    return discounted_sums(errors[::-1], np.zeros(errors.shape[1]), gamma * gae_lambda)[::-1].astype(np.float32)

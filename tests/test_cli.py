@@ -12,7 +12,7 @@ import pytest
 from sb3_ext import runs
 from sb3_ext.runs.algorithms import ALGORITHMS
 from tests.processes import Process, run_command
-from tests.test_configs import env_for
+from tests.test_configs import env_for, needed_by
 
 PAYING = "return-norm-a2c tests.registered:Paying-v0 --timesteps 20"
 
@@ -40,7 +40,7 @@ SMALL = {"n_steps": 8, "batch_size": 8, "learning_starts": 8, "n_epochs": 1, "n_
 def briefly(algorithm):
     from sb3_ext.runs.options import options_for
 
-    changes = {name: value for name, value in SMALL.items() if name in options_for(algorithm)}
+    changes = {name: value for name, value in SMALL.items() if name in options_for(algorithm)} | needed_by(algorithm)
     return " ".join(f"--set {name}={value}" for name, value in (changes | {"policy_kwargs.net_arch": "[8]"}).items())
 
 

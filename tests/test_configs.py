@@ -3,6 +3,8 @@
 from importlib.util import find_spec
 from pathlib import Path
 
+import gymnasium as gym
+import numpy as np
 import pytest
 import torch
 import yaml
@@ -19,7 +21,7 @@ from sb3_ext.runs.documents import parse_document, read_document
 from sb3_ext.runs.environments import make_env, make_vec_env
 from sb3_ext.runs.loading import checked_config, entries_of, load_config, parse_expressions, stored_config
 from sb3_ext.runs.options import as_arguments
-from tests.support import EVERY_CLASS, assert_identical, weights
+from tests.support import EVERY_CLASS, assert_identical, played, weights
 
 ZOO_FILES = sorted(Path(find_spec("rl_zoo3").origin).parent.glob("hyperparams/*.yml"))
 SHIPPED_FILES = sorted(Path(__file__).parent.parent.glob("zoo_configs/*.yml"))
@@ -29,6 +31,14 @@ CONTINUOUS = ("td3", "ddpg", "sac", "tqc", "crossq", "huber-td3", "huber-ddpg", 
 def env_for(algorithm):
     special = {"maskable-ppo": "tests.registered:Masked-v0"}
     return special.get(algorithm.name, "Pendulum-v1" if algorithm.name in CONTINUOUS else "CartPole-v1")
+
+
+def needed_by(algorithm):
+    """The options without which it cannot be built."""
+    if algorithm.name != "dqfd":
+        return {}
+    np.savez("expert.npz", **played(gym.make("CartPole-v1").unwrapped))
+    return {"demonstrations": "expert.npz", "pretrain_steps": 2}
 
 
 def written(text):
@@ -99,12 +109,12 @@ def test_shipped_configs_are_right_and_listed(path):
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS, ids=lambda algorithm: algorithm.name)
 def test_a_complete_config_gives_the_classes_own_defaults(algorithm):
-    config = load_config(algorithm.name, env_for(algorithm), written("default: {seed: 0}"))
+    config = load_config(algorithm.name, env_for(algorithm), written("default: {seed: 0}"), needed_by(algorithm))
     complete = completed(config, make_vec_env(config, 1, 0))
     again = stored_config(parse_document(complete.to_yaml(), "config.yml"))
     assert again == complete
     assert {"learning_rate", "policy", "n_envs", "seed"} <= {name for name, v in again.entry().items() if v is not None}
-    bare = algorithm.load_class()(again.settings.policy, make_vec_env(config, 1, 0), seed=0)
+    bare = algorithm.load_class()(again.settings.policy, make_vec_env(config, 1, 0), seed=0, **needed_by(algorithm))
     assert identity.settings(model_of(again), 1) == identity.settings(bare, 1)
     assert_identical(weights(model_of(again)), weights(bare))
 

@@ -23,7 +23,7 @@ import sb3_ext
 from sb3_ext import Agent, UsageError, hub, runs
 from sb3_ext.hub import recipes
 from sb3_ext.hub.capturing import capture
-from sb3_ext.runs.algorithms import ALGORITHMS
+from sb3_ext.runs.algorithms import ALGORITHMS, find_algorithm
 from sb3_ext.runs.bundles.manifest import parse_manifest, to_json
 from sb3_ext.runs.bundles.spaces import describe_space
 from sb3_ext.runs.options import options_for
@@ -41,7 +41,7 @@ from tests.hub_support import (
     small_run,
 )
 from tests.support import assert_identical, learned_state, weights
-from tests.test_configs import env_for
+from tests.test_configs import env_for, needed_by
 
 pytestmark = [pytest.mark.usefixtures("server", "_no_curves"), pytest.mark.filterwarnings("ignore:.*One is enough")]
 every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS, ids=lambda algorithm: algorithm.name)
@@ -52,7 +52,7 @@ BRIEF |= {"buffer_size": 100, "gamma": 0.9, "train_freq": 2, "target_update_inte
 def brief_options(algorithm):
     lstm = {"lstm_hidden_size": 4} if algorithm.name == "recurrent-ppo" else {}
     options = {name: value for name, value in BRIEF.items() if name in options_for(algorithm)}
-    return options | {"policy_kwargs": {"net_arch": [8], **lstm}}
+    return options | needed_by(algorithm) | {"policy_kwargs": {"net_arch": [8], **lstm}}
 
 
 def state_of(model):
@@ -79,8 +79,13 @@ def test_a_run_of_every_class_comes_back_and_trains_further(algorithm):
     assert actions_of(pulled) == actions_of(original)
     assert pulled.evaluate(2, deterministic=False) == original.evaluate(2, deterministic=False)
     for name, value in vars(original.model).items():
-        if isinstance(value, int | float | str) and name not in ("start_time", "_num_timesteps_at_start"):
+        if isinstance(value, int | float | str) and name not in (
+            "start_time",
+            "_num_timesteps_at_start",
+            "demonstrations",
+        ):
             assert getattr(pulled.model, name) == value, name
+    vars(pulled.model).update(needed_by(algorithm))
     # ARS learns nothing while all its candidates score alike.
     assert train_further(pulled) or algorithm.name == "ars"
 
@@ -95,8 +100,8 @@ def test_a_live_model_of_every_class_comes_back_with_its_options(algorithm, serv
     assert_identical(state_of(pulled.model), state_of(model))
     assert actions_of(pulled) == actions_in(model, env)
     absent = options_for(algorithm).keys() - json.loads(files["sb3_ext.json"])["config"].keys()
-    assert absent <= {"device", "verbose", "rms_prop_eps"}  # A2C moves the last into policy_kwargs.
-    for name in options_for(algorithm):
+    assert absent <= {"device", "verbose", "demonstrations", "rms_prop_eps"}  # A2C moves the last into policy_kwargs.
+    for name in options_for(algorithm).keys() - {"demonstrations"}:
         if isinstance(value := getattr(model, name, None), int | float | str | tuple):
             assert getattr(pulled.model, name) == value, name
 
@@ -105,6 +110,23 @@ def test_a_live_model_of_every_class_comes_back_with_its_options(algorithm, serv
         patch.setattr("warnings.warn", lambda *_, **__: None)  # SB3's, on opening its own n-step buffer.
         assert_identical(state_of(cls.load("model.zip")), state_of(model))
     assert pickle.loads(files["vec_normalize.pkl"]).obs_rms.mean.tolist() == env.obs_rms.mean.tolist()
+
+
+@pytest.mark.parametrize("cls", [sb3_ext.DualClipPPO, sb3_ext.DoubleDQN])
+def test_curiosity_comes_back_even_once_it_is_switched_off(cls):
+    model = cls("MlpPolicy", short_envs("CartPole-v1"), rnd_coef=1.0, n_steps=8, batch_size=8, seed=0).learn(24)
+    model.rnd_coef = 0.0
+    push(model)
+    pulled = hub.pull(REPO).model
+    assert_identical(learned_state(pulled), learned_state(model))
+    assert (pulled._bonus_moments, pulled._bonus_sums) == (model._bonus_moments, model._bonus_sums)
+
+
+def test_neither_demonstrations_nor_their_path_go_up(server):
+    options = needed_by(find_algorithm("dqfd")) | {"demonstrations": str(Path("expert.npz").resolve())}
+    push(sb3_ext.DQfD("MlpPolicy", short_envs("CartPole-v1"), **options).learn(4))
+    assert not any(b"expert.npz" in content for content in server.repos[REPO].files().values())
+    assert hub.pull(REPO).model.demonstrations is None
 
 
 def test_training_goes_on_exactly_as_from_the_run():

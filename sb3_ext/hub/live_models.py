@@ -15,6 +15,7 @@ from sb3_ext.runs.options import options_for
 
 _ATTRIBUTES = {"stats_window_size": "_stats_window_size", "delta_std": "delta_std_schedule"}
 _NOISES: dict[type, str] = {NormalActionNoise: "normal", OrnsteinUhlenbeckActionNoise: "ornstein-uhlenbeck"}
+_NOT_PUBLISHED = ("device", "demonstrations")
 _PROGRESS = np.linspace(1, 0, 101)
 
 logger = logging.getLogger("sb3_ext")
@@ -57,7 +58,7 @@ def describe_model(model: Any, algorithm: Algorithm, describer: Describer) -> tu
 
 def _arguments(model: Any, algorithm: Algorithm) -> dict[str, Any]:
     """Less what SB3's constructors add, since they will add it again."""
-    attributes = {name: _ATTRIBUTES.get(name, name) for name in options_for(algorithm) if name != "device"}
+    attributes = {name: _ATTRIBUTES.get(name, name) for name in options_for(algorithm) if name not in _NOT_PUBLISHED}
     arguments = {name: getattr(model, attribute) for name, attribute in attributes.items() if hasattr(model, attribute)}
     arguments["policy_kwargs"] = {key: value for key, value in model.policy_kwargs.items() if key != "use_sde"}
     match model.policy_kwargs.get("net_arch"):

@@ -14,7 +14,7 @@ from typing import Any
 
 from sb3_ext._errors import UsageError
 
-_OF_THIS_MACHINE = ("device", "verbose", "tensorboard", "checkpoint_interval")
+_OF_THIS_MACHINE = ("device", "verbose", "tensorboard", "checkpoint_interval", "demonstrations")
 _PICKLED = ":serialized:"
 _SECRET_KEY = re.compile(
     r"(^|[_.-]|(?<=[a-z])(?=[A-Z]))"
@@ -77,7 +77,7 @@ def _private_kind(keys: tuple[str, ...], text: str) -> str | None:
 
 def anonymous_zip(model: Any) -> bytes | None:
     """The model as SB3 saves it, less what tells of this machine. ``None`` if a class of its has no lasting name."""
-    model.save(content := io.BytesIO())
+    model.save(content := io.BytesIO(), exclude=["demonstrations"])
     with zipfile.ZipFile(content) as saved, zipfile.ZipFile(cleaned := io.BytesIO(), "w") as archive:
         members = {name: saved.read(name) for name in saved.namelist()}
         try:

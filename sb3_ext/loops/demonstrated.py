@@ -65,7 +65,8 @@ class DemonstratedLoop(QLearningLoop):
         if own._expert is None:
             if self.demonstrations is None:
                 raise OptionError(
-                    f"{type(self).__name__} needs demonstrations. Pass them to the constructor or load()."
+                    f"{type(self).__name__} needs demonstrations. Pass demonstrations= to it or to load(), set "
+                    "model.demonstrations, or give a command --set demonstrations=FILE."
                 )
             own._expert = as_buffer(
                 self.demonstrations, self.observation_space, self.action_space, self.use_action_masks

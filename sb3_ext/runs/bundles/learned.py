@@ -22,6 +22,10 @@ _PROGRESS = {
     "return_moments": "_return_moments",
     "largest_reward": "_largest_reward",
     "preserves_values": "_preserves_values",
+    "is_curious": "_is_curious",
+    "bonus_moments": "_bonus_moments",
+    "bonus_sums": "_bonus_sums",
+    "pretrained": "_n_pretrained",
 }
 _ONE_PER_WEIGHT = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq", "square_avg", "grad_avg", "momentum_buffer"}
 _PLAIN = ".item"

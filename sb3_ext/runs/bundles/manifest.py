@@ -80,6 +80,10 @@ class Progress(BaseModel):
     return_moments: tuple[_Count, _Finite, Annotated[_Finite, Field(ge=0)]] | None = None
     largest_reward: _Finite | None = None
     preserves_values: bool | None = None
+    is_curious: bool | None = None
+    bonus_moments: tuple[_Count, _Finite, Annotated[_Finite, Field(ge=0)]] | None = None
+    bonus_sums: tuple[_Finite, ...] | None = None
+    pretrained: _Count | None = None
 
 
 class Origin(BaseModel):

@@ -58,7 +58,8 @@ def vetted_config(manifest: Manifest, trust: Trust, source: str) -> Config:
 
 def _checked_config(manifest: Manifest, source: str) -> Config:
     """Checked as any config is. Nothing that it names is imported."""
-    document = Document(manifest.config, source)
+    # It would name a file on this machine.
+    document = Document({key: value for key, value in manifest.config.items() if key != "demonstrations"}, source)
     if len(json.dumps(manifest.config)) > MOST_BYTES:
         raise document.error((), f"its config is larger than {MOST_BYTES // 1024} KiB.")
     try:
@@ -111,6 +112,8 @@ def _untrained(manifest: Manifest, config: Config, device: str) -> Any:
         defer_replay(model)
     if getattr(model, "target_entropy", None) == "auto" and (is_stock or isinstance(model, SAC)):
         model.target_entropy = -float(manifest.action_space.numbers)  # SB3's code would ask the env.
+    if manifest.progress.is_curious:  # Its networks outlast an `rnd_coef` that was set to 0.
+        model._is_curious = True
     model._setup_model()
     return model
 

@@ -14,6 +14,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from benchmarks.tables import Rows, print_table
+from benchmarks.tasks import write_mountain_car_expert
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -38,6 +39,8 @@ _DISCRETE_SAC_CHANGES: list[dict[str, Any]] = [
     {"critic_reduction": "min"},
     {"target_entropy_ratio": 0.98},
 ]
+_SET_SCORE = -130
+"""For the runs on MountainCar that are evaluated as they train."""
 SUITES = {
     "shipped": [
         *(run for name in ("dual-clip-ppo", "discrete-sac") for run in runs(name, "CartPole-v1", 5)),
@@ -73,15 +76,24 @@ def score(run: Run) -> dict[str, Any]:
 
     from sb3_ext import Agent
     from sb3_ext.runs import train
+    from sb3_ext.runs.tables import read_rows
 
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
         (defaults := Path(scratch, "defaults.yml")).write_text("default:")
-        config, overrides = None if run.shipped else defaults, {**run.changes, "eval_freq": 0}
+        config, overrides = None if run.shipped else defaults, {"eval_freq": 0, **run.changes}
+        if run.algorithm == "dqfd":
+            overrides["demonstrations"] = Path(scratch, "expert.npz")
+            write_mountain_car_expert(overrides["demonstrations"])
         out = train(run.algorithm, run.env, config=config, overrides=overrides, seed=run.seed, out=f"{scratch}/run")
         agent = Agent.load(out)
+        evaluations = read_rows(out / "evaluations.csv") if overrides["eval_freq"] else []
     training = fmean(episode["r"] for episode in agent.model.ep_info_buffer)
-    return {"run": run, "final": agent.evaluate().mean_reward, "training": training}
+    result = {"run": run, "final": agent.evaluate().mean_reward, "training": training}
+    if evaluations:
+        passed = (int(row["timesteps"]) for row in evaluations if float(row["eval/mean_reward"]) >= _SET_SCORE)
+        result["reached"] = next(passed, None)
+    return result
 
 
 def measure(suite: str, processes: int) -> Rows:
@@ -110,6 +122,8 @@ def measure(suite: str, processes: int) -> Rows:
         cells = list(names)
         for key in ("final", "training"):
             cells += [", ".join(f"{each[key]:.0f}" for each in group), f"{fmean(each[key] for each in group):.1f}"]
+        if "reached" in group[0]:
+            cells[2] += f"; steps to {_SET_SCORE}: {', '.join(str(each['reached']) for each in group)}"
         yield cells
 
 

@@ -1,10 +1,11 @@
-"""Variations on Gymnasium's tasks, for the learning benchmark."""
+"""Tasks for the learning benchmark."""
 
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium import spaces
 
 
 class HiddenVelocities(gymnasium.ObservationWrapper):
@@ -12,18 +13,47 @@ class HiddenVelocities(gymnasium.ObservationWrapper):
 
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
-        self.observation_space = gymnasium.spaces.Box(-5, 5, (2,))
+        self.observation_space = spaces.Box(-5, 5, (2,))
 
     def observation(self, observation: np.ndarray) -> np.ndarray:
         return observation[::2]
 
 
-class PaidAtTheGoal(gymnasium.Wrapper):
-    """MountainCar, paying 1 at the flag and nothing else."""
+class Ladder(gymnasium.Env):
+    """On each rung one action climbs and the other falls to the bottom. Only the top pays."""
 
-    def step(self, action: Any) -> Any:
-        observation, _, terminated, truncated, info = self.env.step(action)
-        return observation, float(terminated), terminated, truncated, info
+    def __init__(self, rungs: int = 24) -> None:
+        self.observation_space, self.action_space = spaces.Discrete(rungs + 1), spaces.Discrete(2)
+        self.climbs, self.successes = np.random.default_rng(0).integers(2, size=rungs), 0
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        self.rung = self.steps = 0
+        return 0, {}
+
+    def step(self, action: int) -> Any:
+        self.rung, self.steps = (self.rung + 1) * int(action == self.climbs[self.rung]), self.steps + 1
+        self.successes += (on_top := self.rung == len(self.climbs))
+        return self.rung, float(on_top), on_top, self.steps == 3 * len(self.climbs), {}
+
+
+class Recall(gymnasium.Env):
+    """Shows a sign at first, and pays for naming it at the fifth step."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (2,)), spaces.Discrete(2)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self.sign, self.steps = self.np_random.choice([-1, 1]), 0
+        return np.float32([self.sign, 0]), {}
+
+    def step(self, action: int) -> Any:
+        self.steps += 1
+        is_over = self.steps == 5
+        return np.float32([0, self.steps == 4]), float(is_over * self.sign * (2 * action - 1)), is_over, False, {}
+
+
+gymnasium.register("Ladder-v0", Ladder)
+gymnasium.register("Recall-v0", Recall)
 
 
 def write_mountain_car_expert(path: Path, episodes: int = 20) -> None:

@@ -155,38 +155,5 @@ class Counter(gym.Env):
         return np.float32([self.count]), float(self.count), False, False, {}
 
 
-class Ladder(gym.Env):
-    """On each rung one action climbs and the other falls to the bottom. Only the top pays."""
-
-    def __init__(self, rungs):
-        self.observation_space, self.action_space = spaces.Discrete(rungs + 1), spaces.Discrete(2)
-        self.climbs, self.successes = np.random.default_rng(0).integers(2, size=rungs), 0
-
-    def reset(self, *, seed=None, options=None):
-        self.rung = self.steps = 0
-        return 0, {}
-
-    def step(self, action):
-        self.rung, self.steps = (self.rung + 1) * int(action == self.climbs[self.rung]), self.steps + 1
-        self.successes += (on_top := self.rung == len(self.climbs))
-        return self.rung, float(on_top), on_top, self.steps == 40, {}
-
-
-class Recall(gym.Env):
-    """Shows a sign at first, and pays for naming it at the fifth step."""
-
-    observation_space, action_space = spaces.Box(-1, 1, (2,)), spaces.Discrete(2)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.sign, self.steps = self.np_random.choice([-1, 1]), 0
-        return np.float32([self.sign, 0]), {}
-
-    def step(self, action):
-        self.steps += 1
-        is_over = self.steps == 5
-        return np.float32([0, self.steps == 4]), float(is_over * self.sign * (2 * action - 1)), is_over, False, {}
-
-
 def several(make, count=3):
     return DummyVecEnv([make] * count)

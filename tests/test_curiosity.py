@@ -13,10 +13,11 @@ from stable_baselines3.common.preprocessing import preprocess_obs
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecNormalize
 
+from benchmarks.tasks import Ladder
 from sb3_ext.functional import novelty
 from sb3_ext.functional.moments import Moments
 from sb3_ext.policies.curiosity import Curiosity
-from tests.envs import IMAGE, VECTOR, Ladder, several
+from tests.envs import IMAGE, VECTOR, several
 from tests.support import (
     DOUBLE_DQN,
     DUAL_CLIP,

@@ -14,11 +14,12 @@ from hypothesis import strategies as st
 from stable_baselines3 import DQN
 from stable_baselines3.common.vec_env import VecNormalize
 
+from benchmarks.tasks import Ladder
 from sb3_ext import DQfD, UsageError, runs
 from sb3_ext.demonstrations import lessons
 from sb3_ext.demonstrations.checking import as_buffer
 from sb3_ext.functional.imitation import margin_loss
-from tests.envs import IMAGE, MIXED, VECTOR, Counter, Ladder, Noise, Restricted, several
+from tests.envs import IMAGE, MIXED, VECTOR, Counter, Noise, Restricted, several
 from tests.support import (
     DOUBLE_DQN,
     DQFD,

@@ -13,10 +13,11 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecNormalize
 
+from benchmarks.tasks import Recall
 from sb3_ext import RecurrentDQN
 from sb3_ext.buffers.sequences import SequenceReplayBuffer
 from sb3_ext.functional.windows import sequence_errors
-from tests.envs import MIXED, VECTOR, Recall, Restricted, several
+from tests.envs import MIXED, VECTOR, Restricted, several
 from tests.support import DOUBLE_DQN, RECURRENT, Calling, distance, linear_layers, logs, set_output, weights
 from tests.test_masks import Fixed
 from tests.test_resuming import assert_resumes_exactly, classic

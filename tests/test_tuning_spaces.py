@@ -22,6 +22,7 @@ from sb3_ext.tuning.labels import from_label, to_label
 from sb3_ext.tuning.parameters import check_space, config_for, params_of
 from sb3_ext.tuning.scoring import rehearsed
 from sb3_ext.tuning.spaces import load_space, parse_space
+from tests.test_configs import needed_by
 
 ROOT = Path(__file__).parents[1]
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text('[]{}",: a1é', max_size=6)
@@ -35,9 +36,11 @@ def space_from(text):
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS, ids=lambda each: each.name)
 def test_every_algorithm_has_a_space_that_it_can_be_built_from(algorithm):
-    is_discrete = any(word in algorithm.name for word in ("dqn", "rainbow", "discrete"))
+    is_discrete = any(word in algorithm.name for word in ("dq", "rainbow", "discrete"))
     overrides = {"buffer_size": 100} if "buffer_size" in options_for(algorithm) else {}
-    base = load_config(algorithm.name, "CartPole-v1" if is_discrete else "Pendulum-v1", None, overrides)
+    base = load_config(
+        algorithm.name, "CartPole-v1" if is_discrete else "Pendulum-v1", None, overrides, needed_by(algorithm)
+    )
     check_space(base, space := load_space(algorithm.name))
     params = optuna.create_study(sampler=optuna.samplers.RandomSampler(0)).ask(space.distributions).params
     config = config_for(base, space, params)
@@ -53,7 +56,7 @@ def test_the_spaces_cover_our_own_options(algorithm):
     stock = {name for each in ("ppo", "a2c", "td3", "sac", "dqn") for name in options_for(find_algorithm(each))}
     left = options_for(algorithm).keys() - stock - search_space(algorithm.name).keys()
     details = {"prioritized_replay_alpha", "prioritized_replay_beta0", "prioritized_replay_eps"}
-    assert left <= {"backend", "v_min", "v_max", *details}
+    assert left <= {"backend", "v_min", "v_max", "use_action_masks", "demonstrations", *details}
 
 
 def test_space_prints_what_optuna_reads_and_imports_no_torch():

@@ -41,6 +41,18 @@ _DISCRETE_SAC_CHANGES: list[dict[str, Any]] = [
 ]
 _SET_SCORE = -130
 """For the runs on MountainCar that are evaluated as they train."""
+_LADDER = {
+    "dual-clip-ppo": (
+        0.3,
+        {"n_timesteps": 150_000, "n_envs": 8, "n_steps": 64, "batch_size": 128, "n_epochs": 4}
+        | {"learning_rate": 0.002, "ent_coef": 0.01},
+    ),
+    "double-dqn": (1.0, {"n_timesteps": 30_000, "learning_rate": 0.001, "target_update_interval": 100, "gamma": 0.95}),
+}
+# DQfD's config without what demonstrations bring, and with the exploration that an untaught agent needs.
+_UNTAUGHT = {"learning_rate": "lin_0.002", "batch_size": 128, "target_update_interval": 600, "n_steps": 10}
+_UNTAUGHT |= {"prioritized_replay": True, "normalize": {"norm_reward": False}, "exploration_fraction": 0.2}
+_HIDDEN = {"env_wrapper": "benchmarks.tasks.HiddenVelocities"}
 SUITES = {
     "shipped": [
         *(run for name in ("dual-clip-ppo", "discrete-sac") for run in runs(name, "CartPole-v1", 5)),
@@ -63,6 +75,21 @@ SUITES = {
         for changes in _DISCRETE_SAC_CHANGES
         for env, steps in _DISCRETE_SAC_STEPS.items()
         for run in runs("discrete-sac", env, 3, shipped=False, n_timesteps=steps, **changes)
+    ],
+    "memory": [
+        *runs("recurrent-dqn", "CartPole-v1", 3, **_HIDDEN),
+        *runs("double-dqn", "CartPole-v1", 3, **_HIDDEN),
+        *runs("recurrent-dqn", "benchmarks.tasks:Recall-v0", 3, shipped=False, n_timesteps=10_000),
+    ],
+    "demonstrations": [
+        *runs("dqfd", "MountainCar-v0", 5, eval_freq=1000),
+        *runs("double-dqn", "MountainCar-v0", 5, shipped=False, n_timesteps=60_000, eval_freq=1000, **_UNTAUGHT),
+    ],
+    "curiosity": [
+        run
+        for name, (coef, changes) in _LADDER.items()
+        for rnd_coef in (coef, 0.0)
+        for run in runs(name, "benchmarks.tasks:Ladder-v0", 5, shipped=False, rnd_coef=rnd_coef, **changes)
     ],
     "c51": [
         *(run for env in ("CartPole-v1", "Acrobot-v1", "MountainCar-v0") for run in runs("categorical-dqn", env, 3)),
@@ -119,9 +146,12 @@ def measure(suite: str, processes: int) -> Rows:
         "Mean",
     ]
     for names, group in groups.items():
-        cells = list(names)
+        cells, places = list(names), 2 * all(abs(each["final"]) <= 1 for each in group)
         for key in ("final", "training"):
-            cells += [", ".join(f"{each[key]:.0f}" for each in group), f"{fmean(each[key] for each in group):.1f}"]
+            cells += [
+                ", ".join(f"{each[key]:.{places}f}" for each in group),
+                f"{fmean(each[key] for each in group):.{places or 1}f}",
+            ]
         if "reached" in group[0]:
             cells[2] += f"; steps to {_SET_SCORE}: {', '.join(str(each['reached']) for each in group)}"
         yield cells

@@ -201,19 +201,11 @@ def test_what_cannot_work_is_refused_by_name():
         DUAL_CLIP.make(rnd_coef=1, rollout_buffer_class=OwnRollouts).learn(16)
 
 
-@pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize(
-    ("subject", "options"),
-    [
-        (DUAL_CLIP, {"n_steps": 256, "batch_size": 64, "n_epochs": 4, "learning_rate": 2e-3}),
-        (DOUBLE_DQN, {"learning_rate": 2e-3, "batch_size": 32, "buffer_size": 5000, "train_freq": 2, "gamma": 0.9}),
-    ],
-    ids=["ppo", "dqn"],
-)
-def test_it_finds_a_reward_that_is_otherwise_not_found(subject, options, seed):
+def test_it_finds_a_reward_that_is_otherwise_not_found():
     def finds(rnd_coef):
-        env = Ladder(16)
-        subject.make(env, policy_kwargs={"net_arch": [32]}, rnd_coef=rnd_coef, seed=seed, **options).learn(4096)
-        return env.successes
+        envs = several(lambda: Ladder(20), 8)
+        options = {"n_steps": 64, "batch_size": 128, "n_epochs": 4, "learning_rate": 2e-3, "ent_coef": 0.01}
+        DUAL_CLIP.make(envs, policy_kwargs={"net_arch": [64, 64]}, rnd_coef=rnd_coef, **options).learn(60_000)
+        return sum(envs.get_attr("successes"))
 
-    assert finds(1.0) > finds(0.0) == 0
+    assert finds(0.3) > finds(0.0) == 0

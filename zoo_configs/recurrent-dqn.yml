@@ -1,9 +1,9 @@
 CartPole-v1:
-  n_timesteps: 60000
+  n_timesteps: 100000
   policy: MlpLstmPolicy
-  n_envs: 4
+  n_envs: 8
   learning_rate: lin_0.002
-  train_freq: 2
+  train_freq: 1
   sequence_length: 8
   burn_in: 4
   n_steps: 8

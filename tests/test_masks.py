@@ -245,3 +245,15 @@ def test_masking_leaves_no_hook_behind():
     model.backend = "auto"
     assert model.active_backend == "fused"
     assert torch.isfinite(model.policy.action_net(torch.zeros(1, 8))).all()
+
+
+@pytest.mark.parametrize("subject", [DUAL_CLIP, DOUBLE_DQN], ids=str)
+def test_a_policy_that_bypasses_the_masks_is_stopped_before_an_illegal_action(subject):
+    model = masked(subject)
+    if subject.on_policy:
+        policy = model.policy
+        policy._get_action_dist_from_latent = lambda latent: policy.action_dist.proba_distribution(latent[:, :4])
+    else:
+        model.q_net._predict = lambda observation, deterministic: model.q_net.forward(observation).argmax(dim=1)
+    with pytest.raises(ValueError, match="chose an action that the masks forbid"):
+        model.learn(64)

@@ -156,7 +156,10 @@ class Loop(Saving, Generic[_Twin]):
         if twin is not None and (actions := twin.predict(observation, deterministic, bias)) is not None:
             return self._offsets.actions_to_env(actions), state
         with nullcontext() if bias is None else biased(self._action_scorer(), bias):
-            return self.policy.predict(observation, state, episode_start, deterministic)
+            actions, state = self.policy.predict(observation, state, episode_start, deterministic)
+        if masks is not None:
+            self._masks.require_obeyed(masks, self._offsets.actions_to_network(actions))
+        return actions, state
 
     def _count(self, observation: Observations) -> int | None:
         """The size of a batch of observations; ``None`` for one alone."""

@@ -51,6 +51,15 @@ class Masks:
             raise ValueError(f"{source} allows no action{where} in row {row}. Only a terminal state may have none.")
         return masks
 
+    def require_obeyed(self, masks: np.ndarray, actions: np.ndarray) -> None:
+        """A custom policy may bypass the module that takes the masks. ``actions`` count from 0."""
+        columns = self._starts + actions.reshape(len(masks), -1).astype(np.int64)
+        if not np.take_along_axis(masks, columns, axis=1).all():
+            raise OptionError(
+                "The policy chose an action that the masks forbid. They are added to the output of its action_net, "
+                "actor or q_net, so it must call that module, not its forward(), and choose by that output."
+            )
+
     def of(self, env: VecEnv) -> np.ndarray:
         return self.checked(env.env_method("action_masks"), env.num_envs, "The envs' action_masks()")
 
@@ -73,7 +82,7 @@ def require_masks(env: VecEnv) -> None:
 
 @contextmanager
 def biased(module: nn.Module, bias: np.ndarray | torch.Tensor) -> Iterator[None]:
-    """Within the block, the module's outputs are masked. A hook serves any policy class, the user's included."""
+    """Within the block, the module's outputs are masked. A hook serves the user's policy classes too."""
     with module.register_forward_hook(lambda _, __, outputs: outputs + torch.as_tensor(bias, device=outputs.device)):
         yield
 

@@ -160,6 +160,8 @@ class OnPolicyLoop(Loop[ActorCriticTwin], ReturnScale):
             action_masks = self._masks.of(env) if self.use_action_masks else None
             biases.append(None if action_masks is None else self._masks.bias(action_masks))
             actions, values, log_probs = self._engine(acting=True).act(self._last_obs, self._value_scale, biases[-1])
+            if action_masks is not None and self._backend_choice.twin is None:
+                self._masks.require_obeyed(action_masks, actions)
             clipped_actions = for_env(actions)
             new_obs, rewards, dones, infos = stepper.step(clipped_actions)
             self.num_timesteps += env.num_envs

@@ -217,3 +217,9 @@ def test_buffers_of_the_two_kinds_are_not_mixed_up():
         RECURRENT.make().load_replay_buffer("steps")
     with pytest.raises(ValueError, match="holds sequences"):
         DOUBLE_DQN.make().load_replay_buffer("sequences")
+
+
+def test_steps_taken_without_masks_do_not_inherit_those_of_the_rows_that_they_replace():
+    RECURRENT.make(Restricted(), use_action_masks=True, buffer_size=10).learn(10).save_replay_buffer("masked")
+    (model := RECURRENT.make(RECURRENT.env(action_space=spaces.Discrete(4)))).load_replay_buffer("masked")
+    assert model.learn(10).replay_buffer._masks.all()

@@ -89,6 +89,8 @@ class SequenceReplayBuffer(ReplayBuffer):
     ) -> None:
         row, first = self.pos, self.pos * self.n_envs
         self.ages[row] = (self.ages[row - 1] + 1) * (self.dones[row - 1] == 0) if self.size() else 0
+        if self._masks is not None:
+            self._masks[row] = True  # Until a model that uses masks says otherwise.
         ring.write(self.observations, row, obs)
         ring.write(self._following, 0, next_obs)
         ring.write(self.actions, row, action)

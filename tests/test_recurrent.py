@@ -223,3 +223,12 @@ def test_steps_taken_without_masks_do_not_inherit_those_of_the_rows_that_they_re
     RECURRENT.make(Restricted(), use_action_masks=True, buffer_size=10).learn(10).save_replay_buffer("masked")
     (model := RECURRENT.make(RECURRENT.env(action_space=spaces.Discrete(4)))).load_replay_buffer("masked")
     assert model.learn(10).replay_buffer._masks.all()
+
+
+def test_it_explores_through_a_predict_with_sb3s_signature():
+    class Leftward(RecurrentDQN):
+        def predict(self, observation, state=None, episode_start=None, deterministic=False):
+            actions, state = super().predict(observation, state, episode_start, deterministic)
+            return 0 * actions, state
+
+    assert not RECURRENT.make(cls=Leftward, learning_starts=0).learn(8).replay_buffer.actions.any()

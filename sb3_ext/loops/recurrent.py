@@ -88,7 +88,8 @@ class RecurrentLoop(QLearningLoop):
         assert self._last_obs is not None
         earlier = None if np.all(self._last_episode_starts) else self._last_lstm_states
         self._acted_from = self.policy.starting_state(earlier, self._last_episode_starts, self.n_envs)
-        actions, self._last_lstm_states = self.predict(self._last_obs, tuple(self._acted_from), action_masks=masks)
+        legal: dict[str, Any] = {} if masks is None else {"action_masks": masks}  # An override may not take them.
+        actions, self._last_lstm_states = self.predict(self._last_obs, tuple(self._acted_from), **legal)
         if self.num_timesteps < learning_starts:
             actions = self._random_actions(self.n_envs, masks)
         return actions, self._offsets.actions_to_network(actions)

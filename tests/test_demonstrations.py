@@ -281,3 +281,15 @@ def test_a_recorded_run_teaches_another(command):
     short |= {"demonstrations": "expert/demonstrations.npz", "pretrain_steps": 2}
     assert runs.evaluate(runs.train("dqfd", env, overrides=short, timesteps=8, seed=0), 1).mean_reward == 5
     assert "nowhere.npz" in command(f"train dqfd {env} --set demonstrations=nowhere.npz", status=2).err
+
+
+def test_new_demonstrations_replace_the_old_and_the_same_ones_keep_their_priorities():
+    (model := DQFD.make().learn(12)).save("model")
+    model.save_replay_buffer("replay")
+    priorities, fewer = model._expert_buffer()._priorities.values, played(DQFD.env(), 7)
+    same, other = (DQfD.load("model", DQFD.env(), **changes) for changes in ({}, {"demonstrations": fewer}))
+    for loaded in (same, other):
+        loaded.load_replay_buffer("replay")
+    assert np.array_equal(same._expert_buffer()._priorities.values, priorities)
+    model.demonstrations = fewer
+    assert [each.learn(12).replay_buffer._expert.size() for each in (model, other, same)] == [7, 7, 24]

@@ -20,6 +20,7 @@ from sb3_ext.demonstrations import lessons
 from sb3_ext.demonstrations.checking import as_buffer
 from sb3_ext.demonstrations.lessons import Lesson
 from sb3_ext.functional.observations import named_parts
+from sb3_ext.loops.archive import Archive
 from sb3_ext.loops.optimizing import follow
 from sb3_ext.loops.q_learning import QLearningLoop
 
@@ -39,6 +40,7 @@ class DemonstratedLoop(QLearningLoop):
     demo_ratio: float | None
     demo_priority_bonus: float
     _n_pretrained = 0
+    _last_demonstrations: Any = None
 
     @abstractmethod
     def _learn_lesson(self, lesson: Lesson[Tensor]) -> Outcome[Tensor]:
@@ -53,7 +55,17 @@ class DemonstratedLoop(QLearningLoop):
 
     def _excluded_save_params(self) -> list[str]:
         """A name is saved, and data is not: a model that is shared must not take the demonstrations with it."""
-        return [*super()._excluded_save_params(), *(() if isinstance(self.demonstrations, str) else ["demonstrations"])]
+        data = [] if isinstance(self.demonstrations, str) else ["demonstrations"]
+        return [*super()._excluded_save_params(), "_last_demonstrations", *data]
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        self._last_demonstrations = self.demonstrations
+
+    def _apply_changes(self, archive: Archive, changes: dict[str, Any]) -> None:
+        super()._apply_changes(archive, changes)
+        if "demonstrations" in changes:  # They take the place of those in a replay buffer that is loaded next.
+            self._last_demonstrations = None
 
     def _needs_our_buffer(self) -> bool:
         return True
@@ -62,7 +74,7 @@ class DemonstratedLoop(QLearningLoop):
         own = self._buffer_as_configured()
         if not isinstance(own, ExtReplayBuffer) or own._hindsight is not None:
             raise OptionError("Demonstrations cannot be mixed with a custom or a hindsight replay buffer.")
-        if own._expert is None:
+        if own._expert is None or self._has_other_demonstrations():
             if self.demonstrations is None:
                 raise OptionError(
                     f"{type(self).__name__} needs demonstrations. Pass demonstrations= to it or to load(), set "
@@ -71,11 +83,19 @@ class DemonstratedLoop(QLearningLoop):
             own._expert = as_buffer(
                 self.demonstrations, self.observation_space, self.action_space, self.use_action_masks
             )
+        self._last_demonstrations = self.demonstrations
         if self.use_action_masks and own._expert._masks is None:
             raise OptionError("use_action_masks=True cannot train on demonstrations that were read without masks.")
         alpha, bonus = self.prioritized_replay_alpha, self.demo_priority_bonus
         own._expert._configure(self.n_steps, self.gamma, self.prioritized_replay, alpha, own.beta, bonus)
         return own._expert
+
+    def _has_other_demonstrations(self) -> bool:
+        """Whether others were assigned since the expert's buffer was last used."""
+        now, last = self.demonstrations, self._last_demonstrations
+        if now is last or now is None:
+            return False
+        return not (isinstance(now, str) and isinstance(last, str) and now == last)
 
     def _before_learning(self, resets_envs: bool) -> None:
         super()._before_learning(resets_envs)

@@ -175,7 +175,7 @@ def test_a_file_a_replay_buffer_and_minari_give_the_same_steps(space, monkeypatc
     from minari.data_collector import EpisodeBuffer
 
     arrays = played(Noise(space, SHIFTED))
-    np.savez_compressed("mine", **arrays)
+    np.savez_compressed("mine", **arrays, infos=np.array([{}] * 24))
     for path in ("mine", "mine.npz", Path("mine.npz")):
         assert_same_steps(path, arrays, space)
     buffer = as_buffer(arrays, space, SHIFTED, False)
@@ -243,6 +243,7 @@ def spoilt(name, row, value, dtype=float):
         ({"actions": np.zeros(0)}, "no episodes"),
         ({"terminations": None, "terminals": np.zeros(24)}, "there is no array terminations, only .*terminals"),
         ({"format": np.array(2)}, "format 2. Upgrade"),
+        ({"format": np.array("rlds")}, "format must be one number, or absent; got rlds"),
     ],
 )
 def test_bad_demonstrations_are_refused_with_the_array_and_the_row(changes, message):

@@ -19,6 +19,7 @@ from sb3_ext.policies.offsets import start_of
 FORMAT_VERSION = 1
 Arrays: TypeAlias = dict[str, np.ndarray]
 _MINARI = "minari:"
+_NAMES = {"observations", "actions", "rewards", "terminations", "truncations", "action_masks"}
 
 
 def named(name: str, observations: Any) -> Arrays:
@@ -55,9 +56,14 @@ def _from_file(path: Path) -> Arrays:
             if (size := sum(member.file_size for member in archive.infolist())) > machine_bytes() / 2:
                 raise UsageError(f"they take {size / 1e9:,.1f} GB, which is over half of this machine's memory")
         with np.load(path, allow_pickle=False) as file:
-            if (version := int(file.get("format", 1))) > FORMAT_VERSION:
+            version = _member(file, "format") if "format" in file else np.array(1)
+            if version.size != 1 or version.dtype.kind not in "iuf":
+                raise UsageError(f"format must be one number, or absent; got {version}")
+            if version > FORMAT_VERSION:
                 raise UsageError(f"they have format {version}. Upgrade sb3-ext to open them")
-            return {name: _member(file, name) for name in file if name != "format"}
+            # The others may hold anything. Their names stay, for a message to suggest.
+            ours = {name for name in file if name.removeprefix("next_").partition("/")[0] in _NAMES}
+            return {name: _member(file, name) if name in ours else np.empty(0) for name in file if name != "format"}
     except OSError as error:
         raise UsageError(f"the file cannot be read: {error.strerror}") from error
     except (zipfile.BadZipFile, zlib.error, EOFError, MemoryError) as error:

@@ -236,6 +236,7 @@ def spoilt(name, row, value, dtype=float):
         (spoilt("next_observations", 5, 1e300), r"in row 5 of next_observations, 1e\+300 is not finite"),
         (spoilt("terminations", 1, 2), "in row 1 of terminations, 2.0 lies outside"),
         (spoilt("action_masks", 4, 0), "in row 4 of actions, -5 is not allowed by action_masks"),
+        (spoilt("next_action_masks", 0, 0), "in row 0 of next_action_masks, 0 actions are allowed in mid-episode"),
         (spoilt("rewards", 0, None, object), "rewards is not an array of plain numbers"),
         (spoilt("rewards", 0, "x", str), "rewards must hold numbers"),
         ({"observations": np.zeros((24, 4))}, r"observations has the shape \(24, 4\), .* must be \(24, 3\)"),

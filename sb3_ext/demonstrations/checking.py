@@ -98,5 +98,7 @@ def _filled(table: _Table, observation_space: Any, action_space: spaces.Discrete
             buffer._masks[:, 0, side] = table.column(name, spaces.MultiBinary(int(action_space.n)))
         is_legal = buffer._masks[np.arange(table.rows), 0, 0, actions]
         require("actions", actions + action_space.start, is_legal, "is not allowed by action_masks")
+        choices = buffer._masks[:, 0, 1].sum(axis=1)
+        require("next_action_masks", choices, (choices > 0) | terminated | cut, "actions are allowed in mid-episode")
     buffer.full = True
     return buffer

@@ -54,6 +54,7 @@ class Masked(Paying):
     """Only one action is legal at a time."""
 
     def action_masks(self):
+        assert self.steps < self.length, "a terminal state has no mask"
         return np.arange(2) == self.steps % 2
 
     def step(self, action):

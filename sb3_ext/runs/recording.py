@@ -55,6 +55,8 @@ def _episode(agent: Agent, env: Any, seed: int | None, deterministic: bool) -> l
         action, state = agent.predict(observation, state, not steps, deterministic, **legal)
         observation, reward, terminated, truncated, _ = env.step(action[()])
         ends = {"terminations": bool(terminated), "truncations": bool(truncated) or len(steps) + 1 == limit}
-        after = copied("next_observations") | masks("next_action_masks")
+        # As in training, a terminal state is not asked: an env may have no mask for it.
+        nothing = {f"next_{name}": np.zeros_like(mask) for name, mask in legal.items()}
+        after = copied("next_observations") | (nothing if terminated else masks("next_action_masks"))
         steps.append({**before, **legal, "actions": action, "rewards": float(reward), **after, **ends})
     return steps

@@ -15,7 +15,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.vec_env import VecNormalize
 
 from benchmarks.tasks import Ladder
-from sb3_ext import DQfD, UsageError, runs
+from sb3_ext import DQfD, UsageError, learn_resumably, runs
 from sb3_ext.demonstrations import lessons
 from sb3_ext.demonstrations.checking import as_buffer
 from sb3_ext.functional.imitation import margin_loss
@@ -295,3 +295,11 @@ def test_new_demonstrations_replace_the_old_and_the_same_ones_keep_their_priorit
     assert np.array_equal(same._expert_buffer()._priorities.values, priorities)
     model.demonstrations = fewer
     assert [each.learn(12).replay_buffer._expert.size() for each in (model, other, same)] == [7, 7, 24]
+
+
+def test_a_checkpoint_knows_its_demonstrations_without_listing_them():
+    arrays = played(DQFD.env())
+    learn_resumably(DQFD.make(demonstrations=arrays), 4, "checkpoints")
+    with pytest.raises(UsageError, match="another training: demonstrations was") as refusal:
+        learn_resumably(DQFD.make(demonstrations=arrays | {"rewards": -arrays["rewards"]}), 4, "checkpoints")
+    assert len(str(refusal.value)) < 1500

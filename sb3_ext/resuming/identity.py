@@ -2,6 +2,7 @@
 
 import inspect
 import platform
+import zlib
 from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
@@ -15,6 +16,7 @@ from sb3_ext.resuming.state import MAY_DIFFER, wrappers_of
 
 _LIBRARIES = ("sb3-ext", "stable-baselines3", "gymnasium", "torch", "numpy", "numba")
 _NORMALIZATION = ("norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon", "norm_obs_keys")
+_MOST_LISTED = 16  # Demonstrations are an option, and may hold millions of numbers.
 _NOT_SETTINGS = frozenset({"self", "policy", "env", *MAY_DIFFER})
 
 
@@ -54,6 +56,9 @@ def differences(then: dict[str, Any], now: dict[str, Any]) -> str:
 
 
 def _described(value: Any, may_be_schedule: bool = False) -> Any:
+    if isinstance(value, np.ndarray) and (value.size > _MOST_LISTED or value.dtype.hasobject):
+        checksum = 0 if value.dtype.hasobject else zlib.crc32(value.tobytes())
+        return f"an array of the shape {value.shape} with the checksum {checksum:08x}"
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if value is None or isinstance(value, bool | int | float | str):

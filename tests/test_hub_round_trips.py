@@ -128,6 +128,15 @@ def test_neither_demonstrations_nor_their_path_go_up(server):
     push(sb3_ext.DQfD("MlpPolicy", short_envs("CartPole-v1"), **options).learn(4))
     assert not any(b"expert.npz" in content for content in server.repos[REPO].files().values())
     assert hub.pull(REPO).model.demonstrations is None
+    assert b"--set demonstrations=YOUR_FILE.npz" in server.repos[REPO].files()["README.md"]
+
+
+def test_the_card_of_a_masked_agent_passes_the_masks(server):
+    push(runs.train("double-dqn", "tests.registered:Masked-v0", overrides={"use_action_masks": True}, timesteps=4))
+    example = server.repos[REPO].files()["README.md"].decode().split("```python")[1].split("```")[0]
+    exec(example, variables := {})
+    assert "action_masks" in example
+    assert variables["action"] == 0
 
 
 def test_training_goes_on_exactly_as_from_the_run():

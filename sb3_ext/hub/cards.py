@@ -136,6 +136,9 @@ def facts_of(
     name, algorithm = repo_id.partition("/")[2], config.algorithm
     # Without trust, the pulled config would lack them.
     for_callbacks = ["--trust-remote-code"] if config.settings.callback and not needs else []
+    is_masked = config.options.get("use_action_masks") or algorithm.class_name == "MaskablePPO"
+    masks = ', action_masks=env.get_wrapper_attr("action_masks")()' if is_masked else ""
+    demonstrations = ["--set", "demonstrations=YOUR_FILE.npz"] if algorithm.class_name == "DQfD" else []
     return {
         "repo_id": repo_id,
         "algorithm": algorithm.class_name,
@@ -157,11 +160,11 @@ def facts_of(
             f'agent = sb3_ext.hub.pull("{repo_id}"{keywords})',
             "env = agent.make_env()",
             "observation, _ = env.reset()",
-            "action, state = agent.predict(observation)",
+            f"action, state = agent.predict(observation{masks})",
         ),
         "train_commands": _commands(
             ["pull", repo_id, *flags, *for_callbacks, "--out", name],
-            ["train", algorithm.name, config.env_id, "--config", f"{name}/{CONFIG}"],
+            ["train", algorithm.name, config.env_id, "--config", f"{name}/{CONFIG}", *demonstrations],
         ),
     }
 

@@ -12,7 +12,7 @@ from sb3_contrib.common.maskable.evaluation import evaluate_policy
 from stable_baselines3.common.buffers import NStepReplayBuffer, RolloutBuffer
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 
-from sb3_ext import Agent, ExtReplayBuffer, runs
+from sb3_ext import Agent, ExtReplayBuffer, UsageError, runs
 from sb3_ext.buffers import adapter
 from tests.envs import IMAGE, TORQUE, Noise, Restricted, several
 from tests.support import (
@@ -214,7 +214,7 @@ def test_a_run_keeps_to_the_masks_in_evaluation_and_video(algorithm):
 def test_a_bad_mask_is_refused_before_any_action(subject, masks, message):
     env = Noise(action_space=spaces.Discrete(4))
     env.action_masks = lambda: masks
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(UsageError, match=message):  # Which a command prints without a traceback.
         masked(subject, env).learn(16)
     assert not env.actions
 

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from torch import nn
 
-from sb3_ext._errors import OptionError
+from sb3_ext._errors import OptionError, UsageError
 from sb3_ext.functional.masks import choice_bias, switch_bias
 
 FINAL_KEY = "terminal_action_masks"
@@ -36,19 +36,19 @@ class Masks:
         try:
             masks = np.asarray(given)
         except ValueError:  # Its rows differ in length.
-            raise ValueError(f"{source} must be one flat array of {self.width} flags for each observation.") from None
+            raise UsageError(f"{source} must be one flat array of {self.width} flags for each observation.") from None
         if masks.size != rows * self.width or (rows > 1 and len(masks) != rows):
-            raise ValueError(
+            raise UsageError(
                 f"{source} must hold {self.width} flags for each of {rows} observation(s), to suit {self._space}; "
                 f"got the shape {masks.shape}."
             )
         if masks.dtype != bool and not (masks.dtype.kind in "iuf" and ((masks == 0) | (masks == 1)).all()):
-            raise ValueError(f"{source} must hold only True and False, or 1 and 0; got {masks.ravel()[:12].tolist()}.")
+            raise UsageError(f"{source} must hold only True and False, or 1 and 0; got {masks.ravel()[:12].tolist()}.")
         masks = masks.astype(bool, copy=False).reshape(rows, self.width)
         if not (is_open := np.logical_or.reduceat(masks, self._starts, axis=1)).all():
             row, part = np.argwhere(~is_open)[0]
             where = f" for part {part} of the action" if len(self._starts) > 1 else ""
-            raise ValueError(f"{source} allows no action{where} in row {row}. Only a terminal state may have none.")
+            raise UsageError(f"{source} allows no action{where} in row {row}. Only a terminal state may have none.")
         return masks
 
     def require_obeyed(self, masks: np.ndarray, actions: np.ndarray) -> None:

@@ -232,3 +232,10 @@ def test_it_explores_through_a_predict_with_sb3s_signature():
             return 0 * actions, state
 
     assert not RECURRENT.make(cls=Leftward, learning_starts=0).learn(8).replay_buffer.actions.any()
+
+
+def test_an_episode_that_goes_on_after_loading_keeps_its_state():
+    (model := RECURRENT.make(env := several(Fixed, 1)).learn(2)).save("model")
+    loaded = RecurrentDQN.load("model", env, force_reset=False).learn(1, reset_num_timesteps=False)
+    assert np.array_equal(loaded.replay_buffer.states[0, 0], np.array(model._last_lstm_states)[:, :, 0])
+    assert RecurrentDQN.load("model", several(Fixed, 3)).learn(3, reset_num_timesteps=False).num_timesteps == 5

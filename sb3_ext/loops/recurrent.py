@@ -62,7 +62,7 @@ class RecurrentLoop(QLearningLoop):
             raise OptionError(f"The policy must subclass sb3_ext.policies.RecurrentDQNPolicy; got {self.policy_class}.")
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_last_lstm_states", "_acted_from"]
+        return [*super()._excluded_save_params(), "_acted_from"]
 
     def _build_twin(self) -> OffPolicyTwin:
         raise Unsupported("an LSTM has no fused form")

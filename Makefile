@@ -8,7 +8,7 @@ demo: .venv/.installed
 	run=$$($(BIN)/sb3-ext train dual-clip-ppo CartPole-v1 --seed 0) && $(BIN)/sb3-ext evaluate "$$run"
 
 test: .venv/.installed
-	$(BIN)/python -m pytest --numprocesses 2 --quiet
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal --quiet
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

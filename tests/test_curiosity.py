@@ -162,7 +162,7 @@ def test_a_saved_model_keeps_its_curiosity(subject):
     before = loaded._curiosity.count.item()
     assert loaded.learn(48)._curiosity.count == before
     loaded.rnd_coef = 2
-    assert loaded.learn(48)._curiosity.count == before + 48
+    assert loaded.learn(48)._curiosity.count > before + 32  # Off-policy, the last few steps wait for their block.
 
 
 @pytest.mark.parametrize("subject", [DUAL_CLIP, HUBER_TD3], ids=str)

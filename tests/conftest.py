@@ -1,5 +1,6 @@
 import logging
 import shlex
+import signal
 import sys
 import warnings
 
@@ -15,6 +16,8 @@ pytest_plugins = ["tests.hub_plugin"]
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
 torch.set_num_threads(1)
+# A shell starts a background job with Ctrl-C ignored, and the tests that send one would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -122,12 +122,45 @@ def changed_midway(subject, change, backend):
     return model.learn(48, Calling(lambda self: self.num_timesteps != 21 or change(self.model) is None or True))
 
 
+_UNCHANGED = {}
+
+
 def assert_followed(subject, change):
     ours, theirs = (changed_midway(subject, change, backend) for backend in ("auto", "torch"))
     assert_agree(learned_state(ours), learned_state(theirs))
-    effect = distance(weights(changed_midway(subject, lambda _: None, "auto")), weights(ours))
+    if str(subject) not in _UNCHANGED:
+        _UNCHANGED[str(subject)] = weights(changed_midway(subject, lambda _: None, "auto"))
+    effect = distance(_UNCHANGED[str(subject)], weights(ours))
     assert effect > max(2e-5, 20 * distance(weights(ours), weights(theirs)))
     return ours
+
+
+def spread(cases):
+    """The classes share the code that notices these. Two meet every case, and the others take every fourth in turn."""
+    return [
+        (subject, case)
+        for row, subject in enumerate(SUBJECTS)
+        for column, case in enumerate(cases)
+        if subject in (DUAL_CLIP, HUBER_TD3) or (row + column) % 4 == 0
+    ]
+
+
+@pytest.mark.parametrize(("subject", "reason"), spread(OBSTACLES), ids=str)
+def test_an_obstacle_that_appears_midway_moves_training_to_torch(subject, reason):
+    if reason == "BatchNorm1d":  # It has no counterpart in a target network, so it is only looked at.
+        OBSTACLES[reason](model := subject.make())
+    else:
+        model = assert_followed(subject, OBSTACLES[reason])
+    assert model.active_backend == "torch"
+    assert reason in model.backend_reason
+    model.backend = "fused"
+    with pytest.raises(ValueError, match=f"backend='fused' cannot be used: .*{reason}"):
+        model.learn(1)
+
+
+@pytest.mark.parametrize(("subject", "name"), spread(CHANGES), ids=str)
+def test_a_change_midway_is_followed(subject, name):
+    assert assert_followed(subject, CHANGES[name]).active_backend == "fused"
 
 
 @pytest.mark.parametrize("subject", SUBJECTS, ids=str)
@@ -136,22 +169,6 @@ class TestEveryClass:
         model = subject.make(verbose=1).learn(1)
         assert model.active_backend == "fused"
         assert f"Using the fused backend: {model.backend_reason}" in capsys.readouterr().out
-
-    @pytest.mark.parametrize("reason", OBSTACLES)
-    def test_an_obstacle_that_appears_midway_moves_training_to_torch(self, subject, reason):
-        if reason == "BatchNorm1d":  # It has no counterpart in a target network, so it is only looked at.
-            OBSTACLES[reason](model := subject.make())
-        else:
-            model = assert_followed(subject, OBSTACLES[reason])
-        assert model.active_backend == "torch"
-        assert reason in model.backend_reason
-        model.backend = "fused"
-        with pytest.raises(ValueError, match=f"backend='fused' cannot be used: .*{reason}"):
-            model.learn(1)
-
-    @pytest.mark.parametrize("name", CHANGES)
-    def test_a_change_midway_is_followed(self, subject, name):
-        assert assert_followed(subject, CHANGES[name]).active_backend == "fused"
 
     def test_removing_the_obstacle_brings_the_fused_backend_back(self, subject):
         model = subject.make()

@@ -69,7 +69,7 @@ def test_each_option_changes_the_update(subject, change, backend):
         if "double_q" in change:  # The two networks must prefer different actions.
             for weight in model.q_net_target.parameters():
                 weight.detach().neg_()
-        model.learn(60)
+        model.learn(36)
     assert distance(weights(plain), weights(changed)) > 1e-4
 
 

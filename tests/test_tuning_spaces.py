@@ -37,7 +37,7 @@ def space_from(text):
 @pytest.mark.parametrize("algorithm", ALGORITHMS, ids=lambda each: each.name)
 def test_every_algorithm_has_a_space_that_it_can_be_built_from(algorithm):
     is_discrete = any(word in algorithm.name for word in ("dq", "rainbow", "discrete"))
-    overrides = {"buffer_size": 100} if "buffer_size" in options_for(algorithm) else {}
+    overrides = {"buffer_size": 400} if "buffer_size" in options_for(algorithm) else {}
     base = load_config(
         algorithm.name, "CartPole-v1" if is_discrete else "Pendulum-v1", None, overrides, needed_by(algorithm)
     )

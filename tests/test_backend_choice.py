@@ -358,6 +358,13 @@ def test_blas_has_one_thread_while_training_and_its_own_number_after():
         assert threads() == before
 
 
+def test_asking_for_the_fused_backend_keeps_a_model_off_the_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    sb3_ext.HuberTD3("MlpPolicy", "Pendulum-v1", backend="fused").save("model")
+    loaded = sb3_ext.HuberTD3.load("model", backend="fused")
+    assert (loaded.device.type, loaded.active_backend) == ("cpu", "fused")
+
+
 def test_ctrl_c_stops_training_and_leaves_a_model_that_trains_on():
     model = HUBER_TD3.make(backend="fused")
     with pytest.raises(KeyboardInterrupt):

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
+import torch
+
 from sb3_ext._errors import OptionError
 from sb3_ext.fused import FusedTwin, Unsupported
 
@@ -10,6 +12,11 @@ Backend: TypeAlias = Literal["auto", "torch", "fused"]
 
 _Twin = TypeVar("_Twin", bound=FusedTwin)
 _UNATTENDED_INTERVAL = 32
+
+
+def device_for(backend: Backend, asked: torch.device | str) -> torch.device | str:
+    """To SB3, ``"auto"`` means a GPU if there is one, where the fused backend cannot run."""
+    return "cpu" if backend == "fused" and asked == "auto" else asked
 
 
 class BackendChoice(Generic[_Twin]):

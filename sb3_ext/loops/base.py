@@ -20,7 +20,7 @@ from sb3_ext._errors import NonFiniteError, require_finite
 from sb3_ext._options import FRACTION, RATE, Choice, Flag, Number, Rule, check_names, check_values, copy_dicts
 from sb3_ext.functional.observations import Observations, named_parts
 from sb3_ext.fused import FusedTwin, Unsupported
-from sb3_ext.loops.backend import Backend, BackendChoice
+from sb3_ext.loops.backend import Backend, BackendChoice, device_for
 from sb3_ext.loops.masking import Masks, biased, require_masks
 from sb3_ext.loops.saving import Saving
 from sb3_ext.loops.spaces import check_spaces
@@ -50,7 +50,8 @@ class Loop(Saving, Generic[_Twin]):
         """A constructor's ``**kwargs``, checked and copied, to hand on to SB3."""
         check_names(f"{type(self).__name__}()", kwargs, self._option_names())
         check_values(self._rules, kwargs)
-        return {name: copy_dicts(value) for name, value in kwargs.items()}
+        copied = {name: copy_dicts(value) for name, value in kwargs.items()}
+        return copied | {"device": device_for(self.backend, kwargs.get("device", "auto"))}
 
     def _setup_model(self) -> None:
         # `load` skips the constructor, so this is the place that sees every option.

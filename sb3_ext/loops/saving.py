@@ -17,6 +17,7 @@ from sb3_ext._files import replacing
 from sb3_ext._options import check_names, copy_dicts, options_of
 from sb3_ext._version import __version__
 from sb3_ext.loops.archive import FORMAT_VERSION, HEADER_KEY, Archive, destination
+from sb3_ext.loops.backend import device_for
 from sb3_ext.loops.generators import Generators
 
 
@@ -98,6 +99,7 @@ class Saving(BaseAlgorithm):
         replaced = {"lr_schedule": None, **cls._corrections(archive), **copy_dicts(custom_objects or {}), **kwargs}
         archive.refuse_foreign_bytecode(replaced)
 
+        device = device_for(kwargs.get("backend", "auto"), device)
         callers_generators = Generators.capture()
         model = super().load(path, env, device, replaced, print_system_info, force_reset, **kwargs)
         if model.seed is not None and "seed" not in kwargs:

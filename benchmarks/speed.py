@@ -9,7 +9,7 @@ from typing import Any
 from benchmarks import additions, breakdown, command, footprint
 from benchmarks.tables import Rows, print_table, ratio
 from benchmarks.worker import Worker
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import IMAGE_WORKLOADS, WORKLOADS
 
 OURS, PEERS = ("sb3", "torch", "fused", "callback", "prioritized"), ("sbx", "tianshou")
 
@@ -46,6 +46,17 @@ def torch_backend(workers: dict[str, Worker], rounds: int) -> Rows:
         yield [name, *(ratio(*interleaved(pair, job, 2 * rounds - 1).values()) for job in jobs)]
 
 
+def cuda(workers: dict[str, Worker], rounds: int) -> Rows:
+    """SB3 and the torch backend on a GPU, against the fused backend on one core of the same machine."""
+    yield ["Workload", "SB3 on CUDA, steps/s", "Torch on CUDA / SB3", "Fused on the CPU / SB3 on CUDA"]
+    devices = {"sb3": "cuda", "torch": "cuda", "fused": "cpu"}
+    for name in (name for name, workload in (WORKLOADS | IMAGE_WORKLOADS).items() if workload.stock):
+        able = {each: workers[each] for each in devices if each != "fused" or name in WORKLOADS}
+        times = interleaved(able, lambda each, name=name: ("train", name, each, 1, devices[each]), rounds)
+        if stock := times.get("sb3"):  # Unless the env's package is missing.
+            yield [name, f"{1e6 / median(stock):,.0f}", ratio(stock, times["torch"]), ratio(stock, times.get("fused"))]
+
+
 def replay(workers: dict[str, Worker], rounds: int) -> Rows:
     yield ["Transitions", "Sample and update 256 (µs)", "Tianshou / ours"]
     pair = {name: workers[name] for name in ("fused", "tianshou")}
@@ -78,6 +89,7 @@ def main() -> None:
         "one-env": lambda: training(workers, options.rounds, 1),
         "eight-envs": lambda: training(workers, options.rounds, 8),
         "torch": lambda: torch_backend(workers, options.rounds),
+        "cuda": lambda: cuda(workers, options.rounds),
         "replay": lambda: replay(workers, options.rounds),
         "threads": lambda: sharing(workers, options.rounds),
         "breakdown": breakdown.rows,
@@ -89,14 +101,14 @@ def main() -> None:
         "checkpoints": lambda: command.checkpoints(options.rounds),
     }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; by default all")
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; by default all but cuda")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--peer-python", default=sys.executable, help="a Python that has sbx-rl or tianshou")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(sections):
         parser.error(f"there is no section {unknown.pop()}")
     workers = {name: Worker(options.peer_python if name in PEERS else sys.executable) for name in OURS + PEERS}
-    for name in options.sections or sections:
+    for name in options.sections or [name for name in sections if name != "cuda"]:
         print_table(name, sections[name]())
     for worker in workers.values():
         worker.close()

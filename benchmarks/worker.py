@@ -44,7 +44,8 @@ def _build(kind: str, *arguments: Any) -> Any:
     try:
         if kind == "replay":
             return replay.make_job(*arguments)
-        return workloads.make_trainer(workloads.WORKLOADS[arguments[0]], *arguments[1:])
+        workload = (workloads.WORKLOADS | workloads.IMAGE_WORKLOADS)[arguments[0]]
+        return workloads.make_trainer(workload, *arguments[1:])
     except ModuleNotFoundError:  # A peer that is not installed.
         return None
 

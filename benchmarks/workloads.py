@@ -16,6 +16,7 @@ class Workload(NamedTuple):
     """For every library."""
     additions: dict[str, Any] | None = None
     """For ours alone."""
+    policy: str = "MlpPolicy"
 
 
 def _sized(width: int, batch: int, **options: Any) -> dict[str, Any]:
@@ -33,14 +34,17 @@ WORKLOADS = {
     "Discrete SAC 64, CartPole": Workload("DiscreteSAC", None, "CartPole-v1", _DQN),
     "DQN 64, CartPole": Workload("DoubleDQN", "DQN", "CartPole-v1", _DQN, {"double_q": False}),
 }
+_PONG = "ale_py:ALE/Pong-v5"
+_SMALL_BUFFER = {"buffer_size": 10_000, "learning_starts": 100}
+IMAGE_WORKLOADS = {
+    "PPO, Pong": Workload("DualClipPPO", "PPO", _PONG, {"n_steps": 128}, policy="CnnPolicy"),
+    "DQN, Pong": Workload("DoubleDQN", "DQN", _PONG, _SMALL_BUFFER, {"double_q": False}, "CnnPolicy"),
+}
 
 
-def make_model(workload: Workload, contestant: str, n_envs: int) -> Any:
+def make_model(workload: Workload, contestant: str, n_envs: int, device: str = "cpu") -> Any:
     """``contestant`` is ``sb3``, ``sbx``, or one of ours: ``torch``, ``fused``, ``callback`` or ``prioritized``."""
-    import gymnasium
-    from stable_baselines3.common.env_util import make_vec_env
-
-    options = {**workload.options, "seed": 0, "device": "cpu"}
+    options = {**workload.options, "seed": 0, "device": device}
     if "policy_kwargs" in options:
         options["policy_kwargs"] = dict(options["policy_kwargs"])
     if contestant in ("sb3", "sbx"):
@@ -49,16 +53,25 @@ def make_model(workload: Workload, contestant: str, n_envs: int) -> Any:
         cls = getattr(import_module("sb3_ext"), workload.ours)
         options |= {"backend": "torch" if contestant == "torch" else "fused", **(workload.additions or {})}
         options |= {"prioritized_replay": True} if contestant == "prioritized" else {}
-    return cls and cls("MlpPolicy", make_vec_env(lambda: gymnasium.make(workload.env), n_envs, seed=0), **options)
+    return cls and cls(workload.policy, _make_envs(workload, n_envs), **options)
 
 
-def make_trainer(workload: Workload, contestant: str, n_envs: int) -> Trainer | None:
+def _make_envs(workload: Workload, n_envs: int) -> Any:
+    import gymnasium
+    from stable_baselines3.common.atari_wrappers import WarpFrame
+    from stable_baselines3.common.env_util import make_vec_env
+
+    wrapper = WarpFrame if workload.policy == "CnnPolicy" else None
+    return make_vec_env(lambda: gymnasium.make(workload.env), n_envs, seed=0, wrapper_class=wrapper)
+
+
+def make_trainer(workload: Workload, contestant: str, n_envs: int, device: str = "cpu") -> Trainer | None:
     """``None`` if the contestant does not have this algorithm."""
     if contestant == "tianshou":
         return _tianshou_discrete_sac(workload.env, n_envs) if workload.ours == "DiscreteSAC" else None
     if contestant == "prioritized" and workload.stock != "DQN":
         return None
-    if (model := make_model(workload, contestant, n_envs)) is None:
+    if (model := make_model(workload, contestant, n_envs, device)) is None:
         return None
 
     def train(steps: int) -> int:

@@ -2,12 +2,17 @@
 
 import argparse
 import sys
+from collections.abc import Callable
 from importlib import import_module
+from typing import Any
 
 from sb3_ext.runs.algorithms import OURS
 from sb3_ext.runs.catalogue import shipped_folder
+from sb3_ext.runs.options import read_schedule
 
 __all__ = ["register"]
+
+_ZOO_SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf", "delta_std")
 
 
 def register() -> None:
@@ -16,6 +21,7 @@ def register() -> None:
     The Zoo tunes each with the search space of the SB3 algorithm that it extends. It has none for ``discrete-sac``.
     """
     from rl_zoo3 import ALGOS
+    from rl_zoo3.exp_manager import ExperimentManager
     from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 
     for algorithm in OURS:
@@ -25,6 +31,21 @@ def register() -> None:
         if parent in HYPERPARAMS_SAMPLER:
             HYPERPARAMS_SAMPLER[algorithm.name] = HYPERPARAMS_SAMPLER[parent]
             HYPERPARAMS_CONVERTER[algorithm.name] = HYPERPARAMS_CONVERTER[parent]
+    ExperimentManager._preprocess_schedules = staticmethod(_with_our_schedules(ExperimentManager._preprocess_schedules))
+
+
+def _with_our_schedules(read: Callable[[dict[str, Any]], dict[str, Any]]) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    """The Zoo reads only ``lin_X``, and only for the options of its own algorithms."""
+
+    def read_all(settings: dict[str, Any]) -> dict[str, Any]:
+        ours = {
+            name: read_schedule(name, text)
+            for name, text in settings.items()
+            if isinstance(text, str) and text.startswith("lin_") and (text.count("_") > 1 or name not in _ZOO_SCHEDULES)
+        }
+        return read({name: value for name, value in settings.items() if name not in ours}) | ours
+
+    return read_all
 
 
 def _main() -> None:

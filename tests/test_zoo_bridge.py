@@ -5,6 +5,8 @@ import runpy
 import sys
 from pathlib import Path
 
+import pytest
+
 from sb3_ext import DualClipPPO, Rainbow
 from sb3_ext.runs.algorithms import OURS
 from tests.processes import Process
@@ -17,7 +19,8 @@ def _zoo(*lines):
 
 
 def test_the_zoo_trains_replays_and_tunes_our_classes():
-    Path("mine.yml").write_text("CartPole-v1: {policy: MlpPolicy, n_timesteps: 64, n_steps: 32, dual_clip: 2.5}")
+    ours = "dual_clip: 2.5, learning_rate: lin_0.003_0.001, value_clip: lin_0.4"
+    Path("mine.yml").write_text(f"CartPole-v1: {{policy: MlpPolicy, n_timesteps: 64, n_steps: 32, {ours}}}")
     manual = (Path(__file__).parents[1] / "docs/zoo.md").read_text()
     train, enjoy = re.findall(r"^python -m sb3_ext.zoo ([^#\n]*)", manual, re.MULTILINE)
     process = Process(
@@ -30,6 +33,7 @@ def test_the_zoo_trains_replays_and_tunes_our_classes():
     assert process.wait() == 0, process.err
     ppo = DualClipPPO.load("logs/dual-clip-ppo/CartPole-v1_1/CartPole-v1.zip")
     assert (ppo.dual_clip, ppo.num_timesteps, ppo._n_updates) == (2.5, 64, 20)
+    assert (ppo.lr_schedule(0.5), ppo.value_clip(0.5)) == pytest.approx((0.002, 0.2))
     assert Rainbow.load("logs/rainbow/CartPole-v1_1/CartPole-v1.zip")._n_updates == 25
     assert "Number of finished trials" in process.out
 
@@ -43,4 +47,3 @@ def test_every_shipped_entry_holds_what_the_zoo_needs():
         document = shipped_document(algorithm)
         assert yaml.safe_load(Path(document.source).read_text()) == document.data
         assert all({"policy", "n_timesteps"} <= entry.keys() for entry in document.data.values())
-        assert not re.search(r"lin_\S+_", Path(document.source).read_text())  # The Zoo has no lin_X_Y.

@@ -102,7 +102,7 @@ def located(document: Document, keys: Keys) -> Iterator[None]:
 
 
 def _checked(name: str, value: Any, option: Option) -> Any:
-    if option.takes_schedule and isinstance(value, str) and (schedule := _schedule(name, value)):
+    if option.takes_schedule and isinstance(value, str) and (schedule := read_schedule(name, value)):
         assert isinstance(option.rule, Number)
         check_values({name: option.rule}, {name: schedule(1.0)})
         option.rule.at(name, schedule, 0.0)
@@ -159,7 +159,7 @@ def _plain(value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
 
-def _schedule(name: str, text: str) -> Callable[[float], float] | None:
+def read_schedule(name: str, text: str) -> Callable[[float], float] | None:
     """``None`` for a number that was written in quotes."""
     with suppress(ValueError):
         float(text)
@@ -178,7 +178,7 @@ def as_arguments(
     known, arguments = options_for(algorithm), {}
     for name, value in options.items():
         if known[name].takes_schedule and isinstance(value, str):
-            arguments[name] = _schedule(name, value)
+            arguments[name] = read_schedule(name, value)
         elif name == "train_freq" and isinstance(value, list):
             arguments[name] = tuple(value)  # type: ignore[assignment]
         else:

@@ -10,7 +10,7 @@ from sb3_ext.runs.tables import read_rows
 
 SWEEPS = Path(__file__).parent / "sweeps"
 
-# Scores and steps from RL Zoo's benchmark.md, which has version 2 of the LunarLanders.
+# Scores and steps from RL Zoo's benchmark.md, which has version 2 of the LunarLanders, and 3 of the MuJoCo envs.
 _PUBLISHED = {
     "CartPole-v1": {"PPO": (500, 100), "A2C": (500, 500), "DQN": (500, 50)},
     "Acrobot-v1": {"PPO": (-73.5, 1000), "A2C": (-83.4, 500), "DQN": (-76.6, 100), "QR-DQN": (-69.1, 100)},
@@ -19,6 +19,9 @@ _PUBLISHED = {
     "Pendulum-v1": {"PPO": (-172.2, 100), "TD3": (-151.9, 20), "SAC": (-157.0, 20), "DDPG": (-152.1, 20)},
     "MountainCarContinuous-v0": {"PPO": (88.3, 20), "TD3": (93.5, 300), "SAC": (94.7, 50), "DDPG": (93.5, 300)},
     "LunarLanderContinuous-v3": {"PPO": (270.9, 1000), "TD3": (207.5, 300), "SAC": (260.4, 500), "DDPG": (230.2, 300)},
+    "HalfCheetah-v5": {"PPO": (5819, 1000)},
+    "Hopper-v5": {"PPO": (2410, 1000)},
+    "Walker2d-v5": {"PPO": (3479, 1000)},
 }
 _WITHOUT_A_PEER = {"discrete-sac", "rainbow"}
 
@@ -26,7 +29,7 @@ _WITHOUT_A_PEER = {"discrete-sac", "rainbow"}
 def scores() -> dict[tuple[str, str], list[dict[str, str]]]:
     """The runs of each algorithm and env."""
     groups = defaultdict(list)
-    for path in sorted(SWEEPS.glob("shipped/*.csv")):
+    for path in (*SWEEPS.glob("shipped/*.csv"), SWEEPS / "mujoco.csv"):
         for row in read_rows(path):
             groups[row["algorithm"], row["env"]].append(row)
     return groups

@@ -7,7 +7,7 @@ CartPole-v1:  # Measured.
   # At lower ratios, some seeds' final policies fall short of 475.
   target_entropy_ratio: 0.85
 
-Acrobot-v1: &four-envs  # Measured.
+Acrobot-v1:  # Measured.
   n_timesteps: 100000
   policy: MlpPolicy
   n_envs: 4
@@ -18,7 +18,12 @@ Acrobot-v1: &four-envs  # Measured.
   target_entropy_ratio: 0.1
 
 LunarLander-v3:  # Measured.
-  <<: *four-envs
   n_timesteps: 200000
+  policy: MlpPolicy
+  n_envs: 4
+  learning_rate: lin_0.002
+  batch_size: 128
+  tau: 0.02
+  n_steps: 3
   gamma: 0.995
   target_entropy_ratio: 0.3

@@ -12,7 +12,7 @@ CartPole-v1:  # Measured.
   normalize:
     norm_reward: false
 
-Acrobot-v1: &wide  # Measured.
+Acrobot-v1:  # Measured.
   n_timesteps: 100000
   policy: MlpPolicy
   n_envs: 4
@@ -44,6 +44,19 @@ MountainCar-v0:  # Measured.
     norm_reward: false
 
 LunarLander-v3:  # Measured.
-  <<: *wide
+  n_timesteps: 100000
+  policy: MlpPolicy
+  n_envs: 4
+  learning_rate: lin_0.001
+  learning_starts: 1000
+  buffer_size: 50000
+  batch_size: 128
+  train_freq: 1
+  target_update_interval: 250
+  n_steps: 3
+  huber_delta: 10
+  exploration_fraction: 0.15
   gamma: 0.995
   dueling: true
+  policy_kwargs:
+    net_arch: [128, 128]

@@ -75,15 +75,16 @@ MountainCarContinuous-v0:  # Measured.
     log_std_init: -1
     ortho_init: false
 
-# The settings under which Tianshou published its PPO scores, but with the dual clip, and a rate that falls all the way.
-HalfCheetah-v5: &mujoco  # Untested.
-  n_timesteps: 1000000
+# The settings under which Tianshou published its PPO scores.
+HalfCheetah-v5: &mujoco  # Measured.
+  n_timesteps: 999424  # The last whole rollout within a million steps.
   policy: MlpPolicy
   n_envs: 64
   n_steps: 32
-  learning_rate: lin_0.0003
+  learning_rate: lin_0.0003_0.0002  # The first third of a decay to 0 over three million steps.
   vf_coef: 0.25
   normalize_advantage: false
+  dual_clip: null
   normalize_returns: true
   recompute_advantage: true
   normalize:
@@ -91,9 +92,9 @@ HalfCheetah-v5: &mujoco  # Untested.
   policy_kwargs:
     log_std_init: -0.5
 
-Hopper-v5: *mujoco  # Untested.
+Hopper-v5: *mujoco  # Measured.
 
-Walker2d-v5: *mujoco  # Untested.
+Walker2d-v5: *mujoco  # Measured.
 
 # After Schulman et al. (2017).
 atari:  # Untested.

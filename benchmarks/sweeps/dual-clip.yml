@@ -4,7 +4,6 @@ envs: [HalfCheetah-v5]
 seeds: 10
 timesteps: 100000
 episodes: 10
-config: configs/tianshou.yml
 set: {n_epochs: 30, learning_rate: 0.003, recompute_advantage: false, eval_freq: 0}
 variants:
   plain: {}

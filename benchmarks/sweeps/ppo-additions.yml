@@ -4,7 +4,6 @@ envs: [HalfCheetah-v5, Hopper-v5]
 seeds: 5
 timesteps: 200000
 episodes: 10
-config: configs/tianshou.yml
 set: {normalize_returns: false, recompute_advantage: false, eval_freq: 0}
 variants:
   plain: {}

@@ -23,3 +23,24 @@ Acrobot-v1: *cleanrl  # Measured.
 MountainCar-v0:  # Measured.
   <<: *cleanrl
   min_probability: 0.00001  # CleanRL has this on every task. Here, trial runs learned nothing without it.
+
+LunarLander-v3:  # Measured.
+  n_timesteps: 100000
+  policy: MlpPolicy
+  n_envs: 2
+  learning_rate: lin_0.002
+  learning_starts: 1000
+  buffer_size: 50000
+  batch_size: 128
+  train_freq: 1
+  target_update_interval: 250
+  n_steps: 5
+  exploration_fraction: 0.15
+  gamma: 0.995
+  v_min: -100
+  v_max: 200
+  exploration_final_eps: 0.02
+  normalize:
+    norm_reward: false
+  policy_kwargs:
+    net_arch: [64, 64]

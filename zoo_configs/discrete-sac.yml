@@ -17,6 +17,18 @@ Acrobot-v1:  # Measured.
   n_steps: 3
   target_entropy_ratio: 0.1
 
+MountainCar-v0:  # Measured.
+  n_timesteps: 200000
+  policy: MlpPolicy
+  n_envs: 4
+  learning_rate: lin_0.002
+  batch_size: 128
+  n_steps: 8
+  tau: 1.0
+  target_update_interval: 300
+  normalize:
+    norm_reward: false
+
 LunarLander-v3:  # Measured.
   n_timesteps: 200000
   policy: MlpPolicy

@@ -75,6 +75,21 @@ MountainCarContinuous-v0:  # Measured.
     log_std_init: -1
     ortho_init: false
 
+LunarLanderContinuous-v3:  # Measured.
+  n_timesteps: 819200
+  policy: MlpPolicy
+  n_envs: 16
+  n_steps: 256
+  batch_size: 256
+  learning_rate: lin_0.001
+  gamma: 0.995
+  normalize_returns: true
+  gae_lambda: 0.97
+  normalize:
+    norm_reward: false
+  policy_kwargs:
+    log_std_init: -0.5
+
 # The settings under which Tianshou published its PPO scores.
 HalfCheetah-v5: &mujoco  # Measured.
   n_timesteps: 999424  # The last whole rollout within a million steps.

@@ -8,6 +8,25 @@ Pendulum-v1:  # Measured.
   policy_kwargs:
     net_arch: [64, 64]
 
+MountainCarContinuous-v0:  # Measured.
+  n_timesteps: 50000
+  policy: MlpPolicy
+  n_envs: 4
+  learning_rate: lin_0.001
+  gamma: 0.9999
+  learning_starts: 10000
+  batch_size: 128
+  tau: 0.02
+  n_steps: 12
+  huber_delta: null
+  noise_type: ornstein-uhlenbeck
+  noise_std: 2.0
+  ent_coef: 0.15
+  normalize:
+    norm_reward: false
+  policy_kwargs:
+    net_arch: [64, 64]
+
 # After Haarnoja et al. (2018), whose settings are SB3's defaults.
 HalfCheetah-v5: &mujoco  # Untested.
   n_timesteps: 1000000

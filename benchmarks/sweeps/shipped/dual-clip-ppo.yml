@@ -1,5 +1,5 @@
 algorithms: [dual-clip-ppo]
-envs: [CartPole-v1, Acrobot-v1, MountainCar-v0, LunarLander-v3, Pendulum-v1, MountainCarContinuous-v0]
+envs: [CartPole-v1, Acrobot-v1, MountainCar-v0, LunarLander-v3, Pendulum-v1, MountainCarContinuous-v0, LunarLanderContinuous-v3]
 seeds: 5
 episodes: 100
 set: {eval_freq: 0}

@@ -27,6 +27,23 @@ MountainCarContinuous-v0:  # Measured.
   policy_kwargs:
     net_arch: [64, 64]
 
+LunarLanderContinuous-v3:  # Measured.
+  n_timesteps: 240000
+  policy: MlpPolicy
+  n_envs: 4
+  learning_rate: lin_0.002
+  gamma: 0.995
+  learning_starts: 5000
+  batch_size: 128
+  tau: 0.05
+  n_steps: 10
+  huber_delta: 100
+  ent_coef: 0.1
+  normalize:
+    norm_reward: false
+  policy_kwargs:
+    net_arch: [64, 64]
+
 # After Haarnoja et al. (2018), whose settings are SB3's defaults.
 HalfCheetah-v5: &mujoco  # Untested.
   n_timesteps: 1000000

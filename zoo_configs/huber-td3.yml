@@ -10,6 +10,24 @@ Pendulum-v1:  # Measured.
   policy_kwargs:
     net_arch: [64, 64]
 
+LunarLanderContinuous-v3:  # Measured.
+  n_timesteps: 200000
+  policy: MlpPolicy
+  n_envs: 4
+  learning_rate: lin_0.002
+  gamma: 0.995
+  learning_starts: 5000
+  batch_size: 128
+  tau: 0.05
+  n_steps: 10
+  huber_delta: 100
+  noise_type: normal
+  noise_std: 0.3
+  normalize:
+    norm_reward: false
+  policy_kwargs:
+    net_arch: [64, 64]
+
 # After Fujimoto et al. (2018).
 HalfCheetah-v5: &mujoco  # Untested.
   n_timesteps: 1000000

@@ -13,6 +13,26 @@ CartPole-v1:  # Measured.
   normalize:
     norm_reward: false
 
+Acrobot-v1:  # Measured.
+  n_timesteps: 240000
+  policy: MlpPolicy
+  n_envs: 4
+  learning_rate: lin_0.003
+  learning_starts: 1000
+  batch_size: 128
+  train_freq: 1
+  target_update_interval: 200
+  exploration_fraction: 0.3
+  exploration_final_eps: 0.1
+  n_steps: 1
+  noisy: false
+  dueling: false
+  v_min: -80
+  v_max: 0
+  n_atoms: 41
+  policy_kwargs:
+    net_arch: [64, 64, 64, 64]
+
 # After Hessel et al. (2018), with a tenth of their buffer, which takes 5.6 GB.
 atari:  # Untested.
   n_timesteps: 10000000

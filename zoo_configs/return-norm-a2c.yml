@@ -13,3 +13,14 @@ Acrobot-v1:  # Measured.
   gae_lambda: 0.9
   normalize:
     norm_reward: false
+
+MountainCar-v0:  # Measured.
+  n_timesteps: 960000
+  policy: MlpPolicy
+  n_envs: 32
+  n_steps: 5
+  learning_rate: lin_0.005
+  ent_coef: 0.02
+  max_grad_norm: 100.0
+  normalize:
+    norm_reward: false

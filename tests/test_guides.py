@@ -7,6 +7,7 @@ from ast import literal_eval
 from pathlib import Path
 
 import pytest
+import yaml
 
 from sb3_ext import DiscreteSAC, runs
 
@@ -42,8 +43,9 @@ def make_my_run():
 
 
 def make_a_sweep(command):
-    grid = "algorithms: [dual-clip-ppo]\nenvs: [CartPole-v1]\nseeds: 1\ntimesteps: 64\nepisodes: 1\nset: {n_steps: 16}"
-    Path("NAME.yml").write_text(f"{grid}\nvariants: {{plain: {{dual_clip: null}}, dual-clip: {{dual_clip: 3}}}}")
+    (grid,) = (yaml.safe_load(block) for block in blocks("tuning", "yaml") if "variants:" in block)
+    grid |= {"envs": grid["envs"][:1], "seeds": 1, "timesteps": 64, "episodes": 1, "set": {"n_steps": 16}}
+    Path("NAME.yml").write_text(yaml.safe_dump(grid))
     command("sweep NAME.yml")
     shutil.copy("runs/NAME/results.csv", "scores.csv")
 

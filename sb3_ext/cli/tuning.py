@@ -224,7 +224,8 @@ def sweep(
 def report(
     folder: Annotated[Path, typer.Argument(help="A sweep's folder, or its results.csv under any name.")],
     baseline: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A variant, an algorithm or ALGO/VARIANT; by default the first.")
+        str | None,
+        typer.Option(metavar="NAME", help="A variant, KEY=VALUE, an algorithm or ALGO/VARIANT; by default the first."),
     ] = None,
     out: Annotated[
         Path | None, typer.Option(help="A folder for report.md and plots; by default FOLDER/report.")

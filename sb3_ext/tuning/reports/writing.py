@@ -19,8 +19,8 @@ def report(folder: str | Path, *, baseline: str | None = None, out: str | Path |
     A diverged run counts as minus infinity. Failed and unfinished runs are listed, and are in no figure.
 
     :param folder: a sweep's folder, with or without its runs, or its ``results.csv`` under any name
-    :param baseline: a variant, an algorithm or ``ALGO/VARIANT``, for the probability of improvement; by default the
-        first variant, or the first algorithm if there is only one variant
+    :param baseline: a variant, an option's ``KEY=VALUE``, an algorithm or ``ALGO/VARIANT``, for the probability of
+        improvement; by default the first variant, option or algorithm that the runs differ in
     :param out: a folder; by default ``report`` beside ``results.csv``, or ``NAME-report`` beside ``NAME.csv``
     :raises UsageError: for a mistake in the results or the arguments, before anything is written
     """

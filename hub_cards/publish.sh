@@ -3,7 +3,11 @@
 #   hub_cards/publish.sh OWNER [PUSH OPTION]...   such as --private
 #   hub_cards/publish.sh OWNER --cards            publishes nothing, and writes the cards into this folder
 set -euo pipefail
-owner=${1:?Usage: $0 OWNER [--cards | PUSH OPTION...]}
+owner=${1:-}
+if [[ ! $owner =~ ^[[:alnum:]][[:alnum:]._-]*$ || ($# -gt 2 && " $* " == *" --cards "*) ]]; then
+    echo "Usage: $0 OWNER [--cards | PUSH OPTION...], where OWNER is your account or organisation on the Hub" >&2
+    exit 2
+fi
 shift
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT

@@ -13,7 +13,7 @@ from sb3_ext.runs.tables import read_rows
 
 
 def peaks(folder: Path) -> Rows:
-    yield ["Env", "Steps", "Peak", "Peak, by seed"]
+    yield ["Env", "Steps", "Peak", "At that peak, by seed"]
     for variant in sorted(folder.glob("*/*/*/")):
         scores = defaultdict(list)
         for path in (seeds := sorted(variant.glob("seed-*/evaluations.csv"))):

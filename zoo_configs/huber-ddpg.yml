@@ -9,3 +9,22 @@ Pendulum-v1:  # Measured.
   noise_std: 0.1
   policy_kwargs:
     net_arch: [64, 64]
+
+MountainCarContinuous-v0:  # Measured.
+  n_timesteps: 120000
+  policy: MlpPolicy
+  n_envs: 4
+  learning_rate: lin_0.0005
+  gamma: 0.999
+  learning_starts: 20000
+  batch_size: 128
+  tau: 0.01
+  n_steps: 6
+  huber_delta: null
+  noise_type: ornstein-uhlenbeck
+  noise_std: 1.0
+  critic_learning_rate: lin_0.002
+  normalize:
+    norm_reward: false
+  policy_kwargs:
+    net_arch: [64, 64]

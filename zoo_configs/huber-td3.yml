@@ -10,6 +10,24 @@ Pendulum-v1:  # Measured.
   policy_kwargs:
     net_arch: [64, 64]
 
+MountainCarContinuous-v0:  # Measured.
+  n_timesteps: 120000
+  policy: MlpPolicy
+  n_envs: 4
+  learning_rate: lin_0.001
+  gamma: 0.9999
+  learning_starts: 20000
+  batch_size: 128
+  tau: 0.01
+  n_steps: 5
+  huber_delta: null
+  noise_type: ornstein-uhlenbeck
+  noise_std: 1.0
+  normalize:
+    norm_reward: false
+  policy_kwargs:
+    net_arch: [64, 64]
+
 LunarLanderContinuous-v3:  # Measured.
   n_timesteps: 200000
   policy: MlpPolicy

@@ -33,6 +33,25 @@ Acrobot-v1:  # Measured.
   policy_kwargs:
     net_arch: [64, 64, 64, 64]
 
+MountainCar-v0:  # Measured.
+  n_timesteps: 200000
+  policy: MlpPolicy
+  learning_rate: lin_0.002
+  learning_starts: 1000
+  buffer_size: 100000
+  batch_size: 128
+  target_update_interval: 300
+  n_steps: 5
+  exploration_fraction: 0.2
+  exploration_final_eps: 0.01
+  n_envs: 4
+  train_freq: 1
+  v_min: -100
+  v_max: 0
+  noisy: false
+  normalize:
+    norm_reward: false
+
 # After Hessel et al. (2018), with a tenth of their buffer, which takes 5.6 GB.
 atari:  # Untested.
   n_timesteps: 10000000

@@ -8,6 +8,24 @@ Pendulum-v1:  # Measured.
   policy_kwargs:
     net_arch: [64, 64]
 
+MountainCarContinuous-v0:  # Measured.
+  n_timesteps: 50000
+  policy: MlpPolicy
+  n_envs: 2
+  learning_rate: lin_0.001
+  gamma: 0.9995
+  learning_starts: 10000
+  batch_size: 128
+  tau: 0.05
+  n_steps: 12
+  noise_type: ornstein-uhlenbeck
+  noise_std: 2.0
+  ent_coef: 0.15
+  normalize:
+    norm_reward: false
+  policy_kwargs:
+    net_arch: [64, 64]
+
 LunarLanderContinuous-v3:  # Measured.
   n_timesteps: 240000
   policy: MlpPolicy

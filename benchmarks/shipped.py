@@ -24,6 +24,12 @@ _PUBLISHED = {
     "Walker2d-v5": {"PPO": (3479, 1000)},
 }
 _WITHOUT_A_PEER = {"discrete-sac", "rainbow"}
+# Entries that replace one which missed on the reported seeds, so that those seeds had a say in the settings.
+_REVISED = {
+    "CartPole-v1": {"discrete-sac", "double-dqn", "rainbow"},
+    "Acrobot-v1": {"double-dqn"},
+    "LunarLander-v3": {"discrete-sac"},
+}
 
 
 def scores() -> dict[tuple[str, str], list[dict[str, str]]]:
@@ -35,12 +41,12 @@ def scores() -> dict[tuple[str, str], list[dict[str, str]]]:
     return groups
 
 
-def published(algorithm: str, env: str) -> str:
-    """Of the algorithm's SB3 parent, or else the best for the env."""
+def published(algorithm: str, env: str) -> tuple[str, float, int]:
+    """The name, score and thousands of steps of the algorithm's SB3 parent, or else of the best for the env."""
     known = _PUBLISHED[env]
     best = max(known, key=lambda name: (known[name][0], -known[name][1]))
     peer = best if algorithm in _WITHOUT_A_PEER else algorithm.rpartition("-")[2].upper()
-    return "{:.1f} ({peer}, {}k)".format(*known[peer], peer=peer)
+    return peer, *known[peer]
 
 
 def rows() -> Rows:
@@ -48,9 +54,16 @@ def rows() -> Rows:
     envs = list(_PUBLISHED)
     for (algorithm, env), runs in sorted(scores().items(), key=lambda item: (envs.index(item[0][1]), item[0][0])):
         finals = [float(run["mean_reward"]) for run in sorted(runs, key=lambda run: int(run["seed"]))]
-        figures = ", ".join(f"{each:.0f}" for each in finals), f"{median(finals):.1f}", published(algorithm, env)
+        peer, target, budget = published(algorithm, env)
+        middle = round(median(finals), 1)  # To the published figures' precision.
+        figures = (
+            ", ".join(f"{each:.0f}" for each in finals),
+            f"{middle}" if middle >= target else f"**{middle}**",
+            f"{target:.1f} ({peer}, {budget}k)",
+        )
+        name = f"`{algorithm}`" + (" \N{DAGGER}" if algorithm in _REVISED.get(env, ()) else "")
         steps = f"{int(runs[0]['timesteps']) / 1000:.0f}k"
-        yield [env, f"`{algorithm}`", steps, *(re.sub(r"-(?=\d)", "\N{MINUS SIGN}", each) for each in figures)]
+        yield [env, name, steps, *(re.sub(r"-(?=\d)", "\N{MINUS SIGN}", each) for each in figures)]
 
 
 if __name__ == "__main__":

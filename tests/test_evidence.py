@@ -44,3 +44,9 @@ def test_each_shipped_entry_says_whether_it_was_measured(path):
 def test_the_manual_has_the_shipped_configs_scores():
     table = "\n".join(f"| {' | '.join(row)} |" for row in list(shipped.rows())[1:])
     assert table in (ROOT / "docs/results.md").read_text(encoding="utf-8")
+
+
+def test_no_shipped_config_asks_for_more_steps_than_the_score_it_is_set_beside():
+    for (algorithm, env), runs in shipped.scores().items():
+        thousands = 300 if algorithm in {"discrete-sac", "rainbow"} else shipped.published(algorithm, env)[2]
+        assert max(int(run["timesteps"]) for run in runs) <= 1000 * thousands, (algorithm, env)

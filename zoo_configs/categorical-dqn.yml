@@ -24,6 +24,7 @@ MountainCar-v0:  # Measured.
   <<: *cleanrl
   min_probability: 0.00001  # CleanRL has this on every task. Here, trial runs learned nothing without it.
 
+# Our own: CleanRL publishes no C51 score on this task.
 LunarLander-v3:  # Measured.
   n_timesteps: 100000
   policy: MlpPolicy

@@ -30,12 +30,16 @@ MountainCar-v0:  # Measured.
     norm_reward: false
 
 LunarLander-v3:  # Measured.
-  n_timesteps: 200000
+  n_timesteps: 300000
   policy: MlpPolicy
   n_envs: 4
   learning_rate: lin_0.002
   batch_size: 128
-  tau: 0.02
-  n_steps: 3
+  buffer_size: 40000
+  tau: 0.05
   gamma: 0.995
+  n_steps: 2
+  huber_delta: null
   target_entropy_ratio: 0.3
+  normalize:
+    norm_reward: false

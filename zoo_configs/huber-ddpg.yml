@@ -20,8 +20,8 @@ MountainCarContinuous-v0:  # Measured.
   batch_size: 128
   tau: 0.01
   n_steps: 6
-  huber_delta: null
-  noise_type: ornstein-uhlenbeck
+  huber_delta: null  # A Huber loss would treat the rare reward at the flag as an outlier.
+  noise_type: ornstein-uhlenbeck  # Noise that lasts can swing the car up.
   noise_std: 1.0
   critic_learning_rate: lin_0.002
   normalize:

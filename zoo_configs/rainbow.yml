@@ -48,7 +48,7 @@ MountainCar-v0:  # Measured.
   train_freq: 1
   v_min: -100
   v_max: 0
-  noisy: false
+  noisy: false  # With noisy layers, trial runs failed here.
   normalize:
     norm_reward: false
 

@@ -60,7 +60,7 @@ MountainCarContinuous-v0:  # Measured.
   batch_size: 256
   learning_rate: lin_0.001
   gamma: 0.9999
-  use_sde: true
+  use_sde: true  # Noise that lasts can swing the car up. It runs on torch.
   normalize:
     norm_reward: false
   policy_kwargs:

@@ -18,7 +18,7 @@ MountainCarContinuous-v0:  # Measured.
   batch_size: 128
   tau: 0.05
   n_steps: 12
-  noise_type: ornstein-uhlenbeck
+  noise_type: ornstein-uhlenbeck  # Noise that lasts can swing the car up.
   noise_std: 2.0
   ent_coef: 0.15
   normalize:

@@ -27,7 +27,7 @@ _WITHOUT_A_PEER = {"discrete-sac", "rainbow"}
 # Entries that replace one which missed on the reported seeds, so that those seeds had a say in the settings.
 _REVISED = {
     "CartPole-v1": {"discrete-sac", "double-dqn", "rainbow"},
-    "Acrobot-v1": {"double-dqn"},
+    "Acrobot-v1": {"discrete-sac", "double-dqn", "return-norm-a2c"},
     "LunarLander-v3": {"discrete-sac"},
 }
 

@@ -8,14 +8,16 @@ CartPole-v1:  # Measured.
   target_entropy_ratio: 0.85
 
 Acrobot-v1:  # Measured.
-  n_timesteps: 100000
+  n_timesteps: 300000
   policy: MlpPolicy
   n_envs: 4
-  learning_rate: lin_0.002
+  learning_rate: lin_0.003
   batch_size: 128
-  tau: 0.02
-  n_steps: 3
-  target_entropy_ratio: 0.1
+  tau: 0.05
+  huber_delta: null
+  target_entropy_ratio: 0.4
+  policy_kwargs:
+    net_arch: [64, 64, 64, 64]
 
 MountainCar-v0:  # Measured.
   n_timesteps: 200000

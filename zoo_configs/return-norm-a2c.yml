@@ -9,10 +9,10 @@ Acrobot-v1:  # Measured.
   policy: MlpPolicy
   n_envs: 16
   n_steps: 16
-  learning_rate: lin_0.002
-  gae_lambda: 0.9
-  normalize:
-    norm_reward: false
+  learning_rate: lin_0.003
+  gae_lambda: 0.8
+  ent_coef: 0.02
+  normalize_advantage: true
 
 MountainCar-v0:  # Measured.
   n_timesteps: 960000
@@ -21,6 +21,16 @@ MountainCar-v0:  # Measured.
   n_steps: 5
   learning_rate: lin_0.005
   ent_coef: 0.02
+  max_grad_norm: 100.0
+  normalize:
+    norm_reward: false
+
+LunarLander-v3:  # Measured.
+  n_timesteps: 200000
+  policy: MlpPolicy
+  n_envs: 4
+  n_steps: 5
+  learning_rate: lin_0.0006
   max_grad_norm: 100.0
   normalize:
     norm_reward: false

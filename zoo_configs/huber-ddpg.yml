@@ -28,3 +28,22 @@ MountainCarContinuous-v0:  # Measured.
     norm_reward: false
   policy_kwargs:
     net_arch: [64, 64]
+
+LunarLanderContinuous-v3:  # Measured.
+  n_timesteps: 300000
+  policy: MlpPolicy
+  n_envs: 4
+  learning_rate: lin_0.001
+  gamma: 0.995
+  learning_starts: 5000
+  batch_size: 128
+  buffer_size: 40000
+  tau: 0.02
+  n_steps: 3
+  huber_delta: null
+  noise_type: normal
+  noise_std: 0.3
+  normalize:
+    norm_reward: false
+  policy_kwargs:
+    net_arch: [64, 64]

@@ -52,6 +52,27 @@ MountainCar-v0:  # Measured.
   normalize:
     norm_reward: false
 
+LunarLander-v3:  # Measured.
+  n_timesteps: 260000
+  policy: MlpPolicy
+  n_envs: 4
+  learning_rate: lin_0.002
+  gamma: 0.995
+  learning_starts: 1000
+  buffer_size: 100000
+  batch_size: 128
+  train_freq: 1
+  target_update_interval: 250
+  n_steps: 5
+  exploration_fraction: 0.15
+  exploration_final_eps: 0.01
+  v_min: -100
+  v_max: 200
+  normalize:
+    norm_reward: false
+  policy_kwargs:
+    net_arch: [64, 64]
+
 # After Hessel et al. (2018), with a tenth of their buffer, which takes 5.6 GB.
 atari:  # Untested.
   n_timesteps: 10000000

@@ -29,7 +29,7 @@ _REVISED = {
     "CartPole-v1": {"discrete-sac", "double-dqn", "rainbow"},
     "Acrobot-v1": {"discrete-sac", "double-dqn", "return-norm-a2c"},
     "LunarLander-v3": {"discrete-sac"},
-    "LunarLanderContinuous-v3": {"huber-ddpg"},
+    "LunarLanderContinuous-v3": {"huber-ddpg", "huber-td3"},
 }
 
 

@@ -29,16 +29,17 @@ MountainCarContinuous-v0:  # Measured.
     net_arch: [64, 64]
 
 LunarLanderContinuous-v3:  # Measured.
-  n_timesteps: 200000
+  n_timesteps: 300000
   policy: MlpPolicy
   n_envs: 4
   learning_rate: lin_0.002
   gamma: 0.995
   learning_starts: 5000
   batch_size: 128
+  buffer_size: 40000
   tau: 0.05
-  n_steps: 10
-  huber_delta: 100
+  n_steps: 5
+  huber_delta: null
   noise_type: normal
   noise_std: 0.3
   normalize:

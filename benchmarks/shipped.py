@@ -28,7 +28,7 @@ _WITHOUT_A_PEER = {"discrete-sac", "rainbow"}
 _REVISED = {
     "CartPole-v1": {"discrete-sac", "double-dqn", "rainbow"},
     "Acrobot-v1": {"discrete-sac", "double-dqn", "return-norm-a2c"},
-    "LunarLander-v3": {"discrete-sac"},
+    "LunarLander-v3": {"discrete-sac", "return-norm-a2c"},
     "LunarLanderContinuous-v3": {"huber-ddpg", "huber-td3"},
 }
 

@@ -29,8 +29,16 @@ LunarLander-v3:  # Measured.
   n_timesteps: 200000
   policy: MlpPolicy
   n_envs: 4
-  n_steps: 5
-  learning_rate: lin_0.0006
+  n_steps: 16
+  learning_rate: lin_0.00049
+  gamma: 0.995
+  gae_lambda: 0.9
+  ent_coef: 0.003
   max_grad_norm: 100.0
+  normalize_advantage: true
+  normalize_returns: false
+  use_rms_prop: false
   normalize:
     norm_reward: false
+  policy_kwargs:
+    net_arch: [64, 64, 64]

@@ -11,12 +11,12 @@ Pendulum-v1:  # Measured.
 MountainCarContinuous-v0:  # Measured.
   n_timesteps: 50000
   policy: MlpPolicy
-  n_envs: 4
+  n_envs: 2
   learning_rate: lin_0.001
-  gamma: 0.9999
+  gamma: 0.9995
   learning_starts: 10000
   batch_size: 128
-  tau: 0.02
+  tau: 0.05
   n_steps: 12
   huber_delta: null  # A Huber loss would treat the rare reward at the flag as an outlier.
   noise_type: ornstein-uhlenbeck  # Noise that lasts can swing the car up.

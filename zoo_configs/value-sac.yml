@@ -18,6 +18,7 @@ MountainCarContinuous-v0:  # Measured.
   batch_size: 128
   tau: 0.05
   n_steps: 12
+  huber_delta: null  # A Huber loss would treat the rare reward at the flag as an outlier.
   noise_type: ornstein-uhlenbeck  # Noise that lasts can swing the car up.
   noise_std: 2.0
   ent_coef: 0.15

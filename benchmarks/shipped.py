@@ -30,7 +30,7 @@ _REVISED = {
     "Acrobot-v1": {"discrete-sac", "double-dqn", "return-norm-a2c"},
     "LunarLander-v3": {"discrete-sac", "return-norm-a2c"},
     "MountainCarContinuous-v0": {"huber-sac", "value-sac"},
-    "LunarLanderContinuous-v3": {"huber-ddpg", "huber-td3", "value-sac"},
+    "LunarLanderContinuous-v3": {"huber-ddpg", "huber-sac", "huber-td3", "value-sac"},
 }
 
 

@@ -28,17 +28,17 @@ MountainCarContinuous-v0:  # Measured.
     net_arch: [64, 64]
 
 LunarLanderContinuous-v3:  # Measured.
-  n_timesteps: 240000
+  n_timesteps: 400000
   policy: MlpPolicy
   n_envs: 4
-  learning_rate: lin_0.002
+  learning_rate: lin_0.001
   gamma: 0.995
   learning_starts: 5000
   batch_size: 128
-  tau: 0.05
-  n_steps: 10
-  huber_delta: 100
-  ent_coef: 0.1
+  buffer_size: 60000
+  tau: 0.02
+  n_steps: 3
+  huber_delta: null
   normalize:
     norm_reward: false
   policy_kwargs:

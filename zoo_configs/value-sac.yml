@@ -38,6 +38,7 @@ LunarLanderContinuous-v3:  # Measured.
   buffer_size: 60000
   tau: 0.02
   n_steps: 3
+  huber_delta: null
   ent_coef: 0.05
   normalize:
     norm_reward: false

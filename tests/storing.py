@@ -7,7 +7,6 @@ import json
 import os
 import shutil
 import sys
-from contextlib import suppress
 from pathlib import Path
 from unittest import mock
 
@@ -17,9 +16,8 @@ import torch
 import sb3_ext
 from sb3_ext import Agent, hub
 from sb3_ext.runs import record_demonstrations, train
-from sb3_ext.runs.loading import load_config
-from sb3_ext.runs.training import start_run
 from sb3_ext.tuning import sweep, tune
+from tests import storing_interface, storing_nondefault
 
 _NETWORK = {"policy_kwargs": {"net_arch": [4]}}
 _ON_POLICY = {"n_steps": 16, **_NETWORK}
@@ -64,18 +62,13 @@ def agent_facts(agent):
     return [*model_facts(agent.model), *agent.evaluate(2).returns]
 
 
-def _stop(steps, _):
-    if steps >= 48:
-        raise KeyboardInterrupt
-
-
 def _store_runs():
     train("dual-clip-ppo", "CartPole-v1", overrides=_RUN | {"normalize": {"norm_reward": False}}, seed=0, out="run")
     record_demonstrations("run", "demonstrations.npz", episodes=2)
     hub.push("run", "owner/agent", dry_run="bundle", episodes=1, video=False)
     settings = _ATOMS | {"n_timesteps": 64, "eval_freq": 16, "eval_episodes": 1, "checkpoint_interval": 0}
-    with suppress(KeyboardInterrupt):
-        start_run(load_config("rainbow", "CartPole-v1", None, settings, {"seed": 0}), "stopped", listener=_stop)
+    with storing_nondefault.interrupted_after(44):
+        train("rainbow", "CartPole-v1", overrides=settings, seed=0, out="stopped")
     with np.load("demonstrations.npz") as arrays:
         steps = len(arrays["actions"])
     return {"agent": agent_facts(Agent.load("run")), "demonstrated steps": steps}
@@ -113,7 +106,29 @@ def tune_to(trials):
     return tune("dual-clip-ppo", "CartPole-v1", trials=trials, **options)
 
 
+def env_for(name):
+    return storing_nondefault.started_env(MODELS[name][0])
+
+
+def store_nondefault():
+    storing_nondefault.store({Path(f"models/{name}.zip"): env_for(name) for name in MODELS})
+
+
+def store_interface():
+    """Writes a line for each name, so that a search finds all that is recorded of it."""
+    sections = []
+    for section, entries in storing_interface.describe().items():
+        if isinstance(entries, dict):
+            lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(each)}" for name, each in entries.items())
+            sections.append(f'"{section}": {{\n{lines}\n}}')
+        else:
+            sections.append(f'"{section}": {json.dumps(entries)}')
+    Path("interface.json").write_text("{\n" + ",\n".join(sections) + "\n}\n")
+
+
 if __name__ == "__main__":
     Path(sys.argv[1]).mkdir(parents=True)
     os.chdir(sys.argv[1])
     Path("facts.json").write_text(json.dumps(_store_runs() | _store_models() | _store_studies()) + "\n")
+    store_nondefault()
+    store_interface()

@@ -2,9 +2,12 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import gymnasium
+import numpy as np
 import pytest
 
 import sb3_ext
@@ -12,6 +15,8 @@ from sb3_ext import Agent, DQfD
 from sb3_ext.runs import resume, train
 from sb3_ext.tuning import best_trial, report, sweep
 from tests import storing
+from tests import storing_contents as contents
+from tests import storing_nondefault as nondefault
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("stored/*/facts.json"))
 
@@ -20,6 +25,37 @@ RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("stored/*/f
 def facts(request):
     shutil.copytree(request.param, ".", dirs_exist_ok=True)
     return json.loads(Path("facts.json").read_text())
+
+
+@pytest.fixture
+def recorded(release):
+    shutil.copytree(release, ".", dirs_exist_ok=True, copy_function=shutil.copyfile)
+    return json.loads(Path("nondefault/facts.json").read_text())
+
+
+def each_stored(*patterns, without=()):
+    paths = ((release, path) for release in RELEASES for each in patterns for path in release.glob(each))
+    found = [(release, path.relative_to(release)) for release, path in paths if not path.name.startswith(without)]
+    cases = [pytest.param(release, path, id=f"{release.name}/{path.as_posix()}") for release, path in sorted(found)]
+    return pytest.mark.parametrize(("release", "path"), cases)
+
+
+def differences(found, stored, tolerance=1e-3):
+    """What is lost or changed. A release may add entries, and another CPU rounds otherwise in training."""
+
+    def agree(now, then):
+        if isinstance(then, list):
+            return isinstance(now, list) and len(now) == len(then) and all(map(agree, now, then))
+        if isinstance(then, float):
+            return now == pytest.approx(then, rel=tolerance, abs=tolerance / 50, nan_ok=True)
+        return now == then
+
+    pairs = {key: (found.get(key, "absent"), value) for key, value in stored.items()}
+    return {key: pair for key, pair in pairs.items() if not agree(*pair)}
+
+
+def open_model(path):
+    return nondefault.open_model(path, (nondefault if path.parts[0] == "nondefault" else storing).env_for(path.stem))
 
 
 def same(found, stored):
@@ -59,13 +95,25 @@ def test_a_stopped_run_goes_on_from_its_checkpoint(facts):
 
 
 def test_demonstrations_load(facts):
-    model = DQfD("MlpPolicy", "CartPole-v1", demonstrations="demonstrations.npz", pretrain_steps=1, backend="torch")
-    assert model.learn(1)._expert_buffer().size() == facts["demonstrated steps"]
+    options = {"pretrain_steps": 1, "buffer_size": 8, "backend": "torch"}
+    model = DQfD("MlpPolicy", "CartPole-v1", demonstrations="demonstrations.npz", **options)
+    assert contents.model_contents(model.learn(1))["buffer/_expert/rewards"][0] == facts["demonstrated steps"]
 
 
 def test_a_study_goes_on(facts):
     assert best_trial().value == max(facts["trials"])
     assert [trial.value for trial in storing.tune_to(3).trials][:-1] == facts["trials"]
+
+
+def test_a_study_retries_the_trial_of_a_worker_that_died(facts):
+    # This leaves the last trial as its worker's death would have: running, signed, and long without a heartbeat.
+    with closing(sqlite3.connect("study.db")) as database, database:
+        (last,) = database.execute("SELECT trial_id FROM trials WHERE number = 1").fetchone()
+        database.execute("UPDATE trials SET state = 'RUNNING', datetime_complete = NULL WHERE trial_id = ?", [last])
+        database.execute("DELETE FROM trial_values WHERE trial_id = ?", [last])
+        database.execute("UPDATE trial_heartbeats SET heartbeat = '2000-01-01 00:00:00'")
+    _, dead, retry = storing.tune_to(2).trials
+    assert (dead.state.name, retry.params, retry.value) == ("FAIL", dead.params, facts["trials"][1])
 
 
 def test_a_sweep_goes_on(facts):
@@ -75,3 +123,49 @@ def test_a_sweep_goes_on(facts):
     assert after.startswith(before)
     assert after.count("complete") == 2
     assert "dual-clip-ppo" in report("sweep").read_text()
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_a_search_space_and_a_sweep_file_mean_what_they_did(recorded):
+    assert nondefault.space_facts() == recorded["space"]
+    assert nondefault.sweep_facts() == recorded["sweep"]
+
+
+@each_stored("models/*.zip", "nondefault/models/*.zip")
+def test_a_model_saves_all_that_it_loaded_and_trains_on_as_it_did(recorded, path):
+    model, stored = open_model(path), nondefault.stored_contents(path)
+    # The model sets its buffer's beta from its own progress.
+    assert not differences(contents.model_contents(model), stored, 1e-9).keys() - {"buffer/beta"}
+    (_, then), (_, now) = contents.read_zip(path), contents.read_zip(contents.saved(model))
+    for member, tensors in then.items():
+        for name, tensor in tensors.items():
+            assert np.array_equal(now[member][name], tensor), name
+    # Training overwrites slots of the buffer, and their final observations go with them.
+    lasting = {key: value for key, value in stored.items() if not key.startswith("buffer/_finals/")}
+    assert not differences(contents.trained_on(model), lasting | recorded[path.as_posix()])
+
+
+@each_stored("nondefault/models/*.zip")
+def test_a_new_model_saves_under_the_stored_names(recorded, path):
+    # Loading keeps an entry that nothing reads any more, and saving writes it again. A new model has no such entry.
+    assert not nondefault.stored_contents(path).keys() - contents.model_contents(nondefault.new_model(path.stem)).keys()
+
+
+@each_stored("models/*.pkl", "nondefault/**/*.pkl", without="RecurrentDQN")  # Only training draws sequences.
+def test_a_buffer_gives_the_samples_that_it_did(recorded, path):
+    assert not differences(nondefault.sample_facts(path), recorded[path.as_posix()], 1e-5)
+
+
+@each_stored("nondefault/stopped/*")
+def test_a_stopped_run_ends_as_an_unstopped_one_did(recorded, path):
+    record = json.loads((resume(path) / "run.json").read_text())
+    assert 24 < record["resumes"][0]["timesteps"] < record["timesteps"]  # It had trained, and had more to train.
+    assert not differences(nondefault.run_facts(path), recorded[f"{path.name} unstopped"])
+    again = train(record["algorithm"], record["env"], config=path / "config.yml")
+    assert not differences(nondefault.run_facts(path), nondefault.run_facts(again))
+
+
+@each_stored("nondefault/bundles/*")
+def test_a_bundle_holds_what_it_did_and_trains_on_as_it_did(recorded, path):
+    for stage, found in nondefault.bundle_facts(nondefault.open_bundle(path.name)).items():
+        assert not differences(found, recorded[f"{path.name} bundle {stage}"]), stage

@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test test-quick lint docs bench
 
 demo: .venv/.installed
 	run=$$($(BIN)/sb3-ext train dual-clip-ppo CartPole-v1 --seed 0) && $(BIN)/sb3-ext evaluate "$$run"
 
 test: .venv/.installed
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal --quiet
+
+test-quick: .venv/.installed
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal --quiet -m quick
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -22,7 +22,7 @@ _AGENTS = {"dual-clip-ppo": "CartPole-v1", "rainbow": "CartPole-v1", "huber-sac"
 
 def _fill_cache(algo: str) -> None:
     from sb3_ext import hub
-    from sb3_ext.runs.algorithms import find_algorithm
+    from sb3_ext.config.registry import find_algorithm
 
     model = find_algorithm(algo).load_class()("MlpPolicy", _AGENTS[algo], seed=0).learn(200)
     hub.push(model, f"bench/{algo}", episodes=1, video=False)
@@ -57,7 +57,7 @@ def _fresh(function: str, algo: str, environment: dict[str, str]) -> bytes:
 
 def loading(rounds: int) -> Rows:
     """Medians. The revision is main, so each load asks the stand-in which commit that is."""
-    from tests.hub_stand_in import WRITER, StandIn
+    from tests.support.hub_stand_in import WRITER, StandIn
 
     yield ["Agent", "Imports (s)", "torch._dynamo (s)", "pull (s)", "First action (s)", "pull's peak memory (MB)"]
     with tempfile.TemporaryDirectory() as home, StandIn() as server:

@@ -27,6 +27,14 @@ class HubError(RuntimeError):
     """The Hugging Face Hub refused, could not be reached, or sent damaged bytes."""
 
 
+def require_known_format(source: object, kind: str, version: float, newest: int) -> None:
+    """Refuse a file that a later release wrote, in a format that this one cannot read."""
+    if version > newest:
+        raise UsageError(
+            f"{source} has {kind} format {version}. Upgrade sb3-ext to open it: this version reads up to {newest}."
+        )
+
+
 def require_finite(value: float, what: str) -> float:
     """Return ``value``, unless it is NaN or infinite."""
     if not math.isfinite(value):

@@ -15,6 +15,6 @@ def lazy_names(
     def resolve(name: str) -> Any:
         if name not in modules:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(import_module(f"{package}.{modules[name]}"), name)
+        return getattr(import_module(f".{modules[name]}", package), name)
 
     return resolve, lambda: sorted({*namespace, *modules})

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from sb3_ext.runs.algorithms import OURS
-from sb3_ext.runs.catalogue import shipped_folder
-from sb3_ext.runs.options import read_schedule
+from sb3_ext.config.catalogue import shipped_folder
+from sb3_ext.config.options import read_schedule
+from sb3_ext.config.registry import OURS
 
 __all__ = ["register"]
 

@@ -11,7 +11,7 @@ import torch
 
 from sb3_ext.cli import main
 
-pytest_plugins = ["tests.hub_plugin"]
+pytest_plugins = ["tests.support.hub_plugin"]
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")

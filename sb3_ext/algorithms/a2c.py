@@ -67,6 +67,6 @@ class ReturnNormA2C(OnPolicyLoop, A2C):
             self.logger.record(f"train/{name}", value)
 
     def _build_twin(self) -> ActorCriticTwin:
-        from sb3_ext.fused.a2c import FusedA2C
+        from sb3_ext.fused.algorithms.a2c import FusedA2C
 
         return FusedA2C(self)

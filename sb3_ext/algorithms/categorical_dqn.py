@@ -11,15 +11,15 @@ from typing_extensions import Unpack
 
 from sb3_ext._errors import OptionError
 from sb3_ext._options import Number, Rule
+from sb3_ext.algorithms.dqn_base import QLearningLoop
 from sb3_ext.algorithms.kwargs import DQNKwargs
-from sb3_ext.buffers.batches import Batch, Outcome
+from sb3_ext.buffers.batches import Batch, UpdateResult
 from sb3_ext.functional import categorical
 from sb3_ext.functional.critics import weighted_mean
 from sb3_ext.functional.masks import masked
 from sb3_ext.fused import OffPolicyTwin
 from sb3_ext.loops.backend import Backend
-from sb3_ext.loops.optimizing import descend
-from sb3_ext.loops.q_learning import QLearningLoop
+from sb3_ext.loops.torch_engine import optimizer_step
 from sb3_ext.policies.dqn import ExtQNetwork
 
 # An untrained network spreads its mass evenly, and some tenth of that is clipped even where the support fits.
@@ -78,7 +78,7 @@ class CategoricalDQN(QLearningLoop):
         self.backend = backend
         super().__init__(policy, env, **self._forwarded(kwargs))
 
-    def _update(self, batch: Batch[Tensor]) -> Outcome[Tensor]:
+    def _update(self, batch: Batch[Tensor]) -> UpdateResult[Tensor]:
         self._draw_noise()
         rows, support = torch.arange(len(batch.rewards), device=self.device), self.q_net.support
         with torch.no_grad():
@@ -89,8 +89,8 @@ class CategoricalDQN(QLearningLoop):
 
         logits = self.q_net.atoms(batch.observations)[rows, batch.actions.long().flatten()]
         losses, divergences = categorical.cross_entropy(logits, targets, self.min_probability)
-        loss = descend(self.policy.optimizer, weighted_mean(losses, batch.weights), "loss", self.max_grad_norm)
-        return Outcome({"loss": loss, "clipped_mass": clipped.mean().item()}, divergences[None])
+        loss = optimizer_step(self.policy.optimizer, weighted_mean(losses, batch.weights), "loss", self.max_grad_norm)
+        return UpdateResult({"loss": loss, "clipped_mass": clipped.mean().item()}, divergences[None])
 
     def _after_update(self, logs: dict[str, float]) -> None:
         self._recently_clipped += (logs["clipped_mass"] - self._recently_clipped) / 200
@@ -111,7 +111,7 @@ class CategoricalDQN(QLearningLoop):
             raise OptionError(f"v_min must be below v_max; got {self.v_min} and {self.v_max}.")
 
     def _build_twin(self) -> OffPolicyTwin:
-        from sb3_ext.fused.categorical_dqn import FusedCategoricalDQN
+        from sb3_ext.fused.algorithms.categorical_dqn import FusedCategoricalDQN
 
         return FusedCategoricalDQN(self)
 

@@ -13,14 +13,14 @@ from typing_extensions import Unpack
 from sb3_ext._errors import OptionError
 from sb3_ext._options import Choice, Number, Rule
 from sb3_ext.algorithms.kwargs import DiscreteSACKwargs
-from sb3_ext.buffers.batches import Batch, Outcome
+from sb3_ext.algorithms.sac_base import TemperatureLoop
+from sb3_ext.buffers.batches import Batch, UpdateResult
 from sb3_ext.functional.critics import bootstrapped_target, critic_loss
 from sb3_ext.functional.masks import entropy_share, masked
 from sb3_ext.functional.soft_values import entropy, soft_value
 from sb3_ext.fused import OffPolicyTwin
 from sb3_ext.loops.backend import Backend
-from sb3_ext.loops.optimizing import descend, follow
-from sb3_ext.loops.temperature import TemperatureLoop
+from sb3_ext.loops.torch_engine import optimizer_step, polyak_update
 from sb3_ext.policies import DiscreteSACCnnPolicy, DiscreteSACMultiInputPolicy, DiscreteSACPolicy
 from sb3_ext.policies.discrete_sac import DiscreteActor, DiscreteCritic
 
@@ -115,7 +115,7 @@ class DiscreteSAC(TemperatureLoop):
         if set_up:
             self._setup_model()
 
-    def _update(self, batch: Batch[Tensor]) -> Outcome[Tensor]:
+    def _update(self, batch: Batch[Tensor]) -> UpdateResult[Tensor]:
         temperature = self._temperature()
         with torch.no_grad():
             next_q_values = self._reduce(self.critic_target(batch.next_observations))
@@ -126,20 +126,20 @@ class DiscreteSAC(TemperatureLoop):
         taken = self.critic(batch.observations).take_along_dim(batch.actions.long().view(1, -1, 1), dim=2).squeeze(2)
         errors = taken - targets
         loss = critic_loss(errors, batch.weights, self.huber_delta, squared_scale=0.5)
-        logs = {"ent_coef": temperature, "critic_loss": descend(self.critic.optimizer, loss, "critic loss")}
+        logs = {"ent_coef": temperature, "critic_loss": optimizer_step(self.critic.optimizer, loss, "critic loss")}
 
         with torch.no_grad():
             q_values = self._reduce(self.critic(batch.observations))
         logits = masked(self.actor(batch.observations), batch.mask_bias)
         loss = -soft_value(logits, q_values, temperature).mean()
-        logs["actor_loss"] = descend(self.actor.optimizer, loss, "actor loss")
+        logs["actor_loss"] = optimizer_step(self.actor.optimizer, loss, "actor loss")
 
         entropies = entropy(logits.detach())
         logs["entropy"] = entropies.mean().item()
         logs |= self._adjust_temperature(entropies, self._entropy_target() * entropy_share(batch.mask_bias))
         if self._n_updates % self.target_update_interval == 0:
-            follow(self.critic, self.critic_target, self.tau)
-        return Outcome(logs, errors)
+            polyak_update(self.critic, self.critic_target, self.tau)
+        return UpdateResult(logs, errors)
 
     def _reduce(self, q_values: Tensor) -> Tensor:
         return q_values.amin(dim=0) if self.critic_reduction == "min" else q_values.mean(dim=0)
@@ -169,6 +169,6 @@ class DiscreteSAC(TemperatureLoop):
         return [*super()._get_torch_save_params()[0], *optimizers], ["log_ent_coef"]
 
     def _build_twin(self) -> OffPolicyTwin:
-        from sb3_ext.fused.discrete_sac import FusedDiscreteSAC
+        from sb3_ext.fused.algorithms.discrete_sac import FusedDiscreteSAC
 
         return FusedDiscreteSAC(self)

@@ -11,15 +11,15 @@ from typing_extensions import Unpack
 from sb3_ext._options import Number, Rule
 from sb3_ext.algorithms.dqn import DoubleDQN
 from sb3_ext.algorithms.kwargs import DQNKwargs
-from sb3_ext.buffers.batches import Outcome
-from sb3_ext.demonstrations.lessons import Lesson
+from sb3_ext.buffers.batches import UpdateResult
+from sb3_ext.demonstrations.batches import DemoBatch
 from sb3_ext.functional.critics import critic_loss
 from sb3_ext.functional.imitation import margin_loss
 from sb3_ext.functional.masks import masked
 from sb3_ext.fused import OffPolicyTwin
 from sb3_ext.loops.backend import Backend
 from sb3_ext.loops.demonstrated import DemonstratedLoop
-from sb3_ext.loops.optimizing import descend
+from sb3_ext.loops.torch_engine import optimizer_step
 
 
 class DQfD(DemonstratedLoop, DoubleDQN):
@@ -84,7 +84,7 @@ class DQfD(DemonstratedLoop, DoubleDQN):
         if kwargs.get("_init_setup_model", True):
             self._expert_buffer()  # Now, so that a mistake in them shows now.
 
-    def _learn_lesson(self, lesson: Lesson[Tensor]) -> Outcome[Tensor]:
+    def _learn_lesson(self, lesson: DemoBatch[Tensor]) -> UpdateResult[Tensor]:
         batch, longer, n_expert = lesson
         self._draw_noise()
         targets, longer_targets = self._targets(batch), self._targets(longer)
@@ -101,10 +101,10 @@ class DQfD(DemonstratedLoop, DoubleDQN):
         coefs = 1, self.n_step_coef, self.margin_coef, self.l2_coef
         loss = torch.stack([coef * part for coef, part in zip(coefs, losses.values(), strict=True)]).sum()
         logs = {name: part.item() for name, part in losses.items()}
-        logs["loss"] = descend(self.policy.optimizer, loss, "loss", self.max_grad_norm)
-        return Outcome(logs, taken - targets)
+        logs["loss"] = optimizer_step(self.policy.optimizer, loss, "loss", self.max_grad_norm)
+        return UpdateResult(logs, taken - targets)
 
     def _build_twin(self) -> OffPolicyTwin:
-        from sb3_ext.fused.dqfd import FusedDQfD
+        from sb3_ext.fused.algorithms.dqfd import FusedDQfD
 
         return FusedDQfD(self)

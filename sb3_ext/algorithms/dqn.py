@@ -8,14 +8,14 @@ from stable_baselines3.dqn.policies import DQNPolicy
 from torch import Tensor
 from typing_extensions import Unpack
 
+from sb3_ext.algorithms.dqn_base import QLearningLoop
 from sb3_ext.algorithms.kwargs import DQNKwargs
-from sb3_ext.buffers.batches import Batch, Outcome
+from sb3_ext.buffers.batches import Batch, UpdateResult
 from sb3_ext.functional.critics import bootstrapped_target, critic_loss
 from sb3_ext.functional.masks import masked
 from sb3_ext.fused import OffPolicyTwin
 from sb3_ext.loops.backend import Backend
-from sb3_ext.loops.optimizing import descend
-from sb3_ext.loops.q_learning import QLearningLoop
+from sb3_ext.loops.torch_engine import optimizer_step
 
 
 class DoubleDQN(QLearningLoop):
@@ -54,12 +54,12 @@ class DoubleDQN(QLearningLoop):
         self.backend = backend
         super().__init__(policy, env, **self._forwarded(kwargs))
 
-    def _update(self, batch: Batch[Tensor]) -> Outcome[Tensor]:
+    def _update(self, batch: Batch[Tensor]) -> UpdateResult[Tensor]:
         self._draw_noise()
         targets = self._targets(batch)
         errors = self.q_net(batch.observations).gather(1, batch.actions.long()).T - targets
         loss = critic_loss(errors, batch.weights, self.huber_delta, squared_scale=0.5)
-        return Outcome({"loss": descend(self.policy.optimizer, loss, "loss", self.max_grad_norm)}, errors)
+        return UpdateResult({"loss": optimizer_step(self.policy.optimizer, loss, "loss", self.max_grad_norm)}, errors)
 
     def _targets(self, batch: Batch[Tensor]) -> Tensor:
         with torch.no_grad():
@@ -69,6 +69,6 @@ class DoubleDQN(QLearningLoop):
             return bootstrapped_target(batch.rewards, batch.discounts, next_q_values.gather(1, best).squeeze(1))
 
     def _build_twin(self) -> OffPolicyTwin:
-        from sb3_ext.fused.dqn import FusedDQN
+        from sb3_ext.fused.algorithms.dqn import FusedDQN
 
         return FusedDQN(self)

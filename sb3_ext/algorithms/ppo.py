@@ -128,7 +128,7 @@ class DualClipPPO(CuriousOnPolicyLoop, PPO):
             self.logger.record("train/value_clip" if clips.pessimistic else "train/clip_range_vf", clips.value)
 
     def _build_twin(self) -> ActorCriticTwin:
-        from sb3_ext.fused.ppo import FusedPPO
+        from sb3_ext.fused.algorithms.ppo import FusedPPO
 
         return FusedPPO(self)
 

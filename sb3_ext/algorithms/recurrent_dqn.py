@@ -8,13 +8,13 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from sb3_ext.algorithms.kwargs import DQNKwargs
-from sb3_ext.buffers.batches import Batch, Outcome
+from sb3_ext.buffers.batches import Batch, UpdateResult
 from sb3_ext.buffers.sequences import Sequences
 from sb3_ext.functional.critics import bootstrapped_target, critic_loss
 from sb3_ext.functional.masks import masked
 from sb3_ext.loops.backend import Backend
-from sb3_ext.loops.optimizing import descend
 from sb3_ext.loops.recurrent import RecurrentLoop
+from sb3_ext.loops.torch_engine import optimizer_step
 from sb3_ext.policies import RecurrentDQNPolicy
 
 
@@ -60,7 +60,7 @@ class RecurrentDQN(RecurrentLoop):
         self.backend = backend
         super().__init__(policy, env, **self._forwarded(self._changed_defaults | kwargs))
 
-    def _update_along(self, sequences: Sequences, steps: Batch[Tensor]) -> Outcome[Tensor]:
+    def _update_along(self, sequences: Sequences, steps: Batch[Tensor]) -> UpdateResult[Tensor]:
         rows, times = sequences.is_real.nonzero()
         q_values = self._unroll(self.q_net, sequences)
         with torch.no_grad():
@@ -71,4 +71,4 @@ class RecurrentDQN(RecurrentLoop):
 
         errors = q_values[rows, times].gather(1, steps.actions).T - targets
         loss = critic_loss(errors, steps.weights, self.huber_delta, squared_scale=0.5)
-        return Outcome({"loss": descend(self.policy.optimizer, loss, "loss", self.max_grad_norm)}, errors)
+        return UpdateResult({"loss": optimizer_step(self.policy.optimizer, loss, "loss", self.max_grad_norm)}, errors)

@@ -9,12 +9,12 @@ from typing_extensions import Unpack
 
 from sb3_ext._options import options_of
 from sb3_ext.algorithms.kwargs import SACKwargs
-from sb3_ext.buffers.batches import Batch, Outcome
+from sb3_ext.algorithms.sac_base import SquashedActorLoop
+from sb3_ext.buffers.batches import Batch, UpdateResult
 from sb3_ext.functional.critics import bootstrapped_target, critic_loss, smallest, stacked
 from sb3_ext.fused import OffPolicyTwin
 from sb3_ext.loops.backend import Backend
-from sb3_ext.loops.optimizing import descend, follow
-from sb3_ext.loops.squashed import SquashedActorLoop
+from sb3_ext.loops.torch_engine import optimizer_step, polyak_update
 
 
 class HuberSAC(SquashedActorLoop, SAC):
@@ -43,7 +43,7 @@ class HuberSAC(SquashedActorLoop, SAC):
         self.backend = backend
         super().__init__(policy, env, **self._forwarded(kwargs))
 
-    def _update(self, batch: Batch[Tensor]) -> Outcome[Tensor]:
+    def _update(self, batch: Batch[Tensor]) -> UpdateResult[Tensor]:
         temperature = self._temperature()
         actions, log_probs = self._sample_with_fresh_noise(batch.observations)
         logs = {"ent_coef": temperature, **self._adjust_temperature(-log_probs, self._entropy_target())}
@@ -54,18 +54,18 @@ class HuberSAC(SquashedActorLoop, SAC):
             targets = bootstrapped_target(batch.rewards, batch.discounts, next_q_values - temperature * next_log_probs)
         errors = stacked(self.critic(batch.observations, batch.actions)) - targets
         loss = critic_loss(errors, batch.weights, self.huber_delta, squared_scale=0.5)
-        logs["critic_loss"] = descend(self.critic.optimizer, loss, "critic loss")
+        logs["critic_loss"] = optimizer_step(self.critic.optimizer, loss, "critic loss")
 
         loss = (temperature * log_probs - smallest(self.critic(batch.observations, actions))).mean()
-        logs["actor_loss"] = descend(self.actor.optimizer, loss, "actor loss")
+        logs["actor_loss"] = optimizer_step(self.actor.optimizer, loss, "actor loss")
         if self._n_updates % self.target_update_interval == 0:
-            follow(self.critic, self.critic_target, self.tau)
-        return Outcome(logs, errors)
+            polyak_update(self.critic, self.critic_target, self.tau)
+        return UpdateResult(logs, errors)
 
     def _critic_optimizers(self) -> list[torch.optim.Optimizer]:
         return [self.critic.optimizer]
 
     def _build_twin(self) -> OffPolicyTwin:
-        from sb3_ext.fused.sac import FusedSAC
+        from sb3_ext.fused.algorithms.sac import FusedSAC
 
         return FusedSAC(self)

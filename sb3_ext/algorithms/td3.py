@@ -11,12 +11,12 @@ from typing_extensions import Unpack
 
 from sb3_ext._options import COUNT, Number, Rule, options_of
 from sb3_ext.algorithms.kwargs import TD3Kwargs
-from sb3_ext.buffers.batches import Batch, Outcome
+from sb3_ext.buffers.batches import Batch, UpdateResult
 from sb3_ext.functional.critics import bootstrapped_target, critic_loss, smallest, stacked
 from sb3_ext.fused import OffPolicyTwin
 from sb3_ext.loops.backend import Backend
 from sb3_ext.loops.off_policy import OffPolicyLoop
-from sb3_ext.loops.optimizing import descend, follow
+from sb3_ext.loops.torch_engine import optimizer_step, polyak_update
 
 
 class HuberTD3(OffPolicyLoop, TD3):
@@ -56,7 +56,7 @@ class HuberTD3(OffPolicyLoop, TD3):
         self.backend = backend
         super().__init__(policy, env, **self._forwarded(kwargs))
 
-    def _update(self, batch: Batch[Tensor]) -> Outcome[Tensor]:
+    def _update(self, batch: Batch[Tensor]) -> UpdateResult[Tensor]:
         with torch.no_grad():
             noise = torch.empty_like(batch.actions).normal_(0, self.target_policy_noise)
             noise = noise.clamp(-self.target_noise_clip, self.target_noise_clip)
@@ -66,14 +66,14 @@ class HuberTD3(OffPolicyLoop, TD3):
 
         errors = stacked(self.critic(batch.observations, batch.actions)) - targets
         loss = critic_loss(errors, batch.weights, self.huber_delta, squared_scale=1.0)
-        logs = {"critic_loss": descend(self.critic.optimizer, loss, "critic loss")}
+        logs = {"critic_loss": optimizer_step(self.critic.optimizer, loss, "critic loss")}
 
         if self._n_updates % self.policy_delay == 0:
             values = self.critic.q1_forward(batch.observations, self.actor(batch.observations))  # type: ignore[arg-type]
-            logs["actor_loss"] = descend(self.actor.optimizer, -values.mean(), "actor loss")
-            follow(self.critic, self.critic_target, self.tau)
-            follow(self.actor, self.actor_target, self.tau)
-        return Outcome(logs, errors)
+            logs["actor_loss"] = optimizer_step(self.actor.optimizer, -values.mean(), "actor loss")
+            polyak_update(self.critic, self.critic_target, self.tau)
+            polyak_update(self.actor, self.actor_target, self.tau)
+        return UpdateResult(logs, errors)
 
     def _optimizers(self) -> list[torch.optim.Optimizer]:
         return [self.actor.optimizer, self.critic.optimizer]
@@ -82,6 +82,6 @@ class HuberTD3(OffPolicyLoop, TD3):
         return [self.critic.optimizer]
 
     def _build_twin(self) -> OffPolicyTwin:
-        from sb3_ext.fused.td3 import FusedTD3
+        from sb3_ext.fused.algorithms.td3 import FusedTD3
 
         return FusedTD3(self)

@@ -12,12 +12,12 @@ from typing_extensions import Unpack
 from sb3_ext._errors import OptionError
 from sb3_ext._options import Number, Rule
 from sb3_ext.algorithms.kwargs import SACKwargs
-from sb3_ext.buffers.batches import Batch, Outcome
+from sb3_ext.algorithms.sac_base import SquashedActorLoop
+from sb3_ext.buffers.batches import Batch, UpdateResult
 from sb3_ext.functional.critics import bootstrapped_target, critic_loss, smallest, stacked
 from sb3_ext.fused import OffPolicyTwin
 from sb3_ext.loops.backend import Backend
-from sb3_ext.loops.optimizing import descend, follow
-from sb3_ext.loops.squashed import SquashedActorLoop
+from sb3_ext.loops.torch_engine import optimizer_step, polyak_update
 from sb3_ext.policies import ValueSACCnnPolicy, ValueSACMultiInputPolicy, ValueSACPolicy
 from sb3_ext.policies.value_sac import ValueNetwork
 
@@ -70,7 +70,7 @@ class ValueSAC(SquashedActorLoop):
         if set_up:
             self._setup_model()
 
-    def _update(self, batch: Batch[Tensor]) -> Outcome[Tensor]:
+    def _update(self, batch: Batch[Tensor]) -> UpdateResult[Tensor]:
         temperature = self._temperature()
         actions, log_probs = self._sample_with_fresh_noise(batch.observations)
         logs = {"ent_coef": temperature, **self._adjust_temperature(-log_probs, self._entropy_target())}
@@ -80,16 +80,16 @@ class ValueSAC(SquashedActorLoop):
             targets = bootstrapped_target(self.reward_scale * batch.rewards, batch.discounts, next_values)
         errors = stacked(self.critic(batch.observations, batch.actions)) - targets
         loss = critic_loss(errors, batch.weights, self.huber_delta, squared_scale=0.5)
-        logs["critic_loss"] = descend(self.critic.optimizer, loss, "critic loss")
+        logs["critic_loss"] = optimizer_step(self.critic.optimizer, loss, "critic loss")
 
         soft_values = smallest(self.critic(batch.observations, actions)) - temperature * log_probs
         value_errors = self.value(batch.observations) - soft_values.detach()
         loss = critic_loss(value_errors[None], batch.weights, self.huber_delta, squared_scale=0.5)
-        logs["value_loss"] = descend(self.value.optimizer, loss, "value loss")
-        logs["actor_loss"] = descend(self.actor.optimizer, -soft_values.mean(), "actor loss")
+        logs["value_loss"] = optimizer_step(self.value.optimizer, loss, "value loss")
+        logs["actor_loss"] = optimizer_step(self.actor.optimizer, -soft_values.mean(), "actor loss")
         if self._n_updates % self.target_update_interval == 0:
-            follow(self.value, self.value_target, self.tau)
-        return Outcome(logs, errors)  # Q's errors, since V's do not depend on the reward.
+            polyak_update(self.value, self.value_target, self.tau)
+        return UpdateResult(logs, errors)  # Q's errors, since V's do not depend on the reward.
 
     def _check_options(self) -> None:
         super()._check_options()
@@ -106,6 +106,6 @@ class ValueSAC(SquashedActorLoop):
         return [*super()._get_torch_save_params()[0], *optimizers], ["log_ent_coef"]
 
     def _build_twin(self) -> OffPolicyTwin:
-        from sb3_ext.fused.value_sac import FusedValueSAC
+        from sb3_ext.fused.algorithms.value_sac import FusedValueSAC
 
         return FusedValueSAC(self)

@@ -29,7 +29,7 @@ class Batch(NamedTuple, Generic[Array]):
     next_mask_bias: Array | None = None
 
 
-class Outcome(NamedTuple, Generic[Array]):
+class UpdateResult(NamedTuple, Generic[Array]):
     """What one off-policy update reports."""
 
     logs: dict[str, float]

@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from stable_baselines3.her import GoalSelectionStrategy
 from torch import Tensor
 
-from sb3_ext._errors import OptionError
+from sb3_ext._errors import OptionError, require_known_format
 from sb3_ext._options import COUNT, FRACTION, Flag, Number, Rule, check_values
 from sb3_ext.buffers import ring
 from sb3_ext.buffers.hindsight import Hindsight
@@ -244,21 +244,13 @@ class ExtReplayBuffer(ReplayBuffer):
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        require_known_format(state.pop("format_version"), FORMAT_VERSION)
+        require_known_format("The file", "replay buffer", state.pop("format_version"), FORMAT_VERSION)
         vars(self).update(state)
         if state["_priorities"]:
             self._restore_priorities(state["_priorities"], state["_priorities"]["alpha"])
         if state["_hindsight"]:
             self._hindsight = Hindsight.__new__(Hindsight)
             vars(self._hindsight).update(state["_hindsight"])
-
-
-def require_known_format(version: int, newest: int) -> None:
-    if version > newest:
-        raise ValueError(
-            f"This replay buffer has format {version}, and this sb3-ext reads up to {newest}. "
-            "Upgrade sb3-ext to open it."
-        )
 
 
 def _vector(values: Any, dtype: type) -> np.ndarray:

@@ -8,11 +8,11 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_ext._errors import require_known_format
 from sb3_ext.buffers import masks, ring
 from sb3_ext.buffers.batches import Batch
 from sb3_ext.buffers.memory import require_room
 from sb3_ext.buffers.priorities import Priorities
-from sb3_ext.buffers.replay import require_known_format
 from sb3_ext.functional.observations import Observations, map_parts, put
 from sb3_ext.functional.windows import fold_rewards
 
@@ -186,6 +186,6 @@ class SequenceReplayBuffer(ReplayBuffer):
         return {**vars(self), "format_version": FORMAT_VERSION, "_priorities": self._priorities.state()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        require_known_format(state.pop("format_version"), FORMAT_VERSION)
+        require_known_format("The file", "sequence buffer", state.pop("format_version"), FORMAT_VERSION)
         vars(self).update(state)
         self._restore(state["_priorities"], state["_priorities"]["alpha"])

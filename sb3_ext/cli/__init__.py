@@ -9,11 +9,11 @@ import warnings
 import typer
 
 from sb3_ext._errors import HubError, NonFiniteError, OptionError, UsageError, raised_in_libraries
-from sb3_ext.cli import configs, hub, looking, recording, training, tuning
+from sb3_ext.cli import configs, hub, recording, results, training, tuning
 from sb3_ext.cli.shared import VersionFlag
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for group in (training, looking, recording, tuning, configs, hub):
+for group in (training, results, recording, tuning, configs, hub):
     app.add_typer(group.app)
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from sb3_ext import hub
-from sb3_ext.cli.looking import Best, Episodes, Revision, Stochastic, TrustRemoteCode
+from sb3_ext.cli.results import Best, Episodes, Revision, Stochastic, TrustRemoteCode
 from sb3_ext.cli.shared import Run, keeping_stdout_clean
 
 app = typer.Typer()

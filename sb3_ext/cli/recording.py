@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from sb3_ext import runs
-from sb3_ext.cli.looking import Best, Episodes, Seed, Stochastic
+from sb3_ext.cli.results import Best, Episodes, Seed, Stochastic
 from sb3_ext.cli.shared import Run, keeping_stdout_clean
 
 app = typer.Typer()

@@ -138,7 +138,7 @@ def trial(
     out: Runs = None,
 ) -> None:
     """Run the trial that `optuna ask` pipes in, and tell the result."""
-    from sb3_ext.runs.documents import MOST_BYTES
+    from sb3_ext.config.yaml_io import MOST_BYTES
     from sb3_ext.tuning import marks
 
     asked = b"" if sys.stdin is None or sys.stdin.isatty() else sys.stdin.buffer.read(MOST_BYTES + 1)

@@ -22,7 +22,7 @@ def as_buffer(source: Any, observation_space: Any, action_space: Any, masked: bo
         return _filled(_Table(sources.read(source)), observation_space, action_space, masked)
     except UsageError as error:
         where = f" in {source}" if isinstance(source, str | os.PathLike) else ""
-        raise UsageError(f"Cannot use the demonstrations{where}: {error}.") from error.__cause__
+        raise UsageError(f"Cannot use the demonstrations{where}: {str(error).removesuffix('.')}.") from error.__cause__
 
 
 class _Table:

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 
-from sb3_ext._errors import UsageError
+from sb3_ext._errors import UsageError, require_known_format
 from sb3_ext._files import replacing
 from sb3_ext.buffers.memory import machine_bytes
 from sb3_ext.functional.observations import map_parts, named_parts
@@ -59,8 +59,7 @@ def _from_file(path: Path) -> Arrays:
             version = _member(file, "format") if "format" in file else np.array(1)
             if version.size != 1 or version.dtype.kind not in "iuf":
                 raise UsageError(f"format must be one number, or absent; got {version}")
-            if version > FORMAT_VERSION:
-                raise UsageError(f"they have format {version}. Upgrade sb3-ext to open them")
+            require_known_format("the file", "demonstrations", version.item(), FORMAT_VERSION)
             # The others may hold anything. Their names stay, for a message to suggest.
             ours = {name for name in file if name.removeprefix("next_").partition("/")[0] in _NAMES}
             return {name: _member(file, name) if name in ours else np.empty(0) for name in file if name != "format"}

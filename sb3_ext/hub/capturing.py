@@ -9,7 +9,7 @@ from gymnasium.vector.utils import batch_space
 
 from sb3_ext._errors import UsageError
 from sb3_ext.hub.recipes import Recipe
-from sb3_ext.loops.generators import Generators
+from sb3_ext.loops.rng import RngState
 from sb3_ext.resuming.identity import versions
 from sb3_ext.runs.agent import Agent
 from sb3_ext.runs.bundles import learned, opening
@@ -62,7 +62,7 @@ def _act_alike(original: Any, rebuilt: Any) -> bool:
     if describe_space(original.observation_space) != describe_space(rebuilt.observation_space):
         return False
     (space := batch_space(_to_sample(rebuilt.observation_space), _PROBES)).seed(0)
-    observations, generators, actions = space.sample(), Generators.capture(), []
+    observations, generators, actions = space.sample(), RngState.capture(), []
     for policy in (original.policy, rebuilt.policy):
         was_training = policy.training
         actions.append(policy.predict(observations, deterministic=True)[0])

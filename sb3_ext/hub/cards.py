@@ -13,12 +13,12 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from sb3_ext._errors import UsageError, suggestion
 from sb3_ext._markdown import escaped
+from sb3_ext.config.catalogue import shipped_folder
+from sb3_ext.config.config import Config
+from sb3_ext.config.env_ids import without_module
+from sb3_ext.config.yaml_io import parse_document, to_yaml
 from sb3_ext.runs.bundles.manifest import CONFIG, CURVE, VIDEO, ZIP, Manifest
 from sb3_ext.runs.bundles.trust import Trust
-from sb3_ext.runs.catalogue import shipped_folder
-from sb3_ext.runs.config import Config
-from sb3_ext.runs.documents import parse_document, to_yaml
-from sb3_ext.runs.env_ids import without_module
 
 VARIABLES = frozenset(
     {"repo_id", "algorithm", "env", "timesteps", "results", "versions", "needs", "video", "curve", "zip", "is_run"}

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from sb3_ext._errors import UsageError
 from sb3_ext._files import draft_of
+from sb3_ext.config.config import Config
 from sb3_ext.runs.bundles.manifest import CONFIG, MANIFEST, WEIGHTS, Checksum, Manifest, read_manifest
-from sb3_ext.runs.config import Config
 
 
 def require_replaceable(folder: Path, *, only_pulled: bool = False) -> None:

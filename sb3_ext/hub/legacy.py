@@ -12,23 +12,23 @@ from stable_baselines3.common.utils import check_for_correct_spaces
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ext._errors import UsageError
+from sb3_ext.config.env_ids import find_env
+from sb3_ext.config.loading import checked_config
+from sb3_ext.config.options import as_arguments, options_for
+from sb3_ext.config.registry import Algorithm, find_algorithm
+from sb3_ext.config.yaml_io import Document
 from sb3_ext.hub import recipes, zoo_files
 from sb3_ext.hub.capturing import Captured, capture
 from sb3_ext.hub.live_envs import describe_env, normalize_arguments
 from sb3_ext.hub.plain import Describer
 from sb3_ext.hub.repos import Commit, Repo
-from sb3_ext.loops.archive import Archive
-from sb3_ext.loops.generators import Generators
-from sb3_ext.runs.algorithms import Algorithm, find_algorithm
+from sb3_ext.loops.rng import RngState
+from sb3_ext.loops.save_load import ModelZip
 from sb3_ext.runs.bundles.manifest import CARD, CONFIG, MANIFEST, NORMALIZER
 from sb3_ext.runs.bundles.trust import HOW_TO_TRUST, Trust
-from sb3_ext.runs.documents import Document
-from sb3_ext.runs.env_ids import find_env
 from sb3_ext.runs.environments import Env, make_vec_env
-from sb3_ext.runs.loading import checked_config
-from sb3_ext.runs.models import load_model
+from sb3_ext.runs.model_files import load_model
 from sb3_ext.runs.normalization import statistics_of
-from sb3_ext.runs.options import as_arguments, options_for
 
 _ENV_KEYS = ("env_kwargs", "env_wrapper", "vec_env_wrapper", "frame_stack")
 _BY_POLICY_MODULE = {"maskable": "maskable-ppo", "ars": "ars", "crossq": "crossq"}
@@ -51,7 +51,7 @@ def convert(
         )
     if filename not in zips and (filename or len(zips) > 1):
         raise UsageError(f"Choose the model of {repo.id} with --filename: {', '.join(map(repr, zips))}.")
-    generators = Generators.capture()
+    generators = RngState.capture()
     try:
         return _Foreign(repo, commit, filename or zips[0]).convert(trust, env, device)
     except UsageError:
@@ -65,7 +65,7 @@ def convert(
 class _Foreign:
     def __init__(self, repo: Repo, commit: Commit, filename: str) -> None:
         self._repo, self._commit, self._zip = repo, commit, repo.fetch(commit, filename)
-        self._archive, self._command = Archive.read(self._zip), self._yaml("args.yml")
+        self._archive, self._command = ModelZip.read(self._zip), self._yaml("args.yml")
         self._hyperparameters = self._yaml(CONFIG) if self._command else {}
 
     def _path(self, name: str) -> Path | None:

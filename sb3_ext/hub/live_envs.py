@@ -14,11 +14,11 @@ from stable_baselines3.common.atari_wrappers import AtariWrapper
 from stable_baselines3.common.monitor import Monitor
 
 from sb3_ext._errors import UsageError
+from sb3_ext.config import env_ids
+from sb3_ext.config.settings import Normalize
 from sb3_ext.hub.plain import Describer
-from sb3_ext.runs import env_ids
 from sb3_ext.runs.bundles.allowed import ENV_PACKAGES
 from sb3_ext.runs.environments import Env
-from sb3_ext.runs.settings import Normalize
 
 # These only watch. AtariWrapper only holds others, which are described one by one.
 _IDLE = (Monitor, AtariWrapper, wrappers.PassiveEnvChecker, wrappers.OrderEnforcing, wrappers.RecordEpisodeStatistics)

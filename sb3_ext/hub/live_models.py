@@ -9,9 +9,9 @@ from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckA
 from stable_baselines3.common.type_aliases import TrainFreq
 
 from sb3_ext._errors import UsageError
+from sb3_ext.config.options import options_for
+from sb3_ext.config.registry import ALGORITHMS, Algorithm
 from sb3_ext.hub.plain import Describer
-from sb3_ext.runs.algorithms import ALGORITHMS, Algorithm
-from sb3_ext.runs.options import options_for
 
 _ATTRIBUTES = {"stats_window_size": "_stats_window_size", "delta_std": "delta_std_schedule"}
 _NOISES: dict[type, str] = {NormalActionNoise: "normal", OrnsteinUhlenbeckActionNoise: "ornstein-uhlenbeck"}

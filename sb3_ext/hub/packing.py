@@ -11,9 +11,8 @@ from sb3_ext._errors import UsageError
 from sb3_ext.hub.privacy import anonymous_zip
 from sb3_ext.runs.agent import EVALUATION_SEED, Agent
 from sb3_ext.runs.bundles.manifest import CURVE, NORMALIZER, RESULTS, VIDEO, ZIP, to_json
-from sb3_ext.runs.curves import TRAINING_RETURN
-from sb3_ext.runs.filming import NoVideoError
-from sb3_ext.runs.plotting import plot
+from sb3_ext.runs.plots import TRAINING_RETURN, plot
+from sb3_ext.runs.video import NoVideoError
 
 logger = logging.getLogger("sb3_ext")
 

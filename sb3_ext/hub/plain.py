@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from sb3_ext._errors import UsageError
+from sb3_ext.config.expressions import names_a_class
+from sb3_ext.config.imports import find_class
 from sb3_ext.runs.bundles.allowed import allowed_path
-from sb3_ext.runs.expressions import names_a_class
-from sb3_ext.runs.imports import find_class
 
 
 class Describer:

@@ -7,11 +7,11 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ext._errors import UsageError
+from sb3_ext.config.registry import Algorithm
 from sb3_ext.hub.live_envs import describe_env
 from sb3_ext.hub.live_models import algorithm_of, describe_model
 from sb3_ext.hub.plain import Describer
 from sb3_ext.runs.agent import Agent
-from sb3_ext.runs.algorithms import Algorithm
 from sb3_ext.runs.environments import Env
 from sb3_ext.runs.normalization import Statistics, statistics_of
 

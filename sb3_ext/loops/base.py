@@ -18,13 +18,13 @@ from typing_extensions import Self
 
 from sb3_ext._errors import NonFiniteError, require_finite
 from sb3_ext._options import FRACTION, RATE, Choice, Flag, Number, Rule, check_names, check_values, copy_dicts
+from sb3_ext.features.action_masks import Masks, biased, require_masks
 from sb3_ext.functional.observations import Observations, named_parts
 from sb3_ext.fused import FusedTwin, Unsupported
 from sb3_ext.loops.backend import Backend, BackendChoice, device_for
-from sb3_ext.loops.masking import Masks, biased, require_masks
-from sb3_ext.loops.saving import Saving
+from sb3_ext.loops.env_step import EnvStepper
+from sb3_ext.loops.save_load import Saving
 from sb3_ext.loops.spaces import check_spaces
-from sb3_ext.loops.stepping import Stepper
 from sb3_ext.policies.offsets import Offsets
 
 _Twin = TypeVar("_Twin", bound=FusedTwin)
@@ -44,7 +44,7 @@ class Loop(Saving, Generic[_Twin]):
     backend: Backend
     gamma: float
     use_action_masks = False
-    _stepper: Stepper | None = None
+    _stepper: EnvStepper | None = None
 
     def _forwarded(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """A constructor's ``**kwargs``, checked and copied, to hand on to SB3."""
@@ -64,7 +64,7 @@ class Loop(Saving, Generic[_Twin]):
         self._offsets.teach(self.policy)
         self._backend_choice: BackendChoice[_Twin] = BackendChoice()
         if self.backend == "fused":
-            self._twin()
+            self._fused_engine()
 
     def _setup_parts(self) -> None:
         """Build networks and buffers. Anything random comes after SB3's part, so that a seed gives SB3's weights."""
@@ -103,16 +103,16 @@ class Loop(Saving, Generic[_Twin]):
     def active_backend(self) -> Literal["torch", "fused"]:
         """The backend that would run now."""
         self._backend_choice.reconsider()
-        return "torch" if self._twin() is None else "fused"
+        return "torch" if self._fused_engine() is None else "fused"
 
     @property
     def backend_reason(self) -> str:
         """Why ``active_backend`` is what it is."""
         self._backend_choice.reconsider()
-        self._twin()
+        self._fused_engine()
         return self._backend_choice.reason
 
-    def _twin(self, *, acting: bool = False) -> _Twin | None:
+    def _fused_engine(self, *, acting: bool = False) -> _Twin | None:
         return self._backend_choice.resolve(self.backend, self._try_to_fuse, acting=acting)
 
     def _try_to_fuse(self) -> _Twin:
@@ -153,7 +153,7 @@ class Loop(Saving, Generic[_Twin]):
     def _choose(
         self, observation: Observations, state: Any, episode_start: Any, deterministic: bool, masks: np.ndarray | None
     ) -> tuple[np.ndarray, Any]:
-        twin, bias = self._twin(acting=True), None if masks is None else self._masks.bias(masks)
+        twin, bias = self._fused_engine(acting=True), None if masks is None else self._masks.bias(masks)
         if twin is not None and (actions := twin.predict(observation, deterministic, bias)) is not None:
             return self._offsets.actions_to_env(actions), state
         with nullcontext() if bias is None else biased(self._action_scorer(), bias):
@@ -198,13 +198,13 @@ class Loop(Saving, Generic[_Twin]):
         self._check_options()
         self._apply_saved_seed()
         self._backend_choice.reconsider()
-        twin = self._twin()
+        twin = self._fused_engine()
         if self.verbose >= 1:
             print(f"Using the {self.active_backend} backend: {self.backend_reason}")
         interval: Any = self._log_interval if log_interval is ... else log_interval
         name = type(self).__name__ if tb_log_name is None else tb_log_name
-        users_callback = callback.callback if isinstance(callback, Bystander) else callback
-        attention = nullcontext() if users_callback else self._left_alone()
+        users_callback = callback.callback if isinstance(callback, PassiveCallback) else callback
+        attention = nullcontext() if users_callback else self._without_callbacks()
         try:
             with attention, nullcontext() if twin is None else twin.threads(), self._surroundings():
                 return super().learn(  # type: ignore[safe-super]
@@ -216,9 +216,9 @@ class Loop(Saving, Generic[_Twin]):
             raise
 
     @contextmanager
-    def _left_alone(self) -> Iterator[None]:
+    def _without_callbacks(self) -> Iterator[None]:
         """Within the block no callback runs, so the model is seldom examined for changes."""
-        self._twin()
+        self._fused_engine()
         choice = self._backend_choice
         before, choice.unattended = choice.unattended, not self._is_customised()
         try:
@@ -251,15 +251,15 @@ class Loop(Saving, Generic[_Twin]):
             require_masks(self.env)
         resets_envs = reset_num_timesteps or self._last_obs is None
         self._before_learning(resets_envs)
-        stepper = self._stepper = Stepper(self.env)
+        stepper = self._stepper = EnvStepper(self.env)
         with stepper.guarding_statistics():
             started = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
             if resets_envs:
                 stepper.check_reset(self._last_obs)
         return started
 
-    def _stepper_for(self, env: VecEnv) -> Stepper:
-        return self._stepper if self._stepper is not None and self._stepper.env is env else Stepper(env)
+    def _stepper_for(self, env: VecEnv) -> EnvStepper:
+        return self._stepper if self._stepper is not None and self._stepper.env is env else EnvStepper(env)
 
     def _before_learning(self, resets_envs: bool) -> None:
         """Called at the start of each ``learn``."""
@@ -270,7 +270,7 @@ def progress_remaining(num_timesteps: int, total_timesteps: int) -> float:
     return min(1.0, max(0.0, 1.0 - num_timesteps / max(total_timesteps, 1)))
 
 
-class Bystander(EventCallback):
+class PassiveCallback(EventCallback):
     """A callback of ours that ignores steps and leaves the model's structure alone, and so slows neither.
 
     It passes every call on to the user's callback, if there is one.
@@ -292,7 +292,7 @@ class Bystander(EventCallback):
             self.callback.on_training_end()
 
 
-def is_listening(callback: BaseCallback) -> bool:
+def has_user_callback(callback: BaseCallback) -> bool:
     """Whether there is a real callback, for which the collectors' local variables are worth publishing."""
-    relays = type(callback) is ConvertCallback or isinstance(callback, Bystander)
+    relays = type(callback) is ConvertCallback or isinstance(callback, PassiveCallback)
     return not relays or callback.callback is not None  # type: ignore[attr-defined]

@@ -14,10 +14,10 @@ from sb3_ext._errors import OptionError
 from sb3_ext._options import Number, Rule
 from sb3_ext.buffers import ring, rollouts
 from sb3_ext.buffers.batches import Minibatch
+from sb3_ext.features.rnd import Curious
 from sb3_ext.functional.novelty import endless_advantages
 from sb3_ext.functional.observations import Observations, map_parts, put
 from sb3_ext.functional.policy_gradient import squared_error
-from sb3_ext.loops.curious import Curious
 from sb3_ext.loops.on_policy import VALUE_CHUNK, Ending, OnPolicyLoop
 
 _EPOCHS_PER_PREDICTOR_PASS = 4  # The paper's predictor trains on a quarter of what the policy does.
@@ -90,7 +90,7 @@ class CuriousOnPolicyLoop(OnPolicyLoop, Curious):
         return last_values
 
     def _bonus_values(self, observations: Observations) -> np.ndarray:
-        if (twin := self._twin()) is not None:
+        if (twin := self._fused_engine()) is not None:
             return twin.bonus_values(observations)
         with self._second_head() as outputs:
             self._engine().values(observations)

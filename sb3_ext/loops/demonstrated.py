@@ -13,16 +13,16 @@ from torch import Tensor
 
 from sb3_ext._errors import OptionError
 from sb3_ext._options import Number, Rule
+from sb3_ext.algorithms.dqn_base import QLearningLoop
 from sb3_ext.buffers import adapter, ring
-from sb3_ext.buffers.batches import Outcome, converted
+from sb3_ext.buffers.batches import UpdateResult, converted
 from sb3_ext.buffers.replay import ExtReplayBuffer
-from sb3_ext.demonstrations import lessons
+from sb3_ext.demonstrations import batches
+from sb3_ext.demonstrations.batches import DemoBatch
 from sb3_ext.demonstrations.checking import as_buffer
-from sb3_ext.demonstrations.lessons import Lesson
 from sb3_ext.functional.observations import named_parts
-from sb3_ext.loops.archive import Archive
-from sb3_ext.loops.optimizing import follow
-from sb3_ext.loops.q_learning import QLearningLoop
+from sb3_ext.loops.save_load import ModelZip
+from sb3_ext.loops.torch_engine import polyak_update
 
 
 class DemonstratedLoop(QLearningLoop):
@@ -43,7 +43,7 @@ class DemonstratedLoop(QLearningLoop):
     _last_demonstrations: Any = None
 
     @abstractmethod
-    def _learn_lesson(self, lesson: Lesson[Tensor]) -> Outcome[Tensor]:
+    def _learn_lesson(self, lesson: DemoBatch[Tensor]) -> UpdateResult[Tensor]:
         """One gradient step."""
 
     def _check_options(self) -> None:
@@ -62,7 +62,7 @@ class DemonstratedLoop(QLearningLoop):
         super()._setup_model()
         self._last_demonstrations = self.demonstrations
 
-    def _apply_changes(self, archive: Archive, changes: dict[str, Any]) -> None:
+    def _apply_changes(self, archive: ModelZip, changes: dict[str, Any]) -> None:
         super()._apply_changes(archive, changes)
         if "demonstrations" in changes:  # They take the place of those in a replay buffer that is loaded next.
             self._last_demonstrations = None
@@ -122,12 +122,12 @@ class DemonstratedLoop(QLearningLoop):
             self.train(1)
             self._n_pretrained += 1
             if self._n_pretrained % interval == 0 or self._n_pretrained == self.pretrain_steps:
-                follow(self.q_net, self.q_net_target, self.tau)
+                polyak_update(self.q_net, self.q_net_target, self.tau)
 
     def _update_on_torch(self, buffer: ReplayBuffer, size: int) -> tuple[dict[str, float], Any, np.ndarray | None]:
         return self._teach(size, self._learn_lesson_on_torch), None, None
 
-    def _learn_lesson_on_torch(self, lesson: Lesson[np.ndarray]) -> tuple[dict[str, float], np.ndarray]:
+    def _learn_lesson_on_torch(self, lesson: DemoBatch[np.ndarray]) -> tuple[dict[str, float], np.ndarray]:
         translate = self._offsets.observations_to_network
         one_step, n_step = (
             batch._replace(
@@ -135,20 +135,20 @@ class DemonstratedLoop(QLearningLoop):
             )
             for batch in (converted(each, partial(torch.as_tensor, device=self.device)) for each in lesson[:2])
         )
-        logs, errors = self._learn_lesson(Lesson(one_step, n_step, lesson.n_expert))
+        logs, errors = self._learn_lesson(DemoBatch(one_step, n_step, lesson.n_expert))
         return logs, abs(adapter.as_array(errors[0]))
 
     def _teach(self, size: int, learn: Any) -> dict[str, float]:
         """Draw a lesson, have either backend ``learn`` from it, and set the priorities."""
         buffers: list[Any] = [self._expert_buffer(), self.replay_buffer]
         ratio = 1 if self._n_pretrained < self.pretrain_steps else self.demo_ratio
-        slots, weights = lessons.draw(buffers[0], buffers[1], size, ratio)
-        lesson = lessons.read(buffers, slots, weights, self._vec_normalize_env, self.use_action_masks)
+        slots, weights = batches.draw(buffers[0], buffers[1], size, ratio)
+        lesson = batches.read(buffers, slots, weights, self._vec_normalize_env, self.use_action_masks)
         if self._uses_curiosity():
             following = self._curiosity.flatten(lesson.one_step.next_observations)
             bonuses = self._with_bonus(np.zeros(size, np.float32), following)
             one_step, n_step = (batch._replace(rewards=batch.rewards + bonuses) for batch in lesson[:2])
-            lesson = Lesson(one_step, n_step, lesson.n_expert)
+            lesson = DemoBatch(one_step, n_step, lesson.n_expert)
         logs, errors = learn(lesson)
         for buffer, chosen, sizes in zip(buffers, slots, np.split(errors, [lesson.n_expert]), strict=True):
             buffer.update_priorities(chosen, sizes)

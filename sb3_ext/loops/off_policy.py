@@ -23,15 +23,15 @@ from sb3_ext._options import COUNT, FRACTION, Flag, Number, Rule
 from sb3_ext._patches import any_foreign
 from sb3_ext.buffers import adapter, ring
 from sb3_ext.buffers import masks as replay_masks
-from sb3_ext.buffers.batches import Batch, Outcome, converted
+from sb3_ext.buffers.batches import Batch, UpdateResult, converted
 from sb3_ext.buffers.replay import ExtReplayBuffer
+from sb3_ext.features.action_masks import reporting_final_masks
+from sb3_ext.features.rnd import Curious
 from sb3_ext.functional.observations import map_parts
 from sb3_ext.fused import OffPolicyTwin
-from sb3_ext.loops.archive import Archive
-from sb3_ext.loops.base import Loop, is_listening
-from sb3_ext.loops.curious import Curious
-from sb3_ext.loops.masking import reporting_final_masks
-from sb3_ext.loops.replaying import Replaying, stock_n_step_corrections
+from sb3_ext.loops.base import Loop, has_user_callback
+from sb3_ext.loops.replay_setup import Replaying, stock_n_step_corrections
+from sb3_ext.loops.save_load import ModelZip
 
 
 class OffPolicyLoop(Loop[OffPolicyTwin], Curious, Replaying):
@@ -73,7 +73,7 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Curious, Replaying):
         super().__init__(*args, **kwargs)
 
     @abstractmethod
-    def _update(self, batch: Batch[Tensor]) -> Outcome[Tensor]:
+    def _update(self, batch: Batch[Tensor]) -> UpdateResult[Tensor]:
         """One gradient step, which ``_n_updates`` already counts."""
 
     def _after_update(self, logs: dict[str, float]) -> None:
@@ -116,7 +116,7 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Curious, Replaying):
         return [*super()._excluded_save_params(), "_is_continuous"]
 
     @classmethod
-    def _corrections(cls, archive: Archive) -> dict[str, Any]:
+    def _corrections(cls, archive: ModelZip) -> dict[str, Any]:
         return stock_n_step_corrections(archive) if archive.is_stock else {}
 
     def _before_learning(self, resets_envs: bool) -> None:
@@ -155,7 +155,7 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Curious, Replaying):
             self.actor.reset_noise(env.num_envs)  # type: ignore[operator]
         callback.on_rollout_start()
 
-        stepper, listening = self._stepper_for(env), is_listening(callback)
+        stepper, listening = self._stepper_for(env), has_user_callback(callback)
         num_collected_steps = num_collected_episodes = 0
         continue_training = True
         while continue_training and should_collect_more_steps(train_freq, num_collected_steps, num_collected_episodes):
@@ -205,7 +205,7 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Curious, Replaying):
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
-        twin = self._twin(acting=True)
+        twin = self._fused_engine(acting=True)
         # SB3 explores through `predict`, so an override of it must be obeyed.
         if twin is None or self.num_timesteps < learning_starts or self._overrides_predict():
             with reporting_nan_outputs():
@@ -265,7 +265,7 @@ class OffPolicyLoop(Loop[OffPolicyTwin], Curious, Replaying):
 
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         """Take gradient steps on batches from the replay buffer."""
-        twin, buffer = self._twin(), self._buffer_as_configured()
+        twin, buffer = self._fused_engine(), self._buffer_as_configured()
         if twin is None:
             self.policy.set_training_mode(True)
         self._update_learning_rate([*self._optimizers(), *([self._predictor_optimizer] if self._is_curious else [])])

@@ -18,15 +18,15 @@ from sb3_ext._errors import OptionError, require_finite
 from sb3_ext._options import COUNT, FRACTION, Flag, Number, Rule
 from sb3_ext.buffers import rollouts
 from sb3_ext.buffers.batches import Minibatch
+from sb3_ext.features.return_norm import ReturnScale
 from sb3_ext.functional.moments import Moments
 from sb3_ext.functional.observations import Observations, map_parts
 from sb3_ext.functional.policy_gradient import standardize
 from sb3_ext.fused import ActorCriticTwin
-from sb3_ext.loops.actor_critic import TorchActorCritic
-from sb3_ext.loops.archive import Archive
-from sb3_ext.loops.base import Loop, is_listening, progress_remaining
-from sb3_ext.loops.return_scale import ReturnScale
-from sb3_ext.loops.stepping import final_observations
+from sb3_ext.loops.base import Loop, has_user_callback, progress_remaining
+from sb3_ext.loops.env_step import final_observations
+from sb3_ext.loops.save_load import ModelZip
+from sb3_ext.loops.torch_engine import TorchActorCritic
 
 VALUE_CHUNK = 512  # Observations per forward pass when recomputing, which bounds the memory that images take.
 Ending: TypeAlias = tuple[int, int, Observations]
@@ -66,7 +66,7 @@ class OnPolicyLoop(Loop[ActorCriticTwin], ReturnScale):
 
     @abstractmethod
     def _losses(self, minibatch: Minibatch[Tensor], settings: Any, /) -> dict[str, Tensor]:
-        """``"loss"`` to descend, and any other scalars to log."""
+        """``"loss"`` to optimizer_step, and any other scalars to log."""
 
     def _all_losses(self, minibatch: Minibatch[Tensor], settings: Any) -> dict[str, Tensor]:
         """The algorithm's, and those of what the loop trains beside the policy."""
@@ -113,7 +113,7 @@ class OnPolicyLoop(Loop[ActorCriticTwin], ReturnScale):
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_buffer_discounts", "_time_limits", "_extras"]
 
-    def _apply_changes(self, archive: Archive, changes: dict[str, Any]) -> None:
+    def _apply_changes(self, archive: ModelZip, changes: dict[str, Any]) -> None:
         super()._apply_changes(archive, changes)
         if not self.normalize_returns and archive.entries.get("normalize_returns") is True and self.num_timesteps:
             warnings.warn(
@@ -136,7 +136,7 @@ class OnPolicyLoop(Loop[ActorCriticTwin], ReturnScale):
         return self.policy.action_net
 
     def _engine(self, *, acting: bool = False) -> ActorCriticTwin | TorchActorCritic:
-        return self._twin(acting=acting) or TorchActorCritic(
+        return self._fused_engine(acting=acting) or TorchActorCritic(
             self.policy, self.device, self._offsets, self._all_losses, self._side_optimizers()
         )
 
@@ -152,7 +152,7 @@ class OnPolicyLoop(Loop[ActorCriticTwin], ReturnScale):
             self.policy.reset_noise(env.num_envs)
         callback.on_rollout_start()
 
-        stepper, listening = self._stepper_for(env), is_listening(callback)
+        stepper, listening = self._stepper_for(env), has_user_callback(callback)
         self._time_limits, self._value_scale = [], self._current_scale()
         for_env, store = self._action_translator(), rollouts.writer(rollout_buffer)
         n_steps, biases, endings = 0, [], []
@@ -282,7 +282,7 @@ class OnPolicyLoop(Loop[ActorCriticTwin], ReturnScale):
                 epochs[-1].append(losses)
                 if stopped := self._stops_early(losses, len(epochs) - 1):
                     break
-                engine.descend(self.max_grad_norm)
+                engine.optimizer_step(self.max_grad_norm)
             self._n_updates += 1
 
         self._log_losses(epochs, settings)

@@ -13,14 +13,14 @@ from torch import Tensor
 
 from sb3_ext._errors import OptionError
 from sb3_ext._options import COUNT, Number, Rule
+from sb3_ext.algorithms.dqn_base import QLearningLoop
 from sb3_ext.buffers import adapter, masks
-from sb3_ext.buffers.batches import Batch, Outcome, converted
+from sb3_ext.buffers.batches import Batch, UpdateResult, converted
 from sb3_ext.buffers.sequences import SequenceReplayBuffer, Sequences
 from sb3_ext.functional.observations import Observations, map_parts
 from sb3_ext.functional.windows import sequence_errors
 from sb3_ext.fused import OffPolicyTwin, Unsupported
 from sb3_ext.loops.off_policy import OffPolicyLoop
-from sb3_ext.loops.q_learning import QLearningLoop
 from sb3_ext.policies import RecurrentDQNCnnPolicy, RecurrentDQNMultiInputPolicy, RecurrentDQNPolicy
 from sb3_ext.policies.recurrent import RecurrentQNetwork
 
@@ -48,10 +48,10 @@ class RecurrentLoop(QLearningLoop):
     _last_lstm_states: Any = None
 
     @abstractmethod
-    def _update_along(self, sequences: Sequences, steps: Batch[Tensor]) -> Outcome[Tensor]:
+    def _update_along(self, sequences: Sequences, steps: Batch[Tensor]) -> UpdateResult[Tensor]:
         """One gradient step, with an error for each of ``steps``."""
 
-    def _update(self, batch: Batch[Tensor]) -> Outcome[Tensor]:
+    def _update(self, batch: Batch[Tensor]) -> UpdateResult[Tensor]:
         raise TypeError(f"{type(self).__name__} trains on sequences, and not on single transitions.")
 
     def _check_options(self) -> None:

@@ -18,7 +18,7 @@ _WIDTH, _FEATURES = 64, 32
 _SMALLEST_FOR_CONVOLUTIONS = 36
 
 
-class Curiosity(nn.Module):
+class RNDNetworks(nn.Module):
     """A frozen random network, a predictor of it, and the statistics that whiten their inputs.
 
     :param latent_width: for PPO, the width of the critic's last hidden layer, which gets a second head

@@ -13,7 +13,7 @@ from stable_baselines3.common.save_util import recursive_getattr
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
 from sb3_ext.buffers import adapter
-from sb3_ext.loops.generators import Generators
+from sb3_ext.loops.rng import RngState
 from sb3_ext.resuming import episodes, snapshots
 
 _TENSORS = ("_last_lstm_states", "weights")  # Those of RecurrentPPO and ARS, which no state dict holds.
@@ -29,7 +29,7 @@ def capture(model: Any, callback: BaseCallback | None) -> dict[str, Any]:
         "variables": {name: recursive_getattr(model, name) for name in model._get_torch_save_params()[1]},
         "attributes": {name: vars(model)[name] for name in _TENSORS if name in vars(model)},
         "exploration": [{name: getattr(each, name).detach() for name in _EXPLORATION} for each in _gsde(model)],
-        "generators": tuple(Generators.capture()),
+        "generators": tuple(RngState.capture()),
     }
     torch.save(tensors, stream := io.BytesIO())
     return {
@@ -83,7 +83,7 @@ def restore_randomness(model: Any, state: dict[str, Any]) -> None:
     for distribution, matrices in zip(_gsde(model), tensors["exploration"], strict=True):
         vars(distribution).update({name: matrix.to(model.device) for name, matrix in matrices.items()})
     python, numpy, torch_cpu, torch_cuda = tensors["generators"]
-    Generators(python, numpy, torch_cpu, torch_cuda[: torch.cuda.device_count()]).restore()
+    RngState(python, numpy, torch_cpu, torch_cuda[: torch.cuda.device_count()]).restore()
     model.action_space.np_random.bit_generator.state = state["action_space"]
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sb3_ext._errors import UsageError
+from sb3_ext._errors import require_known_format
 from sb3_ext._files import remove_drafts, replacing
 from sb3_ext.functional.observations import named_parts
 
@@ -78,11 +78,7 @@ class Store:
 
 def _read(archive: zipfile.ZipFile, path: Path) -> Checkpoint:
     header = json.loads(archive.read("header.json"))
-    if header["format"] > FORMAT_VERSION:
-        raise UsageError(
-            f"{path} has checkpoint format {header['format']}, and this sb3-ext reads up to {FORMAT_VERSION}. "
-            "Upgrade sb3-ext to open it."
-        )
+    require_known_format(path, "checkpoint", header["format"], FORMAT_VERSION)
     return Checkpoint(header, _Unpickler(archive).load())
 
 

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 from sb3_ext._lazy import lazy_names
 
 if TYPE_CHECKING:
+    from sb3_ext.config.catalogue import list_configs
     from sb3_ext.runs.agent import evaluate, record_video
-    from sb3_ext.runs.catalogue import list_configs
     from sb3_ext.runs.checking import check_config
     from sb3_ext.runs.evaluation import Score
-    from sb3_ext.runs.plotting import plot
+    from sb3_ext.runs.plots import plot
     from sb3_ext.runs.recording import record_demonstrations
     from sb3_ext.runs.training import resume, train
 
@@ -30,10 +30,10 @@ if not TYPE_CHECKING:
         globals(),
         {
             "agent": ["evaluate", "record_video"],
-            "catalogue": ["list_configs"],
+            ".config.catalogue": ["list_configs"],
             "checking": ["check_config"],
             "evaluation": ["Score"],
-            "plotting": ["plot"],
+            "plots": ["plot"],
             "recording": ["record_demonstrations"],
             "training": ["resume", "train"],
         },

@@ -13,21 +13,20 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ext._errors import UsageError, blaming_input
+from sb3_ext.config.config import Config
+from sb3_ext.config.loading import stored_config
+from sb3_ext.config.yaml_io import read_document
 from sb3_ext.functional.observations import Observations
-from sb3_ext.loops.generators import Generators
+from sb3_ext.loops.rng import RngState
 from sb3_ext.runs import environments
 from sb3_ext.runs.bundles.manifest import is_bundle
 from sb3_ext.runs.bundles.opening import open_folder
 from sb3_ext.runs.bundles.trust import Trust
-from sb3_ext.runs.config import Config
-from sb3_ext.runs.documents import read_document
 from sb3_ext.runs.evaluation import Score, play
-from sb3_ext.runs.filming import filming
 from sb3_ext.runs.folder import RunFolder
-from sb3_ext.runs.loading import stored_config
-from sb3_ext.runs.models import load_model, read_companion
-from sb3_ext.runs.normalization import Statistics, apply_statistics, statistics_of
-from sb3_ext.runs.observing import Observer
+from sb3_ext.runs.model_files import load_model, read_companion
+from sb3_ext.runs.normalization import Observer, Statistics, apply_statistics, statistics_of
+from sb3_ext.runs.video import filming
 
 EVALUATION_SEED = 1_000_000
 
@@ -72,7 +71,7 @@ class Agent:
         config, path = stored_config(read_document(run.config)), run.model(best=best)
         if not path.exists():
             raise UsageError(_why_no_model(run, best))
-        statistics, generators = read_companion(path)["statistics"], Generators.capture()
+        statistics, generators = read_companion(path)["statistics"], RngState.capture()
         # SB3's own classes reseed the process when they load.
         with blaming_input(lambda _: f"Cannot open {path}", ValueError, ModuleNotFoundError):
             model = load_model(config.algorithm.load_class(), path, device)

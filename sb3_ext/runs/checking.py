@@ -5,13 +5,13 @@ from pathlib import Path
 import gymnasium
 
 from sb3_ext._errors import UsageError
-from sb3_ext.runs import env_ids
-from sb3_ext.runs.algorithms import Algorithm, find_algorithm
-from sb3_ext.runs.building import check_buildable
-from sb3_ext.runs.config import read_header
-from sb3_ext.runs.documents import Document, read_document
-from sb3_ext.runs.imports import NotInstalledError
-from sb3_ext.runs.loading import checked_config, entries_of, parse_expressions
+from sb3_ext.config import env_ids
+from sb3_ext.config.config import read_header
+from sb3_ext.config.imports import NotInstalledError
+from sb3_ext.config.loading import checked_config, entries_of, parse_expressions
+from sb3_ext.config.registry import Algorithm, find_algorithm
+from sb3_ext.config.yaml_io import Document, read_document
+from sb3_ext.runs.model_factory import check_buildable
 
 
 def check_config(path: str | Path, algo: str | None = None) -> dict[str, list[str]]:

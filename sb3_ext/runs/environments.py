@@ -14,11 +14,11 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize, unwrap_vec_normalize
 
 from sb3_ext._errors import UsageError, blaming_input, suggestion
-from sb3_ext.loops.stepping import LeanVecEnv
-from sb3_ext.runs import env_ids
-from sb3_ext.runs.config import Config
-from sb3_ext.runs.imports import find_class
-from sb3_ext.runs.options import located, options_for
+from sb3_ext.config import env_ids
+from sb3_ext.config.config import Config
+from sb3_ext.config.imports import find_class
+from sb3_ext.config.options import located, options_for
+from sb3_ext.loops.env_step import FastDummyVecEnv
 
 Env: TypeAlias = gymnasium.Env[Any, Any]
 _Wrapped = TypeVar("_Wrapped", Env, VecEnv)
@@ -52,7 +52,7 @@ def make_vec_env(
 ) -> VecEnv:
     """The envs as the model sees them, with fresh statistics."""
     settings = config.settings
-    env: VecEnv = LeanVecEnv([partial(make_env, config, render_mode, innermost)] * n_envs)
+    env: VecEnv = FastDummyVecEnv([partial(make_env, config, render_mode, innermost)] * n_envs)
     if seed is not None:
         env.seed(seed)
     for wrapper, arguments in named_calls(config, "vec_env_wrapper"):

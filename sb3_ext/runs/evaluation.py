@@ -14,13 +14,13 @@ from stable_baselines3.common.utils import check_for_correct_spaces, set_random_
 
 from sb3_ext._errors import NonFiniteError, blaming_input
 from sb3_ext._options import COUNT, Number, Rule, check_values
+from sb3_ext.config import env_ids
+from sb3_ext.config.config import Config
+from sb3_ext.config.settings import LARGEST_SEED
 from sb3_ext.loops.base import Loop
-from sb3_ext.loops.generators import Generators
-from sb3_ext.runs import env_ids
-from sb3_ext.runs.config import Config
+from sb3_ext.loops.rng import RngState
 from sb3_ext.runs.environments import Env, make_vec_env
 from sb3_ext.runs.normalization import Statistics, apply_statistics
-from sb3_ext.runs.settings import LARGEST_SEED
 
 _RULES: dict[str, Rule] = {"episodes": COUNT, "seed": Number(at_least=0, at_most=LARGEST_SEED, whole=True)}
 
@@ -125,7 +125,7 @@ def play(
     render_mode = None if camera is None else "rgb_array"
     with (
         own_randomness(model, seed),
-        model._left_alone() if isinstance(model, Loop) else nullcontext(),
+        model._without_callbacks() if isinstance(model, Loop) else nullcontext(),
         closing(make_vec_env(config, 1, seed, render_mode, tallied)) as env,
     ):
         with blaming_input(lambda _: f"The model does not fit {config.env_id} as its config builds it", ValueError):
@@ -165,7 +165,7 @@ def takes_masks(model: Any) -> bool:
 
 @contextmanager
 def own_randomness(model: Any, seed: int) -> Iterator[None]:
-    generators, sampler = Generators.capture(), model.action_space.np_random
+    generators, sampler = RngState.capture(), model.action_space.np_random
     set_random_seed(seed)
     model.action_space._np_random = np.random.default_rng(seed)
     try:

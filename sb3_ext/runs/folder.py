@@ -9,7 +9,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from sb3_ext._errors import UsageError
+from sb3_ext._errors import UsageError, require_known_format
 from sb3_ext._files import draft_of, replacing
 
 FORMAT_VERSION = 1
@@ -87,11 +87,10 @@ class RunFolder:
         path = self.path / "run.json"
         try:
             record: dict[str, Any] = json.loads(path.read_bytes())
-            is_newer = record["format"] > FORMAT_VERSION
+            version = int(record["format"])
         except (ValueError, KeyError, TypeError) as error:
             raise UsageError(f"{path} is damaged: {error}") from error
-        if is_newer:
-            raise UsageError(f"{self.path} has run format {record['format']}. Upgrade sb3-ext to open it.")
+        require_known_format(self.path, "run", version, FORMAT_VERSION)
         return record
 
     def update(self, **changes: Any) -> None:

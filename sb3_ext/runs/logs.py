@@ -7,7 +7,7 @@ from typing import Any
 
 from stable_baselines3.common.logger import HumanOutputFormat, KVWriter, Logger, TensorBoardOutputFormat
 
-from sb3_ext.runs.config import Config
+from sb3_ext.config.config import Config
 from sb3_ext.runs.folder import RunFolder
 from sb3_ext.runs.tables import Table
 

@@ -1,13 +1,24 @@
 """``VecNormalize``'s statistics as JSON, which keeps every bit of a float."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.running_mean_std import RunningMeanStd
-from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.utils import is_vectorized_observation
+from stable_baselines3.common.vec_env import (
+    VecCheckNan,
+    VecEnv,
+    VecEnvWrapper,
+    VecFrameStack,
+    VecMonitor,
+    VecNormalize,
+    VecTransposeImage,
+    unwrap_vec_normalize,
+)
 
 from sb3_ext._errors import UsageError
-from sb3_ext.functional.observations import named_parts
+from sb3_ext.functional.observations import map_parts, named_parts
 
 Statistics = dict[str, Any]
 
@@ -55,3 +66,56 @@ def _set(moments: RunningMeanStd, saved: dict[str, Any]) -> None:
 
 def _mismatch() -> UsageError:
     return UsageError("The model was not trained with the normalisation that its config asks for.")
+
+
+_IDLE, _CHANGING = (VecMonitor, VecCheckNan), (VecNormalize, VecFrameStack, VecTransposeImage)
+
+
+class Observer:
+    def __init__(self, env: VecEnv) -> None:
+        self._space = env.unwrapped.observation_space
+        self._layers: list[Any] = []  # Innermost first.
+        while isinstance(env, VecEnvWrapper):
+            if type(env) in _CHANGING and type(env) not in map(type, self._layers):
+                self._layers.insert(0, env)
+            elif type(env) not in _IDLE:
+                raise UsageError(
+                    f"predict() cannot do what {type(env).__name__} does to observations. "
+                    "Use agent.model.predict() on those of agent.make_vec_env()."
+                )
+            env = env.venv
+        if self._layers and type(self._layers[-1]) is VecTransposeImage:
+            self._layers.pop()  # A model's `predict` does that by itself.
+
+    def see(
+        self, observation: Any, frames: Any, starts: np.ndarray | None, newer_normalizer: VecNormalize | None
+    ) -> tuple[Any, Any]:
+        """The observation for the model, and the stacked frames to pass in next time."""
+        if not self._layers and newer_normalizer is None:
+            return observation, None
+        if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
+            raise ValueError("predict() takes an observation, and this is the (observation, info) of env.reset().")
+        # A VecEnv stores observations in the space's type, and normalises only after that.
+        observation = map_parts(lambda part, space: np.asarray(part, space.dtype), observation, self._space)
+        is_batch = is_vectorized_observation(observation, self._space)
+        batch = observation if is_batch else map_parts(lambda part: part[None], observation)
+        for layer in self._layers or [newer_normalizer]:
+            if isinstance(layer, VecNormalize):
+                batch = (newer_normalizer or layer).normalize_obs(batch)
+            elif isinstance(layer, VecTransposeImage):
+                batch = layer.transpose_observations(batch)
+            elif isinstance(layer, VecFrameStack):
+                stacks = getattr(layer.stacked_obs, "sub_stacked_observations", layer.stacked_obs)
+                earlier = map_parts(lambda _: None, batch) if frames is None else frames
+                batch = frames = map_parts(partial(_stacked, starts=starts), batch, earlier, stacks)
+        return batch if is_batch else map_parts(lambda part: part[0], batch), frames
+
+
+def _stacked(newest: np.ndarray, earlier: np.ndarray | None, stack: Any, starts: np.ndarray | None) -> np.ndarray:
+    axis = stack.stack_dimension
+    if earlier is None:
+        earlier = np.zeros((len(newest), *stack.stacked_shape), stack.stacked_obs.dtype)
+    kept = np.delete(earlier, np.s_[: newest.shape[axis]], axis)
+    if starts is not None:
+        kept[np.broadcast_to(starts, len(kept)).astype(bool)] = 0
+    return np.concatenate([kept, newest.astype(kept.dtype)], axis)

@@ -12,21 +12,21 @@ from stable_baselines3.common.utils import set_random_seed
 
 from sb3_ext._errors import NonFiniteError, blaming_input, reporting_nan_outputs
 from sb3_ext._files import exclusively, remove_drafts
+from sb3_ext.config.config import Config
+from sb3_ext.config.env_ids import without_module
+from sb3_ext.config.loading import Overrides, load_config, stored_config
+from sb3_ext.config.yaml_io import read_document
 from sb3_ext.resuming import identity
 from sb3_ext.resuming.session import Session
 from sb3_ext.resuming.signals import StopRequest, deferring_signals
 from sb3_ext.resuming.store import Store
-from sb3_ext.runs import building
-from sb3_ext.runs.config import Config
-from sb3_ext.runs.documents import read_document
-from sb3_ext.runs.env_ids import without_module
+from sb3_ext.runs import model_factory
 from sb3_ext.runs.environments import make_vec_env
+from sb3_ext.runs.eval_callback import Judge
 from sb3_ext.runs.evaluation import Score
 from sb3_ext.runs.folder import RunFolder, now, require_free
-from sb3_ext.runs.judging import Judge
-from sb3_ext.runs.loading import Overrides, load_config, stored_config
 from sb3_ext.runs.logs import check_logs, open_logger
-from sb3_ext.runs.models import save_model
+from sb3_ext.runs.model_files import save_model
 from sb3_ext.runs.progress import showing_progress
 
 Listener = Callable[[int, Score], None]
@@ -74,7 +74,7 @@ def start_run(
 ) -> Path:
     if out is not None:
         require_free(out := Path(out))
-    with _built(building.seeded(config)) as (config, model, callbacks), deferring_signals() as stop:
+    with _built(model_factory.seeded(config)) as (config, model, callbacks), deferring_signals() as stop:
         record: dict[str, Any] = {"status": "running", "algorithm": config.algorithm.name, "env": config.env_id}
         record |= {"seed": config.settings.seed, "timesteps": 0, "versions": identity.versions(), "resumes": []}
         folder = RunFolder.create(out, f"{config.algorithm.name}_{config.env_id}", config.to_yaml(), record)
@@ -107,12 +107,12 @@ def continue_run(run: str | Path, *, progress_bar: bool = False, listener: Liste
 @contextmanager
 def _built(config: Config) -> Iterator[tuple[Config, Any, list[Any]]]:
     check_logs(config)
-    building.check_buildable(config)
+    model_factory.check_buildable(config)
     settings = config.settings
     set_random_seed(settings.seed or 0)  # For an env or a wrapper whose constructor draws from the global generators.
     with closing(make_vec_env(config, settings.n_envs, settings.seed)) as env:
-        config = building.completed(config, env)
-        yield config, building.make_model(config, env), building.make_callbacks(config)
+        config = model_factory.completed(config, env)
+        yield config, model_factory.make_model(config, env), model_factory.make_callbacks(config)
 
 
 class _Stretch:

@@ -11,7 +11,7 @@ from typing import Any
 from optuna.trial import FrozenTrial
 
 from sb3_ext._errors import UsageError
-from sb3_ext.runs.documents import parse_document
+from sb3_ext.config.yaml_io import parse_document
 from sb3_ext.tuning import marks
 from sb3_ext.tuning.database import Database
 from sb3_ext.tuning.definitions import open_study

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from optuna.trial import FrozenTrial, TrialState
 
-from sb3_ext.runs.plotting import literal, picture_format, save_picture
+from sb3_ext.runs.plots import literal, picture_format, save_picture
 from sb3_ext.tuning import marks
 from sb3_ext.tuning.definitions import without_optuna_notices
 

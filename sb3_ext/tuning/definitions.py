@@ -9,9 +9,9 @@ import optuna
 from optuna.distributions import distribution_to_json
 from optuna.study import StudyDirection
 
-from sb3_ext._errors import UsageError, suggestion
-from sb3_ext.runs.config import HEADER
-from sb3_ext.runs.documents import parse_document
+from sb3_ext._errors import UsageError, require_known_format, suggestion
+from sb3_ext.config.config import HEADER
+from sb3_ext.config.yaml_io import parse_document
 from sb3_ext.tuning.database import Database
 from sb3_ext.tuning.formats import dotted, leaves
 from sb3_ext.tuning.marks import COUNTED
@@ -54,10 +54,10 @@ def definition_of(study: optuna.Study) -> dict[str, Any] | None:
     if (definition := study.user_attrs.get(KEY)) is None:
         return None
     match definition:
-        case {"format": int(version)} if version > FORMAT_VERSION:
-            raise UsageError(f"The study {study.study_name!r} has format {version}. Upgrade sb3-ext to open it.")
-        case {"format": int(), "kind": str()}:
-            return dict(definition)
+        case {"format": int(version)}:
+            require_known_format(repr(study.study_name), "study", version, FORMAT_VERSION)
+            if isinstance(definition.get("kind"), str):
+                return dict(definition)
     raise UsageError(f"The attribute {KEY!r} of the study {study.study_name!r} is damaged.")
 
 

@@ -5,7 +5,8 @@ import reprlib
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from sb3_ext.runs.documents import Document, Keys
+from sb3_ext._errors import require_known_format
+from sb3_ext.config.yaml_io import Document, Keys
 
 
 def require_mapping(document: Document, kind: str, example: str, newest_format: int) -> dict[Any, Any]:
@@ -13,8 +14,8 @@ def require_mapping(document: Document, kind: str, example: str, newest_format: 
     if not isinstance(document.data, dict) or not document.data:
         raise document.error((), f"a {kind} is a mapping, with lines such as `{example}`.")
     data = dict(document.data)
-    if (version := whole_number(document, "format", data.pop("format", newest_format), 1, 1000)) > newest_format:
-        raise document.error(("format",), f"This {kind} has format {version}. Upgrade sb3-ext to open it.")
+    version = whole_number(document, "format", data.pop("format", newest_format), 1, 1000)
+    require_known_format(document.place("format"), kind, version, newest_format)
     return data
 
 

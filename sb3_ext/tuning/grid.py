@@ -8,7 +8,7 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from sb3_ext._errors import UsageError
-from sb3_ext.runs.config import Config
+from sb3_ext.config.config import Config
 from sb3_ext.runs.folder import RunFolder
 from sb3_ext.tuning import marks
 from sb3_ext.tuning.definitions import config_differences

@@ -9,11 +9,11 @@ from typing import Any
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from sb3_ext._errors import UsageError
-from sb3_ext.runs.building import check_buildable
-from sb3_ext.runs.config import Config
-from sb3_ext.runs.documents import Document
-from sb3_ext.runs.loading import checked_config, override
-from sb3_ext.runs.settings import BOOKKEEPING
+from sb3_ext.config.config import Config
+from sb3_ext.config.loading import checked_config, override
+from sb3_ext.config.settings import BOOKKEEPING
+from sb3_ext.config.yaml_io import Document
+from sb3_ext.runs.model_factory import check_buildable
 from sb3_ext.tuning.formats import dotted, leaves
 from sb3_ext.tuning.labels import from_label, to_label
 from sb3_ext.tuning.spaces import SCHEDULE, Space

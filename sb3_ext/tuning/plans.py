@@ -7,7 +7,7 @@ from pathlib import Path
 from optuna.pruners import BasePruner, NopPruner
 from optuna.trial import FrozenTrial, TrialState
 
-from sb3_ext.runs.config import Config
+from sb3_ext.config.config import Config
 
 
 @dataclass(frozen=True)

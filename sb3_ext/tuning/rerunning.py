@@ -7,8 +7,8 @@ from statistics import fmean
 import optuna
 from optuna.trial import FrozenTrial
 
-from sb3_ext.runs.documents import parse_document
-from sb3_ext.runs.loading import stored_config
+from sb3_ext.config.loading import stored_config
+from sb3_ext.config.yaml_io import parse_document
 from sb3_ext.tuning import marks, seeds
 from sb3_ext.tuning.crew import carry_out
 from sb3_ext.tuning.database import Database

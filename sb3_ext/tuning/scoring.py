@@ -16,9 +16,9 @@ from optuna.trial import FrozenTrial, TrialState
 
 from sb3_ext._errors import NonFiniteError, UsageError, reporting_nan_outputs
 from sb3_ext._files import exclusively
-from sb3_ext.runs import building, training
+from sb3_ext.config.config import Config
+from sb3_ext.runs import model_factory, training
 from sb3_ext.runs.agent import Agent
-from sb3_ext.runs.config import Config
 from sb3_ext.runs.environments import make_vec_env
 from sb3_ext.runs.evaluation import Score
 from sb3_ext.runs.folder import RunFolder
@@ -34,9 +34,9 @@ logger = logging.getLogger("sb3_ext")
 def rehearsed(config: Config) -> Config:
     """Build the env and the model once, to meet any mistake now. Returns the config with its defaults written out."""
     check_logs(config)
-    building.check_buildable(config)
+    model_factory.check_buildable(config)
     with _without_advice(), closing(make_vec_env(config, config.settings.n_envs, None)) as env:
-        building.make_model(config := building.completed(config, env), env)
+        model_factory.make_model(config := model_factory.completed(config, env), env)
     return config
 
 

@@ -13,8 +13,8 @@ from optuna.trial import FrozenTrial, TrialState
 
 from sb3_ext._errors import UsageError, suggestion
 from sb3_ext._options import COUNT, Number, Rule, check_values
-from sb3_ext.runs.config import Config
-from sb3_ext.runs.loading import Overrides, load_config
+from sb3_ext.config.config import Config
+from sb3_ext.config.loading import Overrides, load_config
 from sb3_ext.tuning import marks, seeds, strategies
 from sb3_ext.tuning.database import Database
 from sb3_ext.tuning.definitions import agree, described

@@ -12,9 +12,9 @@ from typing import Any
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from sb3_ext._errors import UsageError, suggestion
-from sb3_ext.runs.algorithms import find_algorithm
-from sb3_ext.runs.catalogue import shipped_folder
-from sb3_ext.runs.documents import Document, read_document
+from sb3_ext.config.catalogue import shipped_folder
+from sb3_ext.config.registry import find_algorithm
+from sb3_ext.config.yaml_io import Document, read_document
 from sb3_ext.tuning.formats import dotted, is_within, leaves, require_mapping
 from sb3_ext.tuning.labels import from_label, to_label
 

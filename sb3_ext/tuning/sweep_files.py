@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sb3_ext._errors import suggestion
-from sb3_ext.runs import env_ids
-from sb3_ext.runs.algorithms import find_algorithm
-from sb3_ext.runs.documents import Document, Keys, read_document
-from sb3_ext.runs.loading import load_config
-from sb3_ext.runs.options import located
-from sb3_ext.runs.settings import LARGEST_SEED
+from sb3_ext.config import env_ids
+from sb3_ext.config.loading import load_config
+from sb3_ext.config.options import located
+from sb3_ext.config.registry import find_algorithm
+from sb3_ext.config.settings import LARGEST_SEED
+from sb3_ext.config.yaml_io import Document, Keys, read_document
 from sb3_ext.tuning.formats import dotted, leaves, require_mapping, whole_number
 from sb3_ext.tuning.grid import Cell
 from sb3_ext.tuning.labels import as_text

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from sb3_ext._errors import UsageError
+from sb3_ext._errors import UsageError, require_known_format
 
 FORMAT_VERSION = 1
 RECORD, RESULTS = "sweep.json", "results.csv"
@@ -17,9 +17,8 @@ def read_record(folder: Path) -> dict[str, Any] | None:
         return None
     try:
         record: dict[str, Any] = json.loads(path.read_bytes())
-        is_newer = record["format"] > FORMAT_VERSION
+        version = int(record["format"])
     except (ValueError, KeyError, TypeError) as error:
         raise UsageError(f"{path} is damaged: {error}") from None
-    if is_newer:
-        raise UsageError(f"{folder} has sweep format {record['format']}. Upgrade sb3-ext to open it.")
+    require_known_format(folder, "sweep", version, FORMAT_VERSION)
     return record

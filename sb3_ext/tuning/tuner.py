@@ -8,8 +8,8 @@ from pathlib import Path
 import optuna
 
 from sb3_ext._options import COUNT, check_values
-from sb3_ext.runs.env_ids import without_module
-from sb3_ext.runs.loading import Overrides
+from sb3_ext.config.env_ids import without_module
+from sb3_ext.config.loading import Overrides
 from sb3_ext.tuning import marks
 from sb3_ext.tuning.crew import carry_out, check_crew
 from sb3_ext.tuning.database import DEFAULT_STORAGE, Database

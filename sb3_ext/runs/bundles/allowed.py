@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sb3_ext.runs.imports import find_class, full_name
+from sb3_ext.config.imports import find_class, full_name
 
 _SB3 = "stable_baselines3.common"
 _WRAPPERS = {

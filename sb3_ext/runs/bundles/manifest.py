@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, Field, JsonValue, ValidationError, model_validator
 
-from sb3_ext._errors import UsageError
+from sb3_ext._errors import UsageError, require_known_format
 from sb3_ext.runs.bundles.spaces import MOST_NUMBERS, Space
 
 FORMAT_VERSION = 1
@@ -151,11 +151,7 @@ def parse_manifest(content: bytes, source: str) -> Manifest:
         raise UsageError(f"{source} is damaged: it is not JSON ({error}).") from None
     if not isinstance(data, dict) or type(data.get("format")) is not int:
         raise UsageError(f"{source} is damaged: it does not give its format.")
-    if data["format"] > FORMAT_VERSION:
-        raise UsageError(
-            f"{source} has bundle format {data['format']}, and this sb3-ext reads up to {FORMAT_VERSION}. "
-            "Upgrade sb3-ext to open it."
-        )
+    require_known_format(source, "bundle", data["format"], FORMAT_VERSION)
     try:
         return Manifest.model_validate(data)
     except ValidationError as errors:

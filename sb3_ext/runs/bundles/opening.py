@@ -14,20 +14,19 @@ from stable_baselines3 import SAC
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_ext._errors import UsageError, blaming_input
-from sb3_ext.loops.generators import Generators
+from sb3_ext.config.config import Config
+from sb3_ext.config.loading import checked_config
+from sb3_ext.config.options import located, options_for
+from sb3_ext.config.registry import find_algorithm
+from sb3_ext.config.yaml_io import MOST_BYTES, Document
+from sb3_ext.loops.rng import RngState
 from sb3_ext.resuming.identity import versions
-from sb3_ext.runs.algorithms import find_algorithm
-from sb3_ext.runs.building import make_model
 from sb3_ext.runs.bundles import learned
 from sb3_ext.runs.bundles.budget import TensorBudget
 from sb3_ext.runs.bundles.manifest import MANIFEST, WEIGHTS, Manifest, read_manifest
 from sb3_ext.runs.bundles.trust import Trust
-from sb3_ext.runs.config import Config
-from sb3_ext.runs.documents import MOST_BYTES, Document
-from sb3_ext.runs.late_replay import builds_replay_at_once, defer_replay
-from sb3_ext.runs.loading import checked_config
+from sb3_ext.runs.model_factory import builds_replay_at_once, defer_replay, make_model
 from sb3_ext.runs.normalization import Statistics
-from sb3_ext.runs.options import located, options_for
 
 _MISFITS = (ValueError, TypeError, AssertionError, ArithmeticError, LookupError, RuntimeError, AttributeError)
 
@@ -75,7 +74,7 @@ def _checked_config(manifest: Manifest, source: str) -> Config:
 
 
 def rebuild(manifest: Manifest, config: Config, weights: bytes, trust: Trust, device: str) -> Opened:
-    source, generators = config.origin.source, Generators.capture()
+    source, generators = config.origin.source, RngState.capture()
     tensors = learned.parse_tensors(weights, source)
     budget = nullcontext() if trust.remote_code else TensorBudget(tensors, config.settings.n_envs, source)
     try:

@@ -12,12 +12,12 @@ from typing import Any
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from sb3_ext._errors import UsageError
-from sb3_ext.runs import env_ids
+from sb3_ext.config import env_ids
+from sb3_ext.config.config import Config
+from sb3_ext.config.expressions import names_a_class
+from sb3_ext.config.imports import find_class
+from sb3_ext.config.options import located
 from sb3_ext.runs.bundles import allowed
-from sb3_ext.runs.config import Config
-from sb3_ext.runs.expressions import names_a_class
-from sb3_ext.runs.imports import find_class
-from sb3_ext.runs.options import located
 
 HOW_TO_TRUST = "pass trust_remote_code=True, or --trust-remote-code to a command"
 _SCALARS_PER_STEP = 8

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from sb3_ext.runs.plotting import colour_of, literal, make_panels
+from sb3_ext.runs.plots import colour_of, literal, make_panels
 from sb3_ext.tuning.reports.comparing import Comparison, Entry
 from sb3_ext.tuning.reports.reading import Contender
 

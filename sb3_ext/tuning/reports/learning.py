@@ -8,9 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from sb3_ext._errors import UsageError
-from sb3_ext.runs.curves import TRAINING_RETURN, aligned, read_curve
 from sb3_ext.runs.folder import RunFolder
-from sb3_ext.runs.plotting import draw_curve, label_curves, make_panels
+from sb3_ext.runs.plots import TRAINING_RETURN, aligned, draw_curve, label_curves, make_panels, read_curve
 from sb3_ext.tuning.reports.comparing import Comparison, Entry
 from sb3_ext.tuning.reports.estimates import bootstrap, iqm
 from sb3_ext.tuning.reports.reading import COMPLETE, DIVERGED, Contender, Result

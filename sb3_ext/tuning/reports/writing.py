@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sb3_ext._errors import UsageError
 from sb3_ext._files import replacing
-from sb3_ext.runs.plotting import save_picture
+from sb3_ext.runs.plots import save_picture
 from sb3_ext.tuning.reports.comparing import compare
 from sb3_ext.tuning.reports.intervals import draw_intervals
 from sb3_ext.tuning.reports.learning import draw_learning

@@ -1,0 +1,1 @@
+"""Private. Reading, resolving and checking the config of a run."""

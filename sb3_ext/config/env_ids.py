@@ -1,0 +1,61 @@
+"""Finding an environment in Gymnasium's registry."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from importlib.util import find_spec
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from sb3_ext._errors import UsageError, suggestion
+from sb3_ext.config.imports import require_module
+
+
+def without_module(env_id: str) -> str:
+    return env_id.rpartition(":")[2]
+
+
+def registered(env_id: str) -> EnvSpec | None:
+    """The spec, after importing the module of a ``module:Env-v0``."""
+    module, _, name = env_id.rpartition(":")
+    if module:
+        require_module(module)
+    elif name not in gymnasium.registry and find_spec("ale_py"):
+        require_module("ale_py")
+    return gymnasium.registry.get(name)
+
+
+def find_env(env_id: str) -> EnvSpec:
+    if (spec := registered(env_id)) is not None:
+        return spec
+    name = without_module(env_id)
+    versions = [known for known in gymnasium.registry if _stem(known) == _stem(name)]
+    hint = f" Did you mean {versions[-1]!r}?" if versions else suggestion(name, gymnasium.registry)
+    raise UsageError(f"There is no env {name!r}.{hint or ' For your own, write module:Env-v0.'}")
+
+
+def is_atari(spec: EnvSpec) -> bool:
+    return "AtariEnv" in str(spec.entry_point)
+
+
+def misspelling_of(name: str, known: Iterable[str]) -> str | None:
+    """The one among the known ids that this differs from by no more than a slip."""
+    by_lower_case = {each.lower(): each for each in known if _may_be_slip(name, each)}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.86)
+    return by_lower_case[nearest[0]] if nearest else None
+
+
+def _may_be_slip(first: str, second: str) -> bool:
+    """Not if one adds a word or has another number: those are relatives, as are Maze5-v0, Maze6-v0 and Maze5Hard-v0."""
+    numbers = [re.findall(r"\d+", _stem(each)) for each in (first, second)]
+    return abs(len(first) - len(second)) <= 3 and numbers[0] == numbers[1]
+
+
+def differ_in_version(first: str, second: str) -> bool:
+    """Whether the ids are alike but for their version numbers."""
+    return re.sub(r"-v\d+$", "-v", first) == re.sub(r"-v\d+$", "-v", second)
+
+
+def _stem(env_id: str) -> str:
+    return re.sub(r"-v\d+$", "", env_id).lower()

@@ -1,0 +1,179 @@
+"""From a file, an env and overrides to a checked config."""
+
+import logging
+import reprlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from pydantic import ValidationError
+
+from sb3_ext._errors import UsageError, suggestion
+from sb3_ext.config import env_ids
+from sb3_ext.config.catalogue import shipped_document
+from sb3_ext.config.config import HEADER, Config, read_header
+from sb3_ext.config.expressions import names_a_class, parse_expression
+from sb3_ext.config.options import checked_options, options_for
+from sb3_ext.config.registry import Algorithm, find_algorithm
+from sb3_ext.config.settings import Normalize, Settings
+from sb3_ext.config.yaml_io import MOST_DEPTH, Document, Keys, parse_document, read_document
+
+Overrides: TypeAlias = Mapping[str, Any] | Iterable[str]
+"""Values by dotted key, or ``KEY=VALUE`` texts."""
+
+logger = logging.getLogger("sb3_ext")
+
+
+def load_config(algo: str, env_id: str, path: str | Path | None = None, *overrides: Overrides) -> Config:
+    """Later overrides win. Without a file, the shipped one serves."""
+    algorithm = find_algorithm(algo)
+    document = shipped_document(algorithm) if path is None else read_document(Path(path))
+    entry = _entry_for(algorithm, env_id, document, is_shipped=path is None)
+    parse_expressions(entry)
+    for each in overrides:
+        override(entry, each)
+    return checked_config(algorithm, env_id, entry)
+
+
+def stored_config(document: Document) -> Config:
+    """The config of a file that was written for a run. Neither its env nor a class that it names is imported."""
+    if (header := read_header(document)) is None or header[1] not in document.data:
+        raise UsageError(f"{document.source} is not a run's config, or is damaged.")
+    entry = entries_of(header[0], document)[header[1]]
+    parse_expressions(entry)
+    return checked_config(*header, entry)
+
+
+def entries_of(algorithm: Algorithm, document: Document) -> dict[str, Document]:
+    """A file's entries by env id. A file that holds settings with no env above them is its ``default`` entry."""
+    data = {} if document.data is None else document.data
+    if not isinstance(data, dict):
+        raise document.error((), "a config maps env ids to their settings, as in `CartPole-v1: {gamma: 0.9}`.")
+    names = {*Settings.model_fields, *options_for(algorithm)}
+    strays = [key for key, value in data.items() if key in names or not isinstance(value, dict | None)]
+    if strays and any(key not in strays and key != HEADER and "-v" in str(key) for key in data):
+        raise document.error((strays[0],), f"{strays[0]!r} stands among the env ids. Indent it below its env.")
+    if strays:
+        return {"default": Document(data, document.source, document.places)}
+    entries = {str(key): document.under(key) for key in data if key != HEADER}
+    for entry in entries.values():
+        entry.data = entry.data or {}
+    return entries
+
+
+def _entry_for(algorithm: Algorithm, env_id: str, document: Document, *, is_shipped: bool) -> Document:
+    spec, entries = env_ids.find_env(env_id), entries_of(algorithm, document)
+    if (header := read_header(document)) and header[0] != algorithm:
+        logger.warning("%s was written for %s, and is used for %s.", document.source, header[0].name, algorithm.name)
+    by_name = {env_ids.without_module(key): entry for key, entry in entries.items()}
+    if spec.id in by_name:
+        return entries.get(env_id) or by_name[spec.id]
+    if not is_shipped:
+        unknown = [name for name in by_name if env_ids.registered(name) is None]
+        for meant in (spec.id, "default", "atari"):
+            if meant not in by_name and (slip := env_ids.misspelling_of(meant, unknown)):
+                raise by_name[slip].error((), f"There is no env {slip!r}. Did you mean {meant!r}?")
+    for key in ("atari", "default") if env_ids.is_atari(spec) else ("default",):
+        if key in entries:
+            if key == "default" and len(entries) > 1:
+                logger.warning("%s has no entry for %s, so its default entry applies.", document.source, spec.id)
+            return entries[key]
+    if header is not None:
+        advice = f"To use it for {spec.id}, rename its entry to that."
+        raise document.error((header[1],), f"This config was written for {header[1]}. {advice}")
+    missing = f"No config is shipped for {algorithm.name} on" if is_shipped else f"{document.source} has no entry for"
+    logger.warning("%s %s, so the defaults apply.", missing, spec.id)
+    return Document({}, f"The defaults of {algorithm.name}")
+
+
+def parse_expressions(entry: Document) -> None:
+    for name, value in entry.data.items():
+        if isinstance(value, str) and (name == "normalize" or str(name).endswith("_kwargs")):
+            try:
+                entry.data[name] = parse_expression(value)
+            except ValueError as error:
+                raise entry.error((name,), f"{name} cannot be read: {error}.") from None
+
+
+def override(entry: Document, overrides: Overrides) -> None:
+    if isinstance(overrides, Mapping):
+        changes = [(key, _as_data(value, (key,)), f"The override of {key}") for key, value in overrides.items()]
+    else:
+        changes = [_parse_override(text) for text in ([overrides] if isinstance(overrides, str) else overrides)]
+    for key, value, place in changes:
+        *parents, last = keys = tuple(key.split("."))
+        if not all(keys) or len(keys) > MOST_DEPTH:
+            raise UsageError(f"{place}: {key!r} is not a key. Write gamma, or policy_kwargs.net_arch.")
+        holder = entry.data
+        for depth, parent in enumerate(parents):
+            if holder.get(parent) is None or (parent == "normalize" and isinstance(holder[parent], bool)):
+                holder[parent], entry.places[keys[: depth + 1]] = {}, place
+            if not isinstance(holder := holder[parent], dict):
+                raise UsageError(f"{place}: {parent} is {reprlib.repr(holder)}, which has no keys. Set it as a whole.")
+        holder[last] = value
+        entry.places = {known: where for known, where in entry.places.items() if known[: len(keys)] != keys}
+        entry.places[keys] = place
+        parse_expressions(entry)
+
+
+def _parse_override(text: str) -> tuple[str, Any, str]:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    place = f"--set {text[:80]}"
+    if not equals or not value or ":" in key:
+        raise UsageError(f"{place}: write KEY=VALUE, as in gamma=0.98.")
+    if value.startswith(("dict(", "(")):
+        try:
+            return key, parse_expression(value), place
+        except ValueError as error:
+            raise UsageError(f"{place}: {key} cannot be read: {error}.") from None
+    return key, parse_document(value, place).data, place
+
+
+def _as_data(value: Any, keys: Keys) -> Any:
+    """A value from Python as a file would hold it, so that the run's config can."""
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return {key: _as_data(item, (*keys, key)) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_data(item, keys) for item in value]
+    if isinstance(value, Path):
+        return str(value)
+    is_class_key = names_a_class(keys[-1]) or keys[-1] in ("policy", "env_wrapper", "vec_env_wrapper", "callback")
+    if isinstance(value, type) and is_class_key and value.__qualname__.isidentifier():
+        return f"{value.__module__}.{value.__qualname__}"
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    raise UsageError(
+        f"{'.'.join(map(str, keys))} must be a value that a config file can hold; got {reprlib.repr(value)}. "
+        "Write a schedule as 'lin_X', and a class by its dotted path."
+    )
+
+
+def checked_config(algorithm: Algorithm, env_id: str, entry: Document) -> Config:
+    given = {name: value for name, value in entry.data.items() if name in Settings.model_fields}
+    try:
+        settings = Settings.model_validate(given)
+    except ValidationError as errors:
+        raise _settings_error(entry, errors.errors()[0]) from None
+    aliases = algorithm.load_class().policy_aliases
+    # RL Zoo's default entry for RecurrentPPO leaves the LSTM out of its policy's name.
+    if (
+        recurrent := str(settings.policy).replace("Policy", "LstmPolicy")
+    ) in aliases and settings.policy not in aliases:
+        settings = settings.model_copy(update={"policy": recurrent})
+    if settings.policy is not None and "." not in settings.policy and settings.policy not in aliases:
+        hint = f"{suggestion(settings.policy, aliases)} Choose from {', '.join(aliases)}, or give a dotted path."
+        raise entry.error(("policy",), f"{algorithm.name} has no policy {settings.policy!r}.{hint}")
+    return Config(algorithm, env_id, settings, checked_options(algorithm, entry), entry)
+
+
+def _settings_error(entry: Document, error: Mapping[str, Any]) -> UsageError:
+    keys, problem = error["loc"], error["msg"].removeprefix("Value error, ")
+    if not keys:
+        return entry.error((next(name for name in entry.data if name.startswith("noise_")),), f"{problem}.")
+    if error["type"] == "extra_forbidden":
+        return entry.error(keys, f"normalize has no key {keys[-1]!r}.{suggestion(keys[-1], Normalize.model_fields)}")
+    name = ".".join(map(str, keys[:2])) if keys[0] == "normalize" else keys[0]
+    return entry.error(keys, f"{name} cannot be {reprlib.repr(error['input'])}: {problem[0].lower()}{problem[1:]}.")

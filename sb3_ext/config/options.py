@@ -1,0 +1,195 @@
+"""An algorithm's arguments in a config: which there are, what each may be, and the objects that they stand for."""
+
+import inspect
+import math
+import reprlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any, NamedTuple
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+from stable_baselines3 import SAC
+from stable_baselines3.common.utils import LinearSchedule
+
+from sb3_ext._errors import OptionError, UsageError, suggestion
+from sb3_ext._options import COUNT, FRACTION, Number, Rule, check_values
+from sb3_ext.config.expressions import names_a_class
+from sb3_ext.config.imports import find_class
+from sb3_ext.config.registry import Algorithm, find_algorithm
+from sb3_ext.config.settings import Settings
+from sb3_ext.config.yaml_io import Document, Keys
+
+_SET_BY_THE_RUN = {
+    "tensorboard_log": "Write `tensorboard: true`, and the logs go into the run's folder.",
+    "action_noise": "Give noise_type and noise_std.",
+}
+_NOT_OPTIONS = {"self", "policy", "env", "seed", "_init_setup_model", *_SET_BY_THE_RUN}
+_POLICY_IS_GIVEN = {"self", "observation_space", "action_space", "lr_schedule", "use_sde"}
+# For arguments that no class of ours has a rule for.
+_BASELINE_RULES: dict[str, Rule] = {
+    **dict.fromkeys(("stats_window_size", "policy_delay", "n_delta", "n_eval_episodes"), COUNT),
+    **dict.fromkeys(("cg_max_steps", "line_search_max_iter", "sub_sampling_factor"), COUNT),
+    "n_top": Number(at_least=1, whole=True, optional=True),
+    "delta_std": Number(above=0, schedule=True),
+    "cg_damping": Number(at_least=0),
+    "line_search_shrinking_factor": FRACTION,
+    "top_quantiles_to_drop_per_net": Number(at_least=0, whole=True),
+}
+
+
+class Option(NamedTuple):
+    default: Any
+    annotation: Any
+    rule: Rule | None = None
+
+    @property
+    def takes_schedule(self) -> bool:
+        return isinstance(self.rule, Number) and self.rule.schedule
+
+
+@cache
+def options_for(algorithm: Algorithm) -> dict[str, Option]:
+    cls = algorithm.load_class()
+    names = inspect.signature(cls).parameters if algorithm.like else cls._option_names()
+    rules = _BASELINE_RULES | (find_algorithm(algorithm.like).load_class() if algorithm.like else cls)._rules
+    # ValueSAC takes SAC's arguments, with SAC's defaults, without being its subclass.
+    own = {name: option for name, option in _arguments(cls).items() if option.default is not inspect.Parameter.empty}
+    own |= {name: own[name]._replace(default=value) for name, value in getattr(cls, "_changed_defaults", {}).items()}
+    options, taken = own | _arguments(SAC) | own, set(names) - _NOT_OPTIONS
+    return {name: option._replace(rule=rules.get(name)) for name, option in options.items() if name in taken}
+
+
+def _arguments(cls: type) -> dict[str, Option]:
+    """Those of the constructor, and of each that it forwards ``**kwargs`` to."""
+    arguments: dict[str, Option] = {}
+    for base in cls.__mro__[:-1]:
+        if "__init__" in vars(base):
+            parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
+            for each in parameters:
+                if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
+                    arguments.setdefault(each.name, Option(each.default, each.annotation))
+            if not any(each.kind is each.VAR_KEYWORD for each in parameters):
+                break
+    return arguments
+
+
+def checked_options(algorithm: Algorithm, entry: Document) -> dict[str, Any]:
+    """The entry's arguments for the algorithm, as plain data of the right types. Imports nothing that it names."""
+    known, options = options_for(algorithm), {}
+    for name, value in entry.data.items():
+        if name in Settings.model_fields:
+            continue
+        with located(entry, (name,)):
+            if name not in known:
+                hint = f" {_SET_BY_THE_RUN[name]}" if name in _SET_BY_THE_RUN else ""
+                hint = hint or suggestion(str(name), [*known, *Settings.model_fields])
+                raise UsageError(f"{algorithm.name} has no setting {name!r}.{hint}")
+            options[name] = _checked(name, value, known[name])
+    if options.get("policy_kwargs") and "." not in (entry.data.get("policy") or ""):
+        options["policy_kwargs"] = _checked_policy_kwargs(algorithm, entry)
+    return options
+
+
+@contextmanager
+def located(document: Document, keys: Keys) -> Iterator[None]:
+    """Say where the value was written that the block refuses."""
+    try:
+        yield
+    except (UsageError, OptionError) as error:
+        kind = type(error) if isinstance(error, UsageError) else UsageError
+        raise kind(f"{document.place(*keys)}: {error}") from None
+
+
+def _checked(name: str, value: Any, option: Option) -> Any:
+    if option.takes_schedule and isinstance(value, str) and (schedule := read_schedule(name, value)):
+        assert isinstance(option.rule, Number)
+        check_values({name: option.rule}, {name: schedule(1.0)})
+        option.rule.at(name, schedule, 0.0)
+        return value
+    if (names_a_class(name) and isinstance(value, str)) or value is option.default is None:
+        return value
+    problem = None
+    # Pydantic would take True for 1, and a rule may allow more than the annotation does.
+    if not isinstance(value, bool) or option.rule is None:
+        try:
+            value = _plain(_adapter(option.annotation).validate_python(value))
+        except ValidationError as error:
+            problem = error.errors()[0]["msg"]
+    if option.rule is not None:
+        check_values({name: option.rule}, {name: value})
+    elif problem is not None:
+        raise UsageError(f"{name} cannot be {reprlib.repr(value)}. {problem}.")
+    return value
+
+
+def _checked_policy_kwargs(algorithm: Algorithm, entry: Document) -> dict[str, Any]:
+    policies = algorithm.load_class().policy_aliases.values()
+    known = {name: option for policy in policies for name, option in _arguments(policy).items()}
+    known = {name: option for name, option in known.items() if name not in _POLICY_IS_GIVEN}
+    checked = {}
+    for name, value in entry.data["policy_kwargs"].items():
+        with located(entry, ("policy_kwargs", name)):
+            if name not in known:
+                raise UsageError(
+                    f"The policies of {algorithm.name} have no argument {name!r}.{suggestion(name, known)}"
+                )
+            checked[name] = _checked(name, value, known[name])
+            if name == "net_arch":
+                _check_layers(checked[name], "vf" if "gae_lambda" in options_for(algorithm) else "qf")
+    return checked
+
+
+def _check_layers(net_arch: Any, critic: str) -> None:
+    # SB3's on-policy networks take a misspelt part for an absent one, and build it with no hidden layer.
+    for part, widths in net_arch.items() if isinstance(net_arch, dict) else [("pi", net_arch)]:
+        if part not in ("pi", critic):
+            raise UsageError(f"net_arch has no part {part!r}: the actor's is pi, and the critic's {critic}.")
+        if any(width < 1 for width in widths or ()):
+            raise UsageError(f"The widths in net_arch must be at least 1; got {widths}.")
+
+
+@cache
+def _adapter(annotation: Any) -> TypeAdapter[Any]:
+    known = Any if annotation is inspect.Parameter.empty else annotation
+    return TypeAdapter(known, config=ConfigDict(arbitrary_types_allowed=True))
+
+
+def _plain(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value
+
+
+def read_schedule(name: str, text: str) -> Callable[[float], float] | None:
+    """``None`` for a number that was written in quotes."""
+    with suppress(ValueError):
+        float(text)
+        return None
+    kind, *ends = text.split("_")
+    with suppress(ValueError):
+        if kind == "lin" and len(ends) in (1, 2) and all(math.isfinite(float(end)) for end in ends):
+            return LinearSchedule(float(ends[0]), float(ends[1]) if ends[1:] else 0.0, 1.0)
+    raise UsageError(f"{name} must be a number, lin_X (from X down to 0) or lin_X_Y (from X to Y); got {text!r}.")
+
+
+def as_arguments(
+    algorithm: Algorithm, options: dict[str, Any], entry: Document, classes: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """Checked options as the constructor takes them: with schedules made, and classes imported."""
+    known, arguments = options_for(algorithm), {}
+    for name, value in options.items():
+        if known[name].takes_schedule and isinstance(value, str):
+            arguments[name] = read_schedule(name, value)
+        elif name == "train_freq" and isinstance(value, list):
+            arguments[name] = tuple(value)  # type: ignore[assignment]
+        else:
+            arguments[name] = _with_classes(value, entry, (name,), classes)
+    return arguments
+
+
+def _with_classes(value: Any, entry: Document, keys: Keys, classes: Mapping[str, Any] | None) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_classes(item, entry, (*keys, key), classes) for key, item in value.items()}
+    if isinstance(value, str) and names_a_class(keys[-1]):
+        with located(entry, keys):
+            return find_class(value, classes)
+    return list(value) if isinstance(value, list) else value

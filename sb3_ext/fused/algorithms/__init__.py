@@ -1,0 +1,1 @@
+"""One fused engine for each algorithm, and the bases that they share."""

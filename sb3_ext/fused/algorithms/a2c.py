@@ -1,0 +1,17 @@
+"""The losses of ``algorithms/a2c.py``, and their slopes."""
+
+import numpy as np
+
+from sb3_ext.buffers.batches import Minibatch
+from sb3_ext.fused.algorithms.on_policy import FusedActorCritic
+
+
+class FusedA2C(FusedActorCritic):
+    def _objective(
+        self, minibatch: Minibatch[np.ndarray], values: np.ndarray, log_probs: np.ndarray, _: None
+    ) -> tuple[float, dict[str, float], np.ndarray, np.ndarray]:
+        count, errors = len(values), values - minibatch.targets
+        log_prob_slopes = minibatch.advantages / -count
+        loss = float(log_prob_slopes.dot(log_probs))
+        logs = {"policy_loss": loss, "value_loss": float(errors.dot(errors)) / count}
+        return loss, logs, log_prob_slopes, errors * (2 / count)

@@ -1,0 +1,85 @@
+"""What all twins share."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar
+
+import numba
+import numpy as np
+from torch import nn
+
+from sb3_ext._jit import compile_kernels
+from sb3_ext.fused.guards import allowlist
+from sb3_ext.fused.guards.watch import Watch
+from sb3_ext.fused.interface import Unsupported
+from sb3_ext.fused.kernels import threads
+from sb3_ext.fused.nn.encoder import Encoder
+from sb3_ext.fused.nn.network import Trained
+from sb3_ext.fused.nn.optimizer import Optimizer
+from sb3_ext.fused.nn.rnd import FusedRND
+
+
+class Twin(ABC):
+    """Holds no state of its own between updates, so it can be dropped and built again at any time."""
+
+    _policies: ClassVar[Collection[type]]
+    _replaces: ClassVar[tuple[str, ...]]
+    """The model's methods whose work the twin does."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._acting, self._training = Watch(), Watch()
+        if model.device.type != "cpu":
+            raise Unsupported(f"the model is on {model.device}, not the CPU")
+        if numba.config.DISABLE_JIT:
+            raise Unsupported("NUMBA_DISABLE_JIT is set")
+        if model.use_sde:
+            raise Unsupported("use_sde=True has no fused form")
+        self._encode = Encoder(model.observation_space)
+        self._action_width = math.prod(model.action_space.shape)
+        allowlist.own_methods(model, self._replaces, self._training)
+        allowlist.no_global_hooks(self._acting)
+        allowlist.module(model.policy, self._policies, "the policy", self._acting)
+        self._acting.entries(vars(model), "policy")
+        self._is_curious = getattr(model, "_is_curious", False)
+        if self._is_curious:
+            self._distillation = FusedRND(model, self._training)
+        self._bind()
+        compile_kernels()
+
+    @abstractmethod
+    def _bind(self) -> None:
+        """Wrap the model's networks and optimisers, or raise ``Unsupported``."""
+
+    @abstractmethod
+    def _choose(self, inputs: np.ndarray, deterministic: bool, bias: np.ndarray | None = None) -> np.ndarray | None:
+        """One action per row, within the env's bounds; ``None`` if the network's output is not finite."""
+
+    def _optimizer(self, owner: nn.Module, parameters: list[Trained]) -> Optimizer:
+        self._training.entries(vars(owner), "optimizer")
+        return Optimizer(vars(owner)["optimizer"], parameters, self._training)
+
+    def is_current(self, acting: bool) -> bool:
+        return self._acting.holds() and (acting or self._training.holds())
+
+    def predict(self, observation: Any, deterministic: bool, bias: np.ndarray | None) -> np.ndarray | None:
+        if (encoded := self._encode.from_user(observation)) is None:
+            return None
+        inputs, batch_shape = encoded
+        actions = self._choose(inputs, deterministic, bias)
+        return None if actions is None else actions.reshape(batch_shape + self._model.action_space.shape)
+
+    def distances(self, inputs: np.ndarray, fit: bool) -> np.ndarray:
+        return self._distillation.distances(inputs, fit)
+
+    def threads(self) -> AbstractContextManager[Any]:
+        model = self._model
+        rows = getattr(model, "batch_size", model.n_steps * model.n_envs)
+        return threads.limited_for(rows * max(weight.numel() for weight in model.policy.parameters()))
+
+
+def all_finite(values: np.ndarray) -> bool:
+    """For a few numbers, Python adds faster than NumPy starts."""
+    return math.isfinite(sum(values.ravel().tolist())) if values.size <= 64 else bool(np.isfinite(values).all())

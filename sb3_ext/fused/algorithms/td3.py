@@ -1,0 +1,72 @@
+"""The update of ``algorithms/td3.py``."""
+
+import math
+
+import numpy as np
+from stable_baselines3.td3.policies import Actor, MultiInputPolicy, TD3Policy
+
+from sb3_ext._errors import require_finite
+from sb3_ext._jit import kernel
+from sb3_ext.functional.observations import Observations
+from sb3_ext.fused.algorithms.off_policy import FusedOffPolicy
+from sb3_ext.fused.guards.watch import Watch
+from sb3_ext.fused.nn import critics, noise
+from sb3_ext.fused.nn.network import Network, PolyakUpdate, parameters_of
+from sb3_ext.fused.replay import Encoded
+
+
+@kernel("void(f4[:, ::1], f4[:, ::1], f8, f8)", checked=True)
+def _smooth(actions: np.ndarray, normal: np.ndarray, spread: float, limit: float) -> None:
+    for row in range(len(actions)):
+        for column in range(actions.shape[1]):
+            action = actions[row, column] + min(max(spread * normal[row, column], -limit), limit)
+            actions[row, column] = math.copysign(1, action) if abs(action) > 1 else action
+
+
+class FusedTD3(FusedOffPolicy):
+    _policies = (TD3Policy, MultiInputPolicy)
+
+    def _bind(self) -> None:
+        self._actor = self._bind_actor("actor", self._acting)
+        self._actor_target = self._bind_actor("actor_target", self._training)
+        self._critics, self._critic_targets = (
+            self._continuous_critics("critic"),
+            self._continuous_critics("critic_target"),
+        )
+        self._actor_optimizer = self._optimizer(self._model.actor, self._actor.parameters)
+        self._critic_optimizer = self._optimizer(self._model.critic, parameters_of(self._critics))
+        self._follow = PolyakUpdate([self._actor, *self._critics], [self._actor_target, *self._critic_targets])
+
+    def _bind_actor(self, name: str, watch: Watch) -> Network:
+        layers = [self._member(name, (Actor,), watch).mu]
+        return Network(layers, self._encode.width, self._action_width, watch)
+
+    def _choose(self, inputs: np.ndarray, deterministic: bool, bias: np.ndarray | None = None) -> np.ndarray:
+        actions = self._actor(inputs).reshape(-1, *self._model.action_space.shape)
+        return self._model.policy.unscale_action(actions)  # type: ignore[no-any-return]
+
+    def explore(self, observations: Observations) -> np.ndarray:
+        return self._actor(self._encode(observations)).reshape(-1, *self._model.action_space.shape)
+
+    def _update(self, batch: Encoded) -> tuple[dict[str, float], np.ndarray]:
+        model = self._model
+        spread, limit = float(model.target_policy_noise), float(model.target_noise_clip)
+        next_actions = self._actor_target(batch.next_inputs)
+        _smooth(next_actions, noise.normal(next_actions.shape), spread, limit)
+        next_values = critics.smallest(self._critic_targets, critics.joined(batch.next_inputs, next_actions))
+        targets = critics.targets_of(batch, next_values)
+
+        inputs = critics.joined(batch.inputs, batch.actions)
+        loss, errors = critics.fit(
+            self._critics, self._critic_optimizer, inputs, targets, batch, model.huber_delta, squared_scale=1.0
+        )
+        logs = {"critic_loss": loss}
+
+        if model._n_updates % model.policy_delay == 0:
+            values = self._critics[0].forward(critics.joined(batch.inputs, self._actor.forward(batch.inputs)))
+            logs["actor_loss"] = require_finite(-critics.mean(values), "the actor loss")
+            slopes = self._critics[0].backward(np.full_like(values, -1 / len(values)), to_weights=False, to_inputs=True)
+            self._actor.backward(slopes[:, self._encode.width :].copy())
+            self._actor_optimizer.step("the actor loss")
+            self._follow(model.tau)
+        return logs, errors

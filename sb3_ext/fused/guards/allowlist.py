@@ -1,0 +1,76 @@
+"""The allow-list: an object is fused only if it is known to do what the kernels do. Each check also sets a watch."""
+
+from collections.abc import Collection
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules import module as torch_module
+
+from sb3_ext._patches import is_foreign
+from sb3_ext.fused.guards.watch import Watch
+from sb3_ext.fused.interface import Unsupported
+from sb3_ext.policies.offsets import Offsets
+
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+
+
+def own_methods(model: Any, names: Collection[str], watch: Watch) -> None:
+    """The twin stands in for these methods of the model, so they must be ours."""
+    for name in names:
+        definer = next(base for base in type(model).__mro__ if name in vars(base))
+        if name in vars(model) or not definer.__module__.startswith("sb3_ext.") or is_foreign(vars(definer)[name]):
+            raise Unsupported(f"{type(model).__name__}.{name} is overridden")
+    watch.length(vars(model))
+
+
+def stock(thing: Any, classes: Collection[type], what: str, watch: Watch) -> None:
+    """It is of exactly one of the classes, and none of its methods has been replaced."""
+    cls = type(thing)
+    if cls not in classes:
+        raise Unsupported(f"{what} is a {cls.__name__}, which has no fused form")
+    patched = [name for name, value in vars(thing).items() if _shadows_method(cls, name, value)]
+    for base in cls.__mro__:
+        if base not in (object, nn.Module):
+            patched += [name for name, value in vars(base).items() if is_foreign(value)]
+    if patched:
+        raise Unsupported(f"{cls.__name__}.{patched[0]} is overridden")
+    watch.length(vars(thing))
+    watch.entries(vars(thing), *(name for name, value in vars(thing).items() if Offsets.installed(value)))
+
+
+def _shadows_method(cls: type, name: str, value: Any) -> bool:
+    return callable(value) and not isinstance(value, type) and hasattr(cls, name) and not Offsets.installed(value)
+
+
+def module(thing: nn.Module, classes: Collection[type], what: str, watch: Watch) -> None:
+    """As ``stock``; and it has no hooks, and keeps the submodules and parameters that it has now."""
+    stock(thing, classes, what, watch)
+    no_hooks([getattr(thing, name) for name in _HOOKS], f"{what} has a hook", watch)
+    if thing._parameters:
+        watch.contents(thing._parameters)
+    if thing._modules or isinstance(thing, nn.Sequential):
+        watch.contents(thing._modules)
+
+
+def no_global_hooks(watch: Watch) -> None:
+    no_hooks([getattr(torch_module, f"_global{name}") for name in _HOOKS], "there is a hook on all modules", watch)
+
+
+def no_hooks(registries: list[Any], complaint: str, watch: Watch) -> None:
+    if any(registries):
+        raise Unsupported(complaint)
+    watch.no_hooks(registries)
+
+
+def address(tensor: Tensor, shape: tuple[int, ...], watch: Watch) -> int:
+    """Where a kernel finds the tensor, which must be contiguous float32 of this shape on the CPU."""
+    if tensor.device.type != "cpu":
+        raise Unsupported(f"the model is on {tensor.device}, not the CPU")
+    if tensor.dtype != torch.float32:
+        raise Unsupported(f"the weights are {tensor.dtype}, not float32")
+    if type(tensor) not in (Tensor, nn.Parameter) or tensor.layout != torch.strided or not tensor.is_contiguous():
+        raise Unsupported("a weight is not a plain contiguous tensor")
+    if tensor.shape != shape:
+        raise Unsupported(f"a tensor has the shape {tuple(tensor.shape)} where {shape} is needed")
+    return watch.address(tensor)

@@ -1,0 +1,1 @@
+"""The Numba kernels that the networks, the optimisers and the engines call."""

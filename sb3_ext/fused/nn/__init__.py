@@ -1,0 +1,1 @@
+"""Networks, distributions and optimisers that work on NumPy views of torch's memory."""

@@ -1,0 +1,104 @@
+"""From observations to a network's input, as SB3's preprocessing and flattening extractors do it."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
+from torch import nn
+
+from sb3_ext._jit import kernel
+from sb3_ext.functional.observations import Observations
+from sb3_ext.fused.guards import allowlist
+from sb3_ext.fused.guards.watch import Watch
+from sb3_ext.fused.interface import Unsupported
+from sb3_ext.policies.offsets import named_spaces
+
+
+@kernel("b1(i8[:, ::1], i8[::1], i8[::1], f4[:, ::1])", checked=True)
+def _set_ones(values: np.ndarray, starts: np.ndarray, sizes: np.ndarray, encoded: np.ndarray) -> bool:
+    for row in range(len(values)):
+        column = 0
+        for part in range(len(sizes)):
+            position = values[row, part] - starts[part]
+            if not 0 <= position < sizes[part]:
+                return False
+            encoded[row, column + position] = 1
+            column += sizes[part]
+    return True
+
+
+class _Part:
+    """One space that is not a Dict."""
+
+    def __init__(self, space: spaces.Space[Any]) -> None:
+        if is_image_space(space):
+            raise Unsupported("the observations are images")
+        assert space.shape is not None
+        self.space, self.shape, self._count = space, space.shape, math.prod(space.shape)
+        self.width = self._count
+        self._sizes = None
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            self._sizes = np.array(space.n if isinstance(space, spaces.Discrete) else space.nvec, np.int64, ndmin=1)
+            self._starts = np.array(space.start, np.int64, ndmin=1)
+            self.width = int(self._sizes.sum())
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        if self._sizes is None:
+            if values.ndim == 2 and values.shape[1] == self._count:
+                return values.astype(np.float32, "C")
+            return values.astype(np.float32, "C").reshape(len(values), self._count)
+        encoded = np.zeros((len(values), self.width), np.float32)
+        numbers = values.astype(np.int64, "C").reshape(len(values), self._count)
+        if not _set_ones(numbers, self._starts, self._sizes, encoded):
+            raise ValueError(f"An observation lies outside its space, {self.space}.")
+        return encoded
+
+    def batch_shape(self, values: Any) -> tuple[int, ...] | None:
+        if not isinstance(values, np.ndarray | np.generic | int):
+            return None
+        array = np.asarray(values)
+        if array.dtype.kind not in "fiub" or array.size == 0:
+            return None
+        if array.shape == self.shape:
+            return ()
+        return array.shape[:1] if array.ndim > 0 and array.shape[1:] == self.shape else None
+
+
+class Encoder:
+    def __init__(self, space: spaces.Space[Any]) -> None:
+        self._parts: dict[Any, _Part] = {key: _Part(part) for key, part in named_spaces(space)}
+        self._only = self._parts.get(None)
+        self.width = sum(part.width for part in self._parts.values())
+        self.is_identity = isinstance(space, spaces.Box) and len(space.shape) == 1
+
+    def stands_for(self, extractor: nn.Module, watch: Watch) -> None:
+        """Refuse an extractor that does more than flatten the parts and join them in this order."""
+        allowlist.module(extractor, [FlattenExtractor if self._only else CombinedExtractor], "the extractor", watch)
+        for member in list(extractor.modules())[1:]:
+            allowlist.module(member, (nn.Flatten, nn.ModuleDict), "a part of the extractor", watch)
+        if isinstance(extractor, CombinedExtractor):
+            self._parts = {key: self._parts[key] for key in extractor.extractors}
+
+    def __call__(self, observations: Observations) -> np.ndarray:
+        """A fresh float32 matrix with a row per observation."""
+        batch: Any = observations
+        if self._only:
+            return self._only(batch)
+        return np.concatenate([part(batch[key]) for key, part in self._parts.items()], axis=1)
+
+    def from_user(self, observation: Any) -> tuple[np.ndarray, tuple[int, ...]] | None:
+        """The matrix for one observation or a batch, and the batch's shape; ``None`` if it is plainly neither."""
+        if self._only:
+            shape = self._only.batch_shape(observation)
+            if shape is None:
+                return None
+            return self._only(np.asarray(observation) if shape else np.asarray(observation)[None]), shape
+        if not isinstance(observation, dict) or observation.keys() != self._parts.keys():
+            return None
+        shape, *others = {part.batch_shape(observation[key]) for key, part in self._parts.items()}
+        if shape is None or others:
+            return None
+        return self(observation if shape else {key: np.asarray(part)[None] for key, part in observation.items()}), shape

@@ -1,0 +1,211 @@
+"""Runs' learning curves, grouped by experiment."""
+
+import json
+import logging
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from sb3_ext._errors import UsageError, suggestion
+from sb3_ext._files import replacing
+from sb3_ext.config.config import read_header
+from sb3_ext.config.env_ids import without_module
+from sb3_ext.config.settings import BOOKKEEPING
+from sb3_ext.config.yaml_io import read_document
+from sb3_ext.runs.folder import RunFolder
+from sb3_ext.runs.tables import STEPS, read_rows
+
+TRAINING_RETURN = "rollout/ep_rew_mean"
+_POINTS = 400
+
+
+class Experiment(NamedTuple):
+    """Runs that differ in nothing but their seeds."""
+
+    env_id: str
+    label: str
+    """The algorithm, and the settings that tell it from its other experiments on the env."""
+    runs: list[RunFolder]
+
+
+def find_runs(paths: Iterable[str | Path]) -> list[RunFolder]:
+    """Each path is a run, or a folder with runs somewhere in it."""
+    found: dict[Path, RunFolder] = {}
+    for path in map(Path, paths):
+        records = [] if RunFolder.is_at(path) else sorted(path.rglob("run.json"))
+        inside = [record.parent for record in records if not record.parent.name.startswith(".")]
+        found |= {each.resolve(): RunFolder.open(each) for each in inside or [path]}
+    return list(found.values())
+
+
+def experiments_of(runs: Iterable[RunFolder]) -> list[Experiment]:
+    groups: dict[tuple[str, str], dict[str, list[RunFolder]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        document = read_document(run.config)
+        if (header := read_header(document)) is None or not isinstance(entry := document.data.get(header[1]), dict):
+            raise UsageError(f"{run.config} is not a run's config, or is damaged.")
+        settings = dict(_flattened({key: value for key, value in entry.items() if key not in BOOKKEEPING}))
+        groups[without_module(header[1]), header[0].name][json.dumps(settings, sort_keys=True)].append(run)
+
+    experiments = []
+    for (env_id, algorithm), variants in groups.items():
+        everyone = [json.loads(key) for key in variants]
+        for settings, members in zip(everyone, variants.values(), strict=True):
+            telling = (name for name, value in settings.items() if any(each.get(name) != value for each in everyone))
+            label = ", ".join([algorithm, *(f"{name}={settings[name]}" for name in telling)])
+            experiments.append(Experiment(env_id, label, members))
+    return experiments
+
+
+def _flattened(settings: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in settings.items():
+        yield from _flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else [(f"{prefix}{name}", value)]
+
+
+def read_curve(run: RunFolder, metric: str) -> tuple[np.ndarray, np.ndarray]:
+    """The steps at which a metric was logged, and its values. Raises ``UsageError`` if there are none."""
+    rows = read_rows(run.evaluations) + read_rows(run.progress)
+    try:
+        points = {int(row[STEPS]): float(row[metric]) for row in rows if row.get(metric)}
+    except ValueError:
+        raise UsageError(f"{run.path} has logged {metric} as text, which cannot be drawn.") from None
+    if not points:
+        logged = sorted({name for row in rows for name in row} - {STEPS})
+        raise UsageError(f"{run.path} has not logged {metric}.{suggestion(metric, set(logged) - {metric})}")
+    steps = sorted(points)
+    return np.array(steps), np.array([points[step] for step in steps])
+
+
+def aligned(curves: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    """Steps that all the curves cover, and a row of values for each: a mean must not jump where one of them ends."""
+    first, last = max(steps[0] for steps, _ in curves), min(steps[-1] for steps, _ in curves)
+    grid = np.unique(np.concatenate([steps[(steps >= first) & (steps <= last)] for steps, _ in curves]))
+    if len(grid) > _POINTS:
+        grid = np.linspace(first, last, _POINTS)
+    return grid, np.array([np.interp(grid, steps, values) for steps, values in curves])
+
+
+_FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
+_AXIS_LABELS = {TRAINING_RETURN: "Return of recent training episodes", "eval/mean_reward": "Return in evaluation"}
+_COLUMNS = 3
+_LINE_STYLES = ("-", "--", ":", "-.")
+
+logger = logging.getLogger("sb3_ext")
+
+
+def plot(runs: str | Path | Iterable[str | Path], out: str | Path, *, metric: str = TRAINING_RETURN) -> Path:
+    """Draw a panel for each env, and a curve for each experiment: its mean over seeds, in a band from least to most.
+
+    :param runs: runs, or folders that hold runs
+    :param out: a ``.png``, ``.svg``, ``.pdf`` or ``.jpg`` file
+    :param metric: a column of the runs' ``progress.csv`` or ``evaluations.csv``, such as ``eval/mean_reward``
+    """
+    picture_format(out := Path(out))
+    save_picture(draw(experiments_of(find_runs([runs] if isinstance(runs, str | Path) else runs)), metric), out)
+    return out
+
+
+def picture_format(out: Path) -> str:
+    if (kind := out.suffix.lower()[1:]) not in _FORMATS:
+        raise UsageError(f"A plot's name must end in .png, .svg, .pdf or .jpg; got {out}.")
+    return kind
+
+
+def save_picture(figure: Figure, out: Path) -> None:
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(out) as stream:
+        figure.savefig(stream, format=picture_format(out), dpi=150, bbox_inches="tight")
+
+
+def draw(experiments: list[Experiment], metric: str) -> Figure:
+    curves = _readable_curves(experiments, metric)
+    env_ids = list(dict.fromkeys(experiment.env_id for experiment, _ in curves))
+    labels = list(dict.fromkeys(experiment.label for experiment, _ in curves))
+    figure, panels = make_panels(env_ids)
+    for experiment, members in curves:
+        _draw_experiment(panels[experiment.env_id], experiment, members, labels.index(experiment.label))
+    for panel in panels.values():
+        label_curves(panel, metric, "Line: mean of the runs. Band: least to most." if panel.collections else None)
+    return figure
+
+
+def make_panels(titles: list[str], height: float = 4.6) -> tuple[Figure, dict[str, Axes]]:
+    rows, columns = -(-len(titles) // _COLUMNS), min(len(titles), _COLUMNS)
+    figure = Figure(figsize=(6 * columns, height * rows), layout="constrained")
+    panels = {title: figure.add_subplot(rows, columns, index + 1) for index, title in enumerate(titles)}
+    for title, panel in panels.items():
+        panel.set_title(literal(title))
+        panel.grid(alpha=0.25)
+        panel.spines[["top", "right"]].set_visible(False)
+    return figure, panels
+
+
+def label_curves(panel: Axes, metric: str, legend_title: str | None) -> None:
+    panel.set(xlabel="Steps", ylabel=_AXIS_LABELS.get(metric, literal(metric)))
+    panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+    panel.legend(loc="upper left", bbox_to_anchor=(0, -0.16), frameon=False, title=legend_title, alignment="left")
+
+
+def _readable_curves(
+    experiments: list[Experiment], metric: str
+) -> list[tuple[Experiment, list[tuple[np.ndarray, np.ndarray]]]]:
+    """A run that has not logged the metric is left out with a notice, unless that is all of them."""
+    curves, problems = [], []
+    for experiment in experiments:
+        members = []
+        for run in experiment.runs:
+            try:
+                members.append(read_curve(run, metric))
+            except UsageError as error:
+                problems.append(str(error))
+                continue
+            if run.record()["status"] != "finished":
+                logger.warning("%s is not finished, so the curve of its experiment ends early.", run.path)
+        if members:
+            curves.append((experiment, members))
+    if not curves:
+        raise UsageError(problems[0] if problems else "There are no runs to plot.")
+    for problem in problems:
+        logger.warning("%s It is left out.", problem)
+    return curves
+
+
+def _draw_experiment(
+    panel: Axes, experiment: Experiment, members: list[tuple[np.ndarray, np.ndarray]], number: int
+) -> None:
+    steps, values = aligned(members)
+    if not len(steps):
+        logger.warning("The runs of %s have logged no stretch of steps in common.", experiment.label)
+    count = f" ({len(members)} runs)" if len(members) > 1 else ""
+    band = (values.min(axis=0), values.max(axis=0)) if len(members) > 1 else None
+    draw_curve(panel, experiment.label + count, number, steps, values.mean(axis=0), band)
+
+
+def draw_curve(
+    panel: Axes,
+    label: str,
+    number: int,
+    steps: np.ndarray,
+    line: np.ndarray,
+    band: tuple[np.ndarray, np.ndarray] | None,
+) -> None:
+    style = "o" if len(steps) == 1 else _LINE_STYLES[number // 10 % len(_LINE_STYLES)]
+    panel.plot(steps, line, style, color=colour_of(number), label=literal(textwrap.fill(label, 70)))
+    if band is not None:
+        panel.fill_between(steps, *band, color=colour_of(number), alpha=0.2, linewidth=0)
+
+
+def colour_of(number: int) -> str:
+    return f"C{number % 10}"
+
+
+def literal(text: str) -> str:
+    """Between dollar signs, matplotlib would read text as a formula."""
+    return text.replace("$", r"\$")

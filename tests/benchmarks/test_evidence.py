@@ -1,0 +1,51 @@
+"""The committed scores are those of the committed sweeps, and the configs and the manual tell the truth about them."""
+
+import json
+import re
+
+import pytest
+
+from benchmarks import learning, shipped
+from sb3_ext.runs import list_configs
+from sb3_ext.runs.tables import read_rows
+from sb3_ext.tuning.sweep_files import read_sweep
+from tests.support import ROOT
+
+SWEEPS = sorted(path for path in shipped.SWEEPS.rglob("*.yml") if path.parent.name != "configs")
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")  # MuJoCo's, about Gymnasium's model files.
+@pytest.mark.filterwarnings("ignore:builtin type")  # Box2D's import crashes Python if this warning is an error.
+@pytest.mark.parametrize("path", SWEEPS, ids=lambda path: path.stem)
+def test_every_run_of_a_sweep_has_its_score(path):
+    rows = read_rows(path.with_suffix(".csv"))
+    assert sorted(row["run"] for row in rows) == sorted(cell.run for cell in read_sweep(path).cells)
+    assert {row["status"] for row in rows} <= {"complete", "diverged"}
+
+
+@pytest.mark.parametrize("suite", learning.SUITES)
+def test_every_run_of_a_suite_has_its_score(suite):
+    lines = (learning.RESULTS / f"{suite}.jsonl").read_text(encoding="utf-8").splitlines()
+    assert sorted(json.dumps(json.loads(line)["run"]) for line in lines) == sorted(
+        map(json.dumps, learning.SUITES[suite])
+    )
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("zoo_configs/*.yml")), ids=lambda path: path.stem)
+def test_each_shipped_entry_says_whether_it_was_measured(path):
+    in_suites = {run[:2] for runs in learning.SUITES.values() for run in runs if run.shipped}
+    measured = in_suites | shipped.scores().keys()
+    marks = dict(re.findall(r"^([\w-]+):.*  # (Measured|Untested)", path.read_text(encoding="utf-8"), re.MULTILINE))
+    envs = list_configs(path.stem)[path.stem]
+    assert marks == {env: "Measured" if (path.stem, env) in measured else "Untested" for env in envs}
+
+
+def test_the_manual_has_the_shipped_configs_scores():
+    table = "\n".join(f"| {' | '.join(row)} |" for row in list(shipped.rows())[1:])
+    assert table in (ROOT / "docs/results.md").read_text(encoding="utf-8")
+
+
+def test_no_shipped_config_asks_for_more_steps_than_the_score_it_is_set_beside():
+    for (algorithm, env), runs in shipped.scores().items():
+        thousands = 300 if algorithm in {"discrete-sac", "rainbow"} else shipped.published(algorithm, env)[2]
+        assert max(int(run["timesteps"]) for run in runs) <= 1000 * thousands, (algorithm, env)

@@ -1,0 +1,1 @@
+"""Writing the files in ``tests/stored``, and reading what they hold."""

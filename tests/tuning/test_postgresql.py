@@ -1,0 +1,124 @@
+"""Studies on a real PostgreSQL."""
+
+import json
+import os
+import re
+import secrets
+import signal
+import subprocess
+import zipfile
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from sb3_ext.tuning import database, ledger
+from tests.support import ROOT
+from tests.support.postgresql import Server, find_programs
+from tests.support.processes import Process, run_command
+from tests.support.studies import NAME, TUNE, held, held_pids, let_go, states, trials, write_files
+
+
+@pytest.fixture(scope="module")
+def server():
+    if (programs := find_programs()) is None or find_spec("psycopg") is None:
+        reason = "these need PostgreSQL's initdb, and sb3-ext[postgresql]"
+        (pytest.fail if os.getenv("SB3_EXT_REQUIRE_POSTGRESQL") else pytest.skip)(reason)
+    server = Server(programs)
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def url(server):
+    write_files()
+    server.start()
+    yield server.create(f"study_{secrets.token_hex(4)}")
+    let_go()
+
+
+def stored(url):
+    """For Optuna alone, which takes SQLAlchemy's default driver."""
+    return {"storage": url.replace("postgresql:", "postgresql+psycopg:")}
+
+
+def test_machines_share_a_new_database_and_one_takes_over_from_another(url):
+    line = f"{TUNE} --storage {url} --trials 5 --seed 0 --pruner none --out machine"
+    machines = [Process.command(f"{line}-{index}", environment={"HOLD": "1"}) for index in range(3)]
+    machines[0].wait_for(lambda: len(held_pids()) == 3)
+    machines[0].send(signal.SIGKILL)
+    machines[0].wait()
+    let_go()
+    assert [machine.wait() for machine in machines[1:]] == [0, 0]
+    assert sorted(states(**stored(url))) == ["COMPLETE"] * 5 + ["FAIL"]
+    assert len({each.value for each in trials(**stored(url)) if each.value}) == 5
+
+
+def test_an_outage_loses_no_finished_trial_and_no_report(server, url):
+    worker = held(f"{TUNE} --storage {url} --trials 2")
+    server.stop()
+    let_go()
+    worker.wait_for(lambda: "does not answer" in worker.err)
+    assert len(list(Path("runs").rglob("model.zip"))) == 1
+    server.start()
+    assert worker.wait() == 0, worker.err
+    assert states(**stored(url)) == ["COMPLETE"] * 2
+    assert list(trials(**stored(url))[0].intermediate_values) == [10, 20, 30, 40]
+    assert "s3cr3t" not in worker.err
+
+
+def test_a_worker_gives_up_on_a_long_outage_and_its_result_is_kept_for_the_next(server, url, command):
+    worker = held(f"{TUNE} --storage {url} --trials 1", start=lambda line, **rest: Process(_impatient, line, **rest))
+    server.stop()
+    let_go()
+    assert worker.wait() == 1
+    assert "has not answered" in worker.err
+    assert "Traceback" not in worker.err
+    (model,) = Path("runs").rglob("model.zip")
+    written = model.stat().st_mtime_ns
+    server.start()
+    command(f"{TUNE} --storage {url} --trials 1")
+    assert states(**stored(url)) == ["FAIL", "COMPLETE"]
+    assert model.stat().st_mtime_ns == written
+
+
+def _impatient(line):
+    database.PATIENCE_SECONDS = ledger._PARTING_SECONDS = 0.1
+    run_command(*line.split())
+
+
+def test_the_password_is_in_no_log_file_or_attribute(server, url, command, monkeypatch):
+    # The faulty env repeats it in its error. Users escape only as much of a password as they must.
+    monkeypatch.setenv("OPTUNA_STORAGE", url.replace("%2F", "/"))
+    Path("sweep.yml").write_text("{algorithms: a2c, envs: CartPole-v1, seeds: 1, timesteps: 5, episodes: 1}")
+    printed = [
+        command(f"{TUNE} --trials 1"),
+        command("best --out best.yml --rerun 1 --seeds 1 --plot study.svg"),
+        command("sweep sweep.yml"),
+        command("best --study-name nothing", status=2),
+        command(f"{TUNE} --study-name faulty --set env_kwargs.fault=bug", status=1),
+        command(f"{TUNE} --storage {server.url('postgres', 's3cr3t-mistyped')}", status=2),
+        command(f"best --storage {server.url('postgres')}", status=2),
+    ]
+    assert f"postgresql://tuner@127.0.0.1:{server.port}" in printed[0].err
+    assert "tuner:***@" in printed[4].err
+    assert "password authentication failed" in printed[5].err
+    assert "holds no studies" in printed[6].err
+    texts = [text.encode() for each in printed for text in each]
+    for path in filter(Path.is_file, Path().rglob("*")):
+        texts.append(path.read_bytes())
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                texts += map(archive.read, archive.namelist())
+    for trial in (*trials(NAME, **stored(url)), *trials("faulty", **stored(url))):
+        texts.append(json.dumps([trial.user_attrs, trial.system_attrs]).encode())
+    assert [found for text in texts for found in re.findall(b".{0,80}s3cr3t", text)] == []
+
+
+def test_the_slurm_script_gives_a_command_that_runs(url, command):
+    Path("sb3-ext").write_text('#!/bin/sh\necho "$@"')
+    Path("sb3-ext").chmod(0o755)
+    script = ROOT / "examples/slurm_array.sh"
+    environment = {"PATH": f"{Path.cwd()}:{os.environ['PATH']}", "OPTUNA_STORAGE": url, "SLURM_CPUS_PER_TASK": "4"}
+    command(subprocess.check_output([script, "--trials", "1", "--timesteps", "1"], env=environment, text=True))
+    assert states("dual-clip-ppo_CartPole-v1", **stored(url)) == ["COMPLETE"]

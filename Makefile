@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-quick lint docs bench
+.PHONY: demo test test-quick digests lint docs bench
 
 demo: .venv/.installed
 	run=$$($(BIN)/sb3-ext train dual-clip-ppo CartPole-v1 --seed 0) && $(BIN)/sb3-ext evaluate "$$run"
@@ -12,6 +12,9 @@ test: .venv/.installed
 
 test-quick: .venv/.installed
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal --quiet -m quick
+
+digests: .venv/.installed
+	$(BIN)/python -m tests.support.digests
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

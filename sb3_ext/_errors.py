@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 _LIBRARIES = {"sb3_ext", "stable_baselines3", "sb3_contrib", "gymnasium", "ale_py", "mujoco", "torch", "numpy"}
-_LIBRARIES |= {"typer", "click", "filelock", "matplotlib", "tensorboard", "OpenGL", "glfw", "pygame"}
+_LIBRARIES |= {"typer", "click", "filelock", "tenacity", "matplotlib", "tensorboard", "OpenGL", "glfw", "pygame"}
 
 
 class NonFiniteError(FloatingPointError, ValueError):

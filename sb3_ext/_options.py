@@ -1,19 +1,31 @@
-"""What an option may be, and the errors for one that is misspelt or impossible."""
+"""Declaring an option with its rule, and the errors for one that is misspelt or impossible.
+
+An option is declared in its annotation, as in ``dual_clip: Annotated[float | None, Number(above=1), ADDITION] = 3.0``.
+The type says whether it may be ``None`` or a schedule, and a ``Literal`` needs no further rule.
+"""
 
 import inspect
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any, Protocol
+from typing import Annotated, Any, Literal, NamedTuple, Protocol, get_args, get_origin, runtime_checkable
 
 import numpy as np
+from typing_extensions import get_type_hints, is_typeddict
 
 from sb3_ext._errors import OptionError, suggestion
 
+NO_DEFAULT: Any = inspect.Parameter.empty
+ADDITION = "addition"
+"""Marks an option that makes the class depart from its SB3 parent when it is set."""
+FIXED = "fixed"
+"""Marks an option that shapes the saved networks or optimiser, so that ``load`` cannot change it."""
 
+
+@runtime_checkable
 class Rule(Protocol):
-    """The values that an option may take. ``str(rule)`` says which, to follow "must be"."""
+    """The values that an option may take. ``str(rule)`` completes the sentence "The option must be ..."."""
 
     def allows(self, value: Any) -> bool: ...
 
@@ -52,7 +64,7 @@ class Number:
         return ", or ".join([number, *["a schedule"] * self.schedule, *["None"] * self.optional])
 
     def at(self, name: str, value: float | Callable[[float], float], progress_remaining: float) -> float:
-        """The option's value now. A schedule is held to the limits too, but may run down to the lower one."""
+        """Return the option's present value. A schedule must keep the limits too, but may reach the lower one."""
         if not callable(value):
             return float(value)
         number = float(value(progress_remaining))
@@ -82,7 +94,65 @@ class Choice:
 
 FRACTION = Number(at_least=0, at_most=1)
 COUNT = Number(at_least=1, whole=True)
-RATE = Number(at_least=0, schedule=True)
+POSITIVE = Number(above=0)
+NON_NEGATIVE = Number(at_least=0)
+LIMIT = Number(at_least=0, infinite=True)
+FLAG = Flag()
+
+
+class Default(NamedTuple):
+    """Gives the default of an option of ours that arrives through ``**kwargs``, since a ``TypedDict`` cannot."""
+
+    value: Any
+
+
+class Option(NamedTuple):
+    default: Any
+    annotation: Any
+    rule: Rule | None = None
+    marks: tuple[Any, ...] = ()
+
+    @property
+    def takes_schedule(self) -> bool:
+        return isinstance(self.rule, Number) and self.rule.schedule
+
+
+def declared_options(classes: Iterable[type]) -> dict[str, Option]:
+    """Return the options of these classes' constructors. The first default and the first rule of each name count."""
+    options: dict[str, Option] = {}
+    for name, annotation, default in _declarations(classes):
+        option = _parse(annotation, default)
+        first = options.get(name, option)
+        options[name] = first._replace(rule=first.rule or option.rule, marks=first.marks or option.marks)
+    return options
+
+
+def _declarations(classes: Iterable[type]) -> Iterator[tuple[str, Any, Any]]:
+    """Yield the named parameters, and then the entries of the first ``**kwargs: Unpack[SomeTypedDict]``."""
+    signatures = [inspect.signature(vars(cls)["__init__"]) for cls in classes if "__init__" in vars(cls)]
+    parameters = [each for signature in signatures for each in signature.parameters.values()]
+    for each in parameters:
+        if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY) and each.name not in ("self", "policy", "env"):
+            yield each.name, each.annotation, each.default
+    unpacked = (kind for each in parameters if each.kind is each.VAR_KEYWORD for kind in get_args(each.annotation))
+    if typed_dict := next(filter(is_typeddict, unpacked), None):
+        for name, annotation in get_type_hints(typed_dict, include_extras=True).items():
+            yield name, annotation, NO_DEFAULT
+
+
+def _parse(annotation: Any, default: Any) -> Option:
+    kind, *marks = get_args(annotation) if get_origin(annotation) is Annotated else (annotation,)
+    members = get_args(kind)
+    rule: Rule | None = Choice(*members) if get_origin(kind) is Literal else None
+    for mark in marks:
+        if isinstance(mark, Default):
+            default = mark.value
+        elif isinstance(mark, Number):
+            takes_function = any(get_origin(member) is Callable for member in members)
+            rule = replace(mark, optional=type(None) in members, schedule=takes_function)
+        elif isinstance(mark, Rule):
+            rule = mark
+    return Option(default, kind, rule, tuple(marks))
 
 
 def check_values(rules: Mapping[str, Rule], options: Mapping[str, Any]) -> None:
@@ -93,7 +163,7 @@ def check_values(rules: Mapping[str, Rule], options: Mapping[str, Any]) -> None:
 
 
 def check_names(caller: str, names: Iterable[str], known: Collection[str], tolerated: Collection[str] = ()) -> None:
-    """Refuse a keyword that ``caller`` does not take, as Python would, but with the ones that it does."""
+    """Refuse a keyword that ``caller`` does not take, as Python would, and list the ones that it takes."""
     for name in names:
         if name not in known and name not in tolerated:
             listed = sorted(option for option in known if not option.startswith("_"))
@@ -103,15 +173,6 @@ def check_names(caller: str, names: Iterable[str], known: Collection[str], toler
             )
 
 
-def options_of(cls: type) -> frozenset[str]:
-    """The arguments that a class's own constructor names, beyond the policy and the env."""
-    if "__init__" not in vars(cls):
-        return frozenset()
-    parameters = inspect.signature(vars(cls)["__init__"]).parameters.values()
-    named = {each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
-    return frozenset(named - {"self", "policy", "env"})
-
-
 def copy_dicts(value: Any) -> Any:
-    """Copy nested dicts but not what they hold: SB3 writes into the dicts that it is given."""
+    """Copy nested dicts, but not their values, because SB3 writes into the dicts that it is given."""
     return {key: copy_dicts(item) for key, item in value.items()} if type(value) is dict else value

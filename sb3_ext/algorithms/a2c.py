@@ -1,6 +1,6 @@
 """A2C with return normalisation."""
 
-from typing import ClassVar
+from typing import Annotated
 
 from stable_baselines3 import A2C
 from stable_baselines3.common.policies import ActorCriticPolicy
@@ -8,11 +8,10 @@ from stable_baselines3.common.type_aliases import GymEnv
 from torch import Tensor
 from typing_extensions import Unpack
 
-from sb3_ext._options import Flag, Number, Rule, options_of
+from sb3_ext._options import ADDITION, FLAG
 from sb3_ext.algorithms.kwargs import A2CKwargs
 from sb3_ext.buffers.batches import Minibatch
 from sb3_ext.functional.policy_gradient import squared_error
-from sb3_ext.fused import ActorCriticTwin
 from sb3_ext.loops.backend import Backend
 from sb3_ext.loops.on_policy import OnPolicyLoop
 
@@ -26,29 +25,21 @@ class ReturnNormA2C(OnPolicyLoop, A2C):
     :param backend: ``"torch"``, ``"fused"``, or ``"auto"`` for the fused one wherever it gives the same algorithm
     """
 
-    _parent_options = options_of(A2C)
     _loads = ("ReturnNormA2C", "A2C")
-    _additions = ("normalize_returns",)
-    _fixed_once_built = ("rms_prop_eps", "use_rms_prop")
     _log_interval = 100
-    _rules: ClassVar[dict[str, Rule]] = {
-        **OnPolicyLoop._rules,
-        "rms_prop_eps": Number(at_least=0),
-        "use_rms_prop": Flag(),
-    }
 
     def __init__(
         self,
         policy: str | type[ActorCriticPolicy],
         env: GymEnv | str,
         *,
-        normalize_returns: bool = True,
+        normalize_returns: Annotated[bool, FLAG, ADDITION] = True,
         backend: Backend = "auto",
         **kwargs: Unpack[A2CKwargs],
     ) -> None:
         self.normalize_returns = normalize_returns
         self.backend = backend
-        super().__init__(policy, env, **self._forwarded(kwargs))
+        super().__init__(policy, env, **self._sb3_kwargs(kwargs))
 
     def _losses(self, minibatch: Minibatch[Tensor], _: None) -> dict[str, Tensor]:
         values, log_probs, entropy = self._evaluate(minibatch)
@@ -65,8 +56,3 @@ class ReturnNormA2C(OnPolicyLoop, A2C):
     def _log_losses(self, epochs: list[list[dict[str, float]]], _: None) -> None:
         for name, value in epochs[-1][-1].items():
             self.logger.record(f"train/{name}", value)
-
-    def _build_twin(self) -> ActorCriticTwin:
-        from sb3_ext.fused.algorithms.a2c import FusedA2C
-
-        return FusedA2C(self)

@@ -1,7 +1,7 @@
 """DQN that learns the distribution of the return, and Rainbow."""
 
 import warnings
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import torch
 from stable_baselines3.common.type_aliases import GymEnv
@@ -10,23 +10,22 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from sb3_ext._errors import OptionError
-from sb3_ext._options import Number, Rule
-from sb3_ext.algorithms.dqn_base import QLearningLoop
+from sb3_ext._options import ADDITION, FIXED, FLAG, Number
+from sb3_ext.algorithms.dqn_base import DQNBase
 from sb3_ext.algorithms.kwargs import DQNKwargs
 from sb3_ext.buffers.batches import Batch, UpdateResult
 from sb3_ext.functional import categorical
 from sb3_ext.functional.critics import weighted_mean
 from sb3_ext.functional.masks import masked
-from sb3_ext.fused import OffPolicyTwin
+from sb3_ext.functional.optimization import optimizer_step
 from sb3_ext.loops.backend import Backend
-from sb3_ext.loops.torch_engine import optimizer_step
 from sb3_ext.policies.dqn import ExtQNetwork
 
-# An untrained network spreads its mass evenly, and some tenth of that is clipped even where the support fits.
-_MISFIT_SHARE = 0.2
+# An untrained network spreads its mass evenly, and about a tenth of that is clipped even where the support fits.
+_MAX_CLIPPED_MASS = 0.2
 
 
-class CategoricalDQN(QLearningLoop):
+class CategoricalDQN(DQNBase):
     """C51 (Bellemare et al., 2017, https://arxiv.org/abs/1707.06887).
 
     Takes all of ``stable_baselines3.DQN``'s arguments as keywords, with its defaults, and all of ``DoubleDQN``'s own
@@ -39,15 +38,6 @@ class CategoricalDQN(QLearningLoop):
     """
 
     _loads = ("CategoricalDQN", "Rainbow")
-    _additions = ("double_q", "dueling", "noisy", "prioritized_replay")
-    _fixed_once_built = (*QLearningLoop._fixed_once_built, "n_atoms", "v_min", "v_max")
-    _rules: ClassVar[dict[str, Rule]] = {
-        **QLearningLoop._rules,
-        "n_atoms": Number(at_least=2, whole=True),
-        "v_min": Number(),
-        "v_max": Number(),
-        "min_probability": Number(at_least=0, below=1),
-    }
 
     q_net: ExtQNetwork
     q_net_target: ExtQNetwork
@@ -58,13 +48,13 @@ class CategoricalDQN(QLearningLoop):
         policy: str | type[DQNPolicy],
         env: GymEnv | str,
         *,
-        n_atoms: int = 51,
-        v_min: float = -10.0,
-        v_max: float = 10.0,
-        min_probability: float = 0.0,
-        double_q: bool = False,
-        dueling: bool = False,
-        noisy: bool = False,
+        n_atoms: Annotated[int, Number(at_least=2, whole=True), FIXED] = 51,
+        v_min: Annotated[float, Number(), FIXED] = -10.0,
+        v_max: Annotated[float, Number(), FIXED] = 10.0,
+        min_probability: Annotated[float, Number(at_least=0, below=1)] = 0.0,
+        double_q: Annotated[bool, FLAG, ADDITION] = False,
+        dueling: Annotated[bool, FLAG, ADDITION, FIXED] = False,
+        noisy: Annotated[bool, FLAG, ADDITION, FIXED] = False,
         backend: Backend = "auto",
         **kwargs: Unpack[DQNKwargs],
     ) -> None:
@@ -76,9 +66,9 @@ class CategoricalDQN(QLearningLoop):
         self.dueling = dueling
         self.noisy = noisy
         self.backend = backend
-        super().__init__(policy, env, **self._forwarded(kwargs))
+        super().__init__(policy, env, **self._sb3_kwargs(kwargs))
 
-    def _update(self, batch: Batch[Tensor]) -> UpdateResult[Tensor]:
+    def _update(self, batch: Batch[Tensor]) -> UpdateResult:
         self._draw_noise()
         rows, support = torch.arange(len(batch.rewards), device=self.device), self.q_net.support
         with torch.no_grad():
@@ -92,12 +82,12 @@ class CategoricalDQN(QLearningLoop):
         loss = optimizer_step(self.policy.optimizer, weighted_mean(losses, batch.weights), "loss", self.max_grad_norm)
         return UpdateResult({"loss": loss, "clipped_mass": clipped.mean().item()}, divergences[None])
 
-    def _after_update(self, logs: dict[str, float]) -> None:
+    def _after_update(self, batch: Any, logs: dict[str, float]) -> None:
         self._recently_clipped += (logs["clipped_mass"] - self._recently_clipped) / 200
-        if self._recently_clipped > _MISFIT_SHARE:
+        if self._recently_clipped > _MAX_CLIPPED_MASS:
             self._recently_clipped = 0.0
             warnings.warn(  # Python shows a warning with the same words only once.
-                f"Over {_MISFIT_SHARE:.0%} of the target distributions lies outside v_min={self.v_min} and "
+                f"Over {_MAX_CLIPPED_MASS:.0%} of the target distributions lies outside v_min={self.v_min} and "
                 f"v_max={self.v_max}. Widen them to span the task's discounted returns.",
                 stacklevel=1,
             )
@@ -109,11 +99,6 @@ class CategoricalDQN(QLearningLoop):
         super()._check_options()
         if self.v_min >= self.v_max:
             raise OptionError(f"v_min must be below v_max; got {self.v_min} and {self.v_max}.")
-
-    def _build_twin(self) -> OffPolicyTwin:
-        from sb3_ext.fused.algorithms.categorical_dqn import FusedCategoricalDQN
-
-        return FusedCategoricalDQN(self)
 
 
 class Rainbow(CategoricalDQN):

@@ -5,7 +5,6 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.td3.policies import TD3Policy
 from typing_extensions import Unpack
 
-from sb3_ext._options import options_of
 from sb3_ext.algorithms.kwargs import DDPGKwargs
 from sb3_ext.algorithms.td3 import HuberTD3
 from sb3_ext.loops.backend import Backend
@@ -17,7 +16,6 @@ class HuberDDPG(HuberTD3, DDPG):
     Takes all of ``stable_baselines3.DDPG``'s arguments as keywords, with its defaults, and ``HuberTD3``'s own.
     """
 
-    _parent_options = options_of(DDPG)
     _loads = ("HuberDDPG", "DDPG")
 
     def __init__(

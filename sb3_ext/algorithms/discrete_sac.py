@@ -1,7 +1,7 @@
 """Soft actor-critic for discrete actions."""
 
 import math
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 from gymnasium import spaces
@@ -11,21 +11,20 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from sb3_ext._errors import OptionError
-from sb3_ext._options import Choice, Number, Rule
-from sb3_ext.algorithms.kwargs import DiscreteSACKwargs
-from sb3_ext.algorithms.sac_base import TemperatureLoop
+from sb3_ext._options import COUNT, FLAG, FRACTION, NON_NEGATIVE, POSITIVE, Number
+from sb3_ext.algorithms.kwargs import ENT_COEF, GRADIENT_STEPS, LEARNING_STARTS, DiscreteSACKwargs
+from sb3_ext.algorithms.sac_base import SACBase
 from sb3_ext.buffers.batches import Batch, UpdateResult
 from sb3_ext.functional.critics import bootstrapped_target, critic_loss
 from sb3_ext.functional.masks import entropy_share, masked
+from sb3_ext.functional.optimization import optimizer_step, polyak_update
 from sb3_ext.functional.soft_values import entropy, soft_value
-from sb3_ext.fused import OffPolicyTwin
 from sb3_ext.loops.backend import Backend
-from sb3_ext.loops.torch_engine import optimizer_step, polyak_update
 from sb3_ext.policies import DiscreteSACCnnPolicy, DiscreteSACMultiInputPolicy, DiscreteSACPolicy
 from sb3_ext.policies.discrete_sac import DiscreteActor, DiscreteCritic
 
 
-class DiscreteSAC(TemperatureLoop):
+class DiscreteSAC(SACBase):
     """SAC with exact expectations over the actions (Christodoulou, 2019, https://arxiv.org/abs/1910.07207).
 
     Takes ``rnd_coef``, the ``prioritized_replay`` options, and all of ``stable_baselines3.SAC``'s arguments but those
@@ -48,14 +47,8 @@ class DiscreteSAC(TemperatureLoop):
         "CnnPolicy": DiscreteSACCnnPolicy,
         "MultiInputPolicy": DiscreteSACMultiInputPolicy,
     }
-    _parent_options = frozenset(DiscreteSACKwargs.__annotations__)
     _loads = ("DiscreteSAC",)
     _members = ("actor", "critic", "critic_target")
-    _rules: ClassVar[dict[str, Rule]] = {
-        **TemperatureLoop._rules,
-        "target_entropy_ratio": Number(above=0, below=1, schedule=True),
-        "critic_reduction": Choice("min", "mean"),
-    }
 
     policy: DiscreteSACPolicy
     actor: DiscreteActor
@@ -68,21 +61,21 @@ class DiscreteSAC(TemperatureLoop):
         policy: str | type[DiscreteSACPolicy],
         env: GymEnv | str,
         *,
-        learning_rate: float | Schedule = 1e-3,
-        learning_starts: int = 1000,
-        batch_size: int = 64,
-        tau: float = 0.01,
+        learning_rate: Annotated[float | Schedule, NON_NEGATIVE] = 1e-3,
+        learning_starts: Annotated[int, LEARNING_STARTS] = 1000,
+        batch_size: Annotated[int, COUNT] = 64,
+        tau: Annotated[float, FRACTION] = 0.01,
         train_freq: int | tuple[int, str] = 1,
-        gradient_steps: int = 1,
-        n_steps: int = 1,
-        ent_coef: str | float = "auto",
-        target_entropy_ratio: float | Schedule = 0.2,
+        gradient_steps: Annotated[int, GRADIENT_STEPS] = 1,
+        n_steps: Annotated[int, COUNT] = 1,
+        ent_coef: Annotated[str | float, ENT_COEF] = "auto",
+        target_entropy_ratio: Annotated[float | Schedule, Number(above=0, below=1)] = 0.2,
         target_entropy: str | float = "auto",
-        target_update_interval: int = 1,
+        target_update_interval: Annotated[int, COUNT] = 1,
         critic_reduction: Literal["min", "mean"] = "mean",
-        huber_delta: float | None = 5.0,
-        critic_learning_rate: float | Schedule | None = None,
-        use_action_masks: bool = False,
+        huber_delta: Annotated[float | None, POSITIVE] = 5.0,
+        critic_learning_rate: Annotated[float | Schedule | None, NON_NEGATIVE] = None,
+        use_action_masks: Annotated[bool, FLAG] = False,
         backend: Backend = "auto",
         **kwargs: Unpack[DiscreteSACKwargs],
     ) -> None:
@@ -95,7 +88,7 @@ class DiscreteSAC(TemperatureLoop):
         self.critic_learning_rate = critic_learning_rate
         self.use_action_masks = use_action_masks
         self.backend = backend
-        forwarded = self._forwarded(kwargs)
+        forwarded = self._sb3_kwargs(kwargs)
         set_up = forwarded.pop("_init_setup_model", True)
         super().__init__(
             policy,
@@ -115,7 +108,7 @@ class DiscreteSAC(TemperatureLoop):
         if set_up:
             self._setup_model()
 
-    def _update(self, batch: Batch[Tensor]) -> UpdateResult[Tensor]:
+    def _update(self, batch: Batch[Tensor]) -> UpdateResult:
         temperature = self._temperature()
         with torch.no_grad():
             next_q_values = self._reduce(self.critic_target(batch.next_observations))
@@ -160,15 +153,3 @@ class DiscreteSAC(TemperatureLoop):
                 f"target_entropy must be 'auto' or, with {self.action_space.n} actions, {reachable}; "
                 f"got {self.target_entropy!r}."
             )
-
-    def _critic_optimizers(self) -> list[torch.optim.Optimizer]:
-        return [self.critic.optimizer]
-
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        optimizers = ["actor.optimizer", "critic.optimizer", "ent_coef_optimizer"]
-        return [*super()._get_torch_save_params()[0], *optimizers], ["log_ent_coef"]
-
-    def _build_twin(self) -> OffPolicyTwin:
-        from sb3_ext.fused.algorithms.discrete_sac import FusedDiscreteSAC
-
-        return FusedDiscreteSAC(self)

@@ -1,28 +1,34 @@
 """Deep Q-learning from demonstrations."""
 
-from typing import Any, ClassVar
+import os
+from typing import Annotated, Any, ClassVar
 
+import numpy as np
 import torch
-from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.type_aliases import GymEnv, RolloutReturn, TrainFreq
 from stable_baselines3.dqn.policies import DQNPolicy
 from torch import Tensor
 from typing_extensions import Unpack
 
-from sb3_ext._options import Number, Rule
+from sb3_ext._errors import OptionError
+from sb3_ext._options import FRACTION, NON_NEGATIVE, Number
 from sb3_ext.algorithms.dqn import DoubleDQN
 from sb3_ext.algorithms.kwargs import DQNKwargs
+from sb3_ext.buffers import ring
 from sb3_ext.buffers.batches import UpdateResult
+from sb3_ext.buffers.replay import ExtReplayBuffer
 from sb3_ext.demonstrations.batches import DemoBatch
 from sb3_ext.functional.critics import critic_loss
 from sb3_ext.functional.imitation import margin_loss
 from sb3_ext.functional.masks import masked
-from sb3_ext.fused import OffPolicyTwin
+from sb3_ext.functional.observations import named_parts
+from sb3_ext.functional.optimization import optimizer_step, polyak_update
 from sb3_ext.loops.backend import Backend
-from sb3_ext.loops.demonstrated import DemonstratedLoop
-from sb3_ext.loops.torch_engine import optimizer_step
+from sb3_ext.loops.model_zip import ModelZip
+from sb3_ext.loops.samplers import DemonstrationSampler
 
 
-class DQfD(DemonstratedLoop, DoubleDQN):
+class DQfD(DoubleDQN):
     """``DoubleDQN`` that also learns from an expert (Hester et al., 2018, https://arxiv.org/abs/1704.03732).
 
     Takes ``DoubleDQN``'s arguments, other than those that choose a replay buffer. Three defaults differ, as in the
@@ -40,11 +46,11 @@ class DQfD(DemonstratedLoop, DoubleDQN):
     """
 
     _loads = ("DQfD",)
+    _sampler_class = DemonstrationSampler
     _changed_defaults: ClassVar[DQNKwargs] = {"n_steps": 10, "prioritized_replay": True, "prioritized_replay_eps": 1e-3}
-    _rules: ClassVar[dict[str, Rule]] = {
-        **DemonstratedLoop._rules,
-        **dict.fromkeys(("margin", "n_step_coef", "margin_coef", "l2_coef"), Number(at_least=0)),
-    }
+
+    _sampler: DemonstrationSampler
+    _n_pretrained = 0
 
     def __init__(
         self,
@@ -52,13 +58,13 @@ class DQfD(DemonstratedLoop, DoubleDQN):
         env: GymEnv | str,
         *,
         demonstrations: Any = None,
-        margin: float = 0.8,
-        pretrain_steps: int = 2000,
-        demo_ratio: float | None = None,
-        demo_priority_bonus: float = 1.0,
-        n_step_coef: float = 1.0,
-        margin_coef: float = 1.0,
-        l2_coef: float = 1e-5,
+        margin: Annotated[float, NON_NEGATIVE] = 0.8,
+        pretrain_steps: Annotated[int, Number(at_least=0, whole=True)] = 2000,
+        demo_ratio: Annotated[float | None, FRACTION] = None,
+        demo_priority_bonus: Annotated[float, Number(above=0, below=1e100)] = 1.0,
+        n_step_coef: Annotated[float, NON_NEGATIVE] = 1.0,
+        margin_coef: Annotated[float, NON_NEGATIVE] = 1.0,
+        l2_coef: Annotated[float, NON_NEGATIVE] = 1e-5,
         double_q: bool = True,
         dueling: bool = False,
         noisy: bool = False,
@@ -74,18 +80,21 @@ class DQfD(DemonstratedLoop, DoubleDQN):
         self.n_step_coef = n_step_coef
         self.margin_coef = margin_coef
         self.l2_coef = l2_coef
-        inherited: dict[str, Any] = {
-            "double_q": double_q,
-            "dueling": dueling,
-            "noisy": noisy,
-            "huber_delta": huber_delta,
-        }
-        super().__init__(policy, env, backend=backend, **inherited, **self._changed_defaults | kwargs)
+        super().__init__(
+            policy,
+            env,
+            double_q=double_q,
+            dueling=dueling,
+            noisy=noisy,
+            huber_delta=huber_delta,
+            backend=backend,
+            **self._changed_defaults | kwargs,
+        )
         if kwargs.get("_init_setup_model", True):
-            self._expert_buffer()  # Now, so that a mistake in them shows now.
+            self._sampler.expert_buffer()  # Reading the demonstrations now reports a mistake in them now.
 
-    def _learn_lesson(self, lesson: DemoBatch[Tensor]) -> UpdateResult[Tensor]:
-        batch, longer, n_expert = lesson
+    def _update(self, drawn: DemoBatch[Tensor]) -> UpdateResult:  # type: ignore[override]
+        batch, longer, n_expert = drawn
         self._draw_noise()
         targets, longer_targets = self._targets(batch), self._targets(longer)
         q_values = self.q_net(batch.observations)
@@ -104,7 +113,56 @@ class DQfD(DemonstratedLoop, DoubleDQN):
         logs["loss"] = optimizer_step(self.policy.optimizer, loss, "loss", self.max_grad_norm)
         return UpdateResult(logs, taken - targets)
 
-    def _build_twin(self) -> OffPolicyTwin:
-        from sb3_ext.fused.algorithms.dqfd import FusedDQfD
+    def _after_update(self, drawn: DemoBatch[np.ndarray], logs: dict[str, float]) -> None:
+        logs["demo_share"] = drawn.n_expert / len(drawn.one_step.rewards)
 
-        return FusedDQfD(self)
+    def _expert_share(self) -> float | None:
+        return 1 if self._n_pretrained < self.pretrain_steps else self.demo_ratio
+
+    def _check_options(self) -> None:
+        super()._check_options()
+        if isinstance(self.demonstrations, os.PathLike):
+            self.demonstrations = os.fspath(self.demonstrations)
+        if self.replay_buffer_class not in (None, ExtReplayBuffer) or self.replay_buffer_kwargs:
+            raise OptionError("replay_buffer_class and replay_buffer_kwargs cannot be used with demonstrations.")
+
+    def _excluded_save_params(self) -> list[str]:
+        """A path is saved but data is not, so that a shared model does not take the demonstrations with it."""
+        data = [] if isinstance(self.demonstrations, str) else ["demonstrations"]
+        return [*super()._excluded_save_params(), *data]
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        self._sampler.source = self.demonstrations
+
+    def _apply_changes(self, saved_zip: ModelZip, changes: dict[str, Any]) -> None:
+        super()._apply_changes(saved_zip, changes)
+        if "demonstrations" in changes:  # They take the place of those in a replay buffer that is loaded next.
+            self._sampler.source = None
+
+    def _before_learning(self, resets_envs: bool) -> None:
+        super()._before_learning(resets_envs)
+        self._sampler.expert_buffer()
+
+    def collect_rollouts(self, *args: Any, **kwargs: Any) -> RolloutReturn:
+        # This cannot be done in `learn`, since a resumed training restores `_n_pretrained` after that has started.
+        if self._n_pretrained < self.pretrain_steps:
+            self._pretrain()
+        return super().collect_rollouts(*args, **kwargs)
+
+    def _pretrain(self) -> None:
+        expert, normalizer = self._sampler.expert_buffer(), self._vec_normalize_env
+        if not self._n_pretrained and normalizer is not None and normalizer.training and normalizer.norm_obs:
+            # Otherwise its statistics would be those of the first observation alone.
+            seen = dict(named_parts(ring.take(expert.observations, np.arange(expert.buffer_size))))
+            statistics: Any = normalizer.obs_rms
+            for key, moments in named_parts(statistics):
+                moments.update(seen[key])
+            self._last_obs = normalizer.normalize_obs(normalizer.get_original_obs())
+        assert isinstance(self.train_freq, TrainFreq)
+        interval = max(self.target_update_interval // self.train_freq.frequency, 1)
+        while self._n_pretrained < self.pretrain_steps:
+            self.train(1)
+            self._n_pretrained += 1
+            if self._n_pretrained % interval == 0 or self._n_pretrained == self.pretrain_steps:
+                polyak_update(self.q_net, self.q_net_target, self.tau)

@@ -1,6 +1,6 @@
 """DQN with double Q-learning, dueling streams and noisy layers."""
 
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import torch
 from stable_baselines3.common.type_aliases import GymEnv
@@ -8,17 +8,17 @@ from stable_baselines3.dqn.policies import DQNPolicy
 from torch import Tensor
 from typing_extensions import Unpack
 
-from sb3_ext.algorithms.dqn_base import QLearningLoop
+from sb3_ext._options import ADDITION, FIXED, FLAG, POSITIVE
+from sb3_ext.algorithms.dqn_base import DQNBase
 from sb3_ext.algorithms.kwargs import DQNKwargs
 from sb3_ext.buffers.batches import Batch, UpdateResult
 from sb3_ext.functional.critics import bootstrapped_target, critic_loss
 from sb3_ext.functional.masks import masked
-from sb3_ext.fused import OffPolicyTwin
+from sb3_ext.functional.optimization import optimizer_step
 from sb3_ext.loops.backend import Backend
-from sb3_ext.loops.torch_engine import optimizer_step
 
 
-class DoubleDQN(QLearningLoop):
+class DoubleDQN(DQNBase):
     """DQN whose target does not pick its own action (van Hasselt et al., 2016, https://arxiv.org/abs/1509.06461).
 
     Takes all of ``stable_baselines3.DQN``'s arguments as keywords, with its defaults, ``rnd_coef``,
@@ -33,17 +33,16 @@ class DoubleDQN(QLearningLoop):
     """
 
     _loads: ClassVar[tuple[str, ...]] = ("DoubleDQN", "DQN")
-    _additions = ("double_q", "dueling", "noisy", "prioritized_replay")
 
     def __init__(
         self,
         policy: str | type[DQNPolicy],
         env: GymEnv | str,
         *,
-        double_q: bool = True,
-        dueling: bool = False,
-        noisy: bool = False,
-        huber_delta: float | None = 1.0,
+        double_q: Annotated[bool, FLAG, ADDITION] = True,
+        dueling: Annotated[bool, FLAG, ADDITION, FIXED] = False,
+        noisy: Annotated[bool, FLAG, ADDITION, FIXED] = False,
+        huber_delta: Annotated[float | None, POSITIVE] = 1.0,
         backend: Backend = "auto",
         **kwargs: Unpack[DQNKwargs],
     ) -> None:
@@ -52,9 +51,9 @@ class DoubleDQN(QLearningLoop):
         self.noisy = noisy
         self.huber_delta = huber_delta
         self.backend = backend
-        super().__init__(policy, env, **self._forwarded(kwargs))
+        super().__init__(policy, env, **self._sb3_kwargs(kwargs))
 
-    def _update(self, batch: Batch[Tensor]) -> UpdateResult[Tensor]:
+    def _update(self, batch: Batch[Tensor]) -> UpdateResult:
         self._draw_noise()
         targets = self._targets(batch)
         errors = self.q_net(batch.observations).gather(1, batch.actions.long()).T - targets
@@ -67,8 +66,3 @@ class DoubleDQN(QLearningLoop):
             choosers = self.q_net(batch.next_observations) if self.double_q else next_q_values
             best = masked(choosers, batch.next_mask_bias).argmax(dim=1, keepdim=True)
             return bootstrapped_target(batch.rewards, batch.discounts, next_q_values.gather(1, best).squeeze(1))
-
-    def _build_twin(self) -> OffPolicyTwin:
-        from sb3_ext.fused.algorithms.dqn import FusedDQN
-
-        return FusedDQN(self)

@@ -1,6 +1,6 @@
 """What the DQN family adds to the off-policy loop: networks shaped by options, and epsilon-greedy acting."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,51 +9,31 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.dqn.policies import CnnPolicy, DQNPolicy, MultiInputPolicy
 
 from sb3_ext._errors import OptionError
-from sb3_ext._options import COUNT, FRACTION, Flag, Number, Rule, options_of
 from sb3_ext.functional.observations import Observations
-from sb3_ext.fused import OffPolicyTwin
 from sb3_ext.loops.off_policy import OffPolicyLoop
 from sb3_ext.policies import ExtDQNCnnPolicy, ExtDQNMultiInputPolicy, ExtDQNPolicy
 from sb3_ext.policies.noisy import set_noise
 
-_OURS = {DQNPolicy: ExtDQNPolicy, CnnPolicy: ExtDQNCnnPolicy, MultiInputPolicy: ExtDQNMultiInputPolicy}
+_EXT_POLICIES = {DQNPolicy: ExtDQNPolicy, CnnPolicy: ExtDQNCnnPolicy, MultiInputPolicy: ExtDQNMultiInputPolicy}
 
 
-class QLearningLoop(OffPolicyLoop, DQN):
-    """As in SB3, the target network follows by env steps, in ``_on_step``."""
-
-    _parent_options = options_of(DQN)
-    _fixed_once_built: ClassVar[tuple[str, ...]] = ("dueling", "noisy")
-    _rules: ClassVar[dict[str, Rule]] = {
-        **OffPolicyLoop._rules,
-        "target_update_interval": COUNT,
-        "exploration_fraction": Number(at_least=0),
-        "exploration_initial_eps": FRACTION,
-        "exploration_final_eps": FRACTION,
-        "max_grad_norm": Number(at_least=0, infinite=True),
-        "double_q": Flag(),
-        "dueling": Flag(),
-        "noisy": Flag(),
-    }
+class DQNBase(OffPolicyLoop, DQN):
+    """As in SB3, the target network is updated by the count of env steps, in ``_on_step``."""
 
     double_q: bool
     dueling: bool
     noisy: bool
 
-    def __init__(self, *args: Any, use_action_masks: bool = False, **kwargs: Any) -> None:
-        self.use_action_masks = use_action_masks
-        super().__init__(*args, **kwargs)
-
     def _heads(self) -> dict[str, Any]:
-        """The options that shape the networks, as the policy takes them."""
+        """Return the options that shape the networks, as the policy takes them."""
         return {"dueling": bool(self.dueling), "noisy": bool(self.noisy), "support": None}
 
-    def _setup_parts(self) -> None:
+    def _setup_networks(self) -> None:
         given = self.policy_class, self.policy_kwargs
         if clash := self._heads().keys() & self.policy_kwargs.keys():
             raise OptionError(f"{clash.pop()} is set by the options of {type(self).__name__}, not by policy_kwargs.")
         if any(self._heads().values()):
-            policy_class: type[BasePolicy] = _OURS.get(self.policy_class, self.policy_class)  # type: ignore[arg-type]
+            policy_class: type[BasePolicy] = _EXT_POLICIES.get(self.policy_class, self.policy_class)  # type: ignore[arg-type]
             if not issubclass(policy_class, ExtDQNPolicy):
                 raise OptionError(
                     f"Dueling, noisy and categorical networks need a subclass of sb3_ext.policies.ExtDQNPolicy; "
@@ -61,7 +41,7 @@ class QLearningLoop(OffPolicyLoop, DQN):
                 )
             self.policy_class, self.policy_kwargs = policy_class, {**self.policy_kwargs, **self._heads()}
         try:
-            super()._setup_parts()
+            super()._setup_networks()
         finally:
             self.policy_class, self.policy_kwargs = given
 
@@ -81,7 +61,7 @@ class QLearningLoop(OffPolicyLoop, DQN):
 
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         super().train(gradient_steps, batch_size)
-        if self.noisy and self._backend_choice.twin is None:  # The fused backend keeps its noise to itself.
+        if self.noisy and self._backend_choice.engine is None:  # A fused engine never puts noise in the modules.
             set_noise(self.policy, on=False)
 
     def _choose(
@@ -89,17 +69,17 @@ class QLearningLoop(OffPolicyLoop, DQN):
     ) -> tuple[np.ndarray, Any]:
         if deterministic or not self._explores_at_random():
             return super()._choose(observation, state, episode_start, deterministic, masks)
-        count = self._count(observation)
+        count = self._batch_size_of(observation)
         actions = self._random_actions(count or 1, masks)
         return actions if count else np.array(actions[0]), state
 
-    def _action_scorer(self) -> torch.nn.Module:
+    def _masked_module(self) -> torch.nn.Module:
         return self.q_net
 
     def _explores_at_random(self) -> bool:
-        return bool(np.random.random() < self.exploration_rate)  # One toss for all envs, as in SB3.
+        return bool(np.random.random() < self.exploration_rate)  # As in SB3, one draw serves all envs.
 
-    def _explore(self, twin: OffPolicyTwin) -> np.ndarray:
+    def _explore(self, engine: Any) -> np.ndarray:
         if self._explores_at_random():
             return self._offsets.actions_to_network(self._random_actions(self.n_envs))
-        return super()._explore(twin)
+        return super()._explore(engine)

@@ -1,6 +1,11 @@
-"""The types of the arguments that our constructors hand on to SB3's. A test holds them against SB3's signatures."""
+"""The options that our constructors take through ``**kwargs``, with their rules.
 
-from typing import Any
+Those with a ``Default`` are ours. The rest go on to SB3, and a test compares their types with SB3's signatures.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 import torch
 from stable_baselines3.common.buffers import ReplayBuffer, RolloutBuffer
@@ -8,9 +13,39 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.type_aliases import Schedule
 from typing_extensions import TypedDict
 
+from sb3_ext._options import ADDITION, COUNT, FIXED, FLAG, FRACTION, LIMIT, NON_NEGATIVE, POSITIVE, Default, Number
+
+
+@dataclass(frozen=True)
+class NumberOrAuto:
+    """The rule for SAC's ``ent_coef`` and ``target_entropy``. As in SB3, the number may be written as text."""
+
+    number: Number
+    takes_start: bool = False
+
+    def allows(self, value: Any) -> bool:
+        if not isinstance(value, str):
+            return self.number.allows(value)
+        try:
+            if self.takes_start and value.startswith("auto_"):
+                return 0 < float(value.removeprefix("auto_")) < math.inf
+            return value == "auto" or self.number.allows(float(value))
+        except ValueError:
+            return False
+
+    def __str__(self) -> str:
+        start = ", or 'auto_X' to learn it starting from X above 0" if self.takes_start else ""
+        return f"'auto' or {self.number}{start}"
+
+
+# DiscreteSAC declares these options again, with defaults of its own.
+ENT_COEF = NumberOrAuto(NON_NEGATIVE, takes_start=True)
+LEARNING_STARTS = Number(infinite=True)
+GRADIENT_STEPS = Number(at_least=-1, whole=True)
+
 
 class CommonKwargs(TypedDict, total=False):
-    gamma: float
+    gamma: Annotated[float, FRACTION]
     tensorboard_log: str | None
     policy_kwargs: dict[str, Any] | None
     verbose: int
@@ -20,62 +55,53 @@ class CommonKwargs(TypedDict, total=False):
 
 
 class StatsKwargs(TypedDict, total=False):
-    stats_window_size: int  # SB3's DDPG alone lacks it.
+    stats_window_size: int  # Only SB3's DDPG lacks it.
 
 
 class MaskKwargs(TypedDict, total=False):
-    """Ours, on every class that takes discrete actions."""
-
-    use_action_masks: bool
+    use_action_masks: Annotated[bool, FLAG, Default(False)]
 
 
-class CuriosityKwargs(TypedDict, total=False):
-    """Ours, on the PPO classes and every off-policy class."""
-
-    rnd_coef: float
+class RNDKwargs(TypedDict, total=False):
+    rnd_coef: Annotated[float, NON_NEGATIVE, Default(0.0)]
 
 
 class OnPolicyKwargs(CommonKwargs, StatsKwargs, MaskKwargs, total=False):
-    learning_rate: float | Schedule
-    n_steps: int
-    gae_lambda: float
-    normalize_advantage: bool
-    ent_coef: float
-    vf_coef: float
-    max_grad_norm: float
+    learning_rate: Annotated[float | Schedule, NON_NEGATIVE]
+    n_steps: Annotated[int, COUNT]
+    gae_lambda: Annotated[float, FRACTION]
+    normalize_advantage: Annotated[bool, FLAG]
+    ent_coef: Annotated[float, Number()]
+    vf_coef: Annotated[float, NON_NEGATIVE]
+    max_grad_norm: Annotated[float, LIMIT]
     use_sde: bool
     sde_sample_freq: int
     rollout_buffer_class: type[RolloutBuffer] | None
     rollout_buffer_kwargs: dict[str, Any] | None
 
 
-class PPOKwargs(OnPolicyKwargs, CuriosityKwargs, total=False):
-    batch_size: int
-    n_epochs: int
-    clip_range: float | Schedule
-    clip_range_vf: float | Schedule | None
-    target_kl: float | None
+class PPOKwargs(OnPolicyKwargs, RNDKwargs, total=False):
+    batch_size: Annotated[int, COUNT]
+    n_epochs: Annotated[int, COUNT]
+    clip_range: Annotated[float | Schedule, LIMIT]
+    clip_range_vf: Annotated[float | Schedule | None, Number(above=0, infinite=True)]
+    target_kl: Annotated[float | None, LIMIT]
 
 
 class A2CKwargs(OnPolicyKwargs, total=False):
-    rms_prop_eps: float
-    use_rms_prop: bool
+    rms_prop_eps: Annotated[float, NON_NEGATIVE, FIXED]
+    use_rms_prop: Annotated[bool, FLAG, FIXED]
 
 
-class PriorityKwargs(TypedDict, total=False):
-    """Ours, on every off-policy class."""
-
-    prioritized_replay: bool
-    prioritized_replay_alpha: float
-    prioritized_replay_beta0: float
-    prioritized_replay_eps: float
-
-
-class ReplayKwargs(CommonKwargs, PriorityKwargs, CuriosityKwargs, total=False):
-    buffer_size: int
+class ReplayKwargs(CommonKwargs, RNDKwargs, total=False):
+    buffer_size: Annotated[int, COUNT]
     replay_buffer_class: type[ReplayBuffer] | None
     replay_buffer_kwargs: dict[str, Any] | None
     optimize_memory_usage: bool
+    prioritized_replay: Annotated[bool, FLAG, ADDITION, Default(False)]
+    prioritized_replay_alpha: Annotated[float, FRACTION, Default(0.6)]
+    prioritized_replay_beta0: Annotated[float, FRACTION, Default(0.4)]
+    prioritized_replay_eps: Annotated[float, POSITIVE, Default(1e-6)]
 
 
 class DiscreteSACKwargs(ReplayKwargs, StatsKwargs):
@@ -83,13 +109,13 @@ class DiscreteSACKwargs(ReplayKwargs, StatsKwargs):
 
 
 class OffPolicyKwargs(ReplayKwargs, total=False):
-    learning_rate: float | Schedule
-    learning_starts: int
-    batch_size: int
-    tau: float
+    learning_rate: Annotated[float | Schedule, NON_NEGATIVE]
+    learning_starts: Annotated[int, LEARNING_STARTS]
+    batch_size: Annotated[int, COUNT]
+    tau: Annotated[float, FRACTION]
     train_freq: int | tuple[int, str]
-    gradient_steps: int
-    n_steps: int
+    gradient_steps: Annotated[int, GRADIENT_STEPS]
+    n_steps: Annotated[int, COUNT]
 
 
 class DDPGKwargs(OffPolicyKwargs, total=False):
@@ -97,23 +123,23 @@ class DDPGKwargs(OffPolicyKwargs, total=False):
 
 
 class TD3Kwargs(DDPGKwargs, StatsKwargs, total=False):
-    policy_delay: int
-    target_policy_noise: float
-    target_noise_clip: float
+    policy_delay: Annotated[int, COUNT]
+    target_policy_noise: Annotated[float, NON_NEGATIVE]
+    target_noise_clip: Annotated[float, LIMIT]
 
 
 class SACKwargs(DDPGKwargs, StatsKwargs, total=False):
-    ent_coef: str | float
-    target_update_interval: int
-    target_entropy: str | float
+    ent_coef: Annotated[str | float, ENT_COEF]
+    target_update_interval: Annotated[int, COUNT]
+    target_entropy: Annotated[str | float, NumberOrAuto(Number())]
     use_sde: bool
     sde_sample_freq: int
     use_sde_at_warmup: bool
 
 
 class DQNKwargs(OffPolicyKwargs, StatsKwargs, MaskKwargs, total=False):
-    target_update_interval: int
-    exploration_fraction: float
-    exploration_initial_eps: float
-    exploration_final_eps: float
-    max_grad_norm: float
+    target_update_interval: Annotated[int, COUNT]
+    exploration_fraction: Annotated[float, NON_NEGATIVE]
+    exploration_initial_eps: Annotated[float, FRACTION]
+    exploration_final_eps: Annotated[float, FRACTION]
+    max_grad_norm: Annotated[float, LIMIT]

@@ -1,7 +1,7 @@
 """PPO with a dual clip on the policy and a pessimistic clip on the value."""
 
 from statistics import fmean
-from typing import ClassVar
+from typing import Annotated
 
 import torch
 from stable_baselines3 import PPO
@@ -11,23 +11,22 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from sb3_ext._errors import OptionError
-from sb3_ext._options import COUNT, Flag, Number, Rule, options_of
+from sb3_ext._options import ADDITION, FLAG, POSITIVE, Number
 from sb3_ext.algorithms.kwargs import PPOKwargs
 from sb3_ext.buffers.batches import Minibatch
 from sb3_ext.functional import policy_gradient
 from sb3_ext.functional.policy_gradient import Clips
-from sb3_ext.fused import ActorCriticTwin
 from sb3_ext.loops.backend import Backend
-from sb3_ext.loops.curious_on_policy import CuriousOnPolicyLoop
+from sb3_ext.loops.on_policy import OnPolicyLoop
 
 
-class DualClipPPO(CuriousOnPolicyLoop, PPO):
+class DualClipPPO(OnPolicyLoop, PPO):
     """PPO whose surrogate is also bounded below (Ye et al., 2020, https://arxiv.org/abs/1912.09729).
 
     Takes all of ``stable_baselines3.PPO``'s arguments as keywords, with its defaults, and ``use_action_masks`` and
     ``rnd_coef``.
 
-    :param dual_clip: where the advantage is negative, stop pushing once the probability ratio exceeds this;
+    :param dual_clip: where the advantage is negative, give no gradient once the probability ratio exceeds this;
         above 1, or ``None`` for PPO's own surrogate
     :param value_clip: train the critic on the larger of its plain error and its error when held within this distance
         of its old output; a number or a schedule, in the critic's own units. Excludes ``clip_range_vf``.
@@ -37,33 +36,19 @@ class DualClipPPO(CuriousOnPolicyLoop, PPO):
     :param backend: ``"torch"``, ``"fused"``, or ``"auto"`` for the fused one wherever it gives the same algorithm
     """
 
-    _parent_options = options_of(PPO)
     _loads = ("DualClipPPO", "ValueClipPPO", "PPO")
-    _additions = ("dual_clip", "value_clip", "normalize_returns", "recompute_advantage", "schedule_per_minibatch")
     _log_interval = 1
-    _rules: ClassVar[dict[str, Rule]] = {
-        **CuriousOnPolicyLoop._rules,
-        "batch_size": COUNT,
-        "n_epochs": COUNT,
-        "clip_range": Number(at_least=0, infinite=True, schedule=True),
-        "clip_range_vf": Number(above=0, infinite=True, schedule=True, optional=True),
-        "target_kl": Number(at_least=0, infinite=True, optional=True),
-        "dual_clip": Number(above=1, optional=True),
-        "value_clip": Number(above=0, schedule=True, optional=True),
-        "recompute_advantage": Flag(),
-        "schedule_per_minibatch": Flag(),
-    }
 
     def __init__(
         self,
         policy: str | type[ActorCriticPolicy],
         env: GymEnv | str,
         *,
-        dual_clip: float | None = 3.0,
-        value_clip: float | Schedule | None = None,
-        normalize_returns: bool = False,
-        recompute_advantage: bool = False,
-        schedule_per_minibatch: bool = False,
+        dual_clip: Annotated[float | None, Number(above=1), ADDITION] = 3.0,
+        value_clip: Annotated[float | Schedule | None, POSITIVE, ADDITION] = None,
+        normalize_returns: Annotated[bool, FLAG, ADDITION] = False,
+        recompute_advantage: Annotated[bool, FLAG, ADDITION] = False,
+        schedule_per_minibatch: Annotated[bool, FLAG, ADDITION] = False,
         backend: Backend = "auto",
         **kwargs: Unpack[PPOKwargs],
     ) -> None:
@@ -73,7 +58,7 @@ class DualClipPPO(CuriousOnPolicyLoop, PPO):
         self.recompute_advantage = recompute_advantage
         self.schedule_per_minibatch = schedule_per_minibatch
         self.backend = backend
-        super().__init__(policy, env, **self._forwarded(kwargs))
+        super().__init__(policy, env, **self._sb3_kwargs(kwargs))
 
     def _check_options(self) -> None:
         super()._check_options()
@@ -108,7 +93,7 @@ class DualClipPPO(CuriousOnPolicyLoop, PPO):
         value = None if getattr(self, value_option) is None else self._scheduled(value_option)
         return Clips(self._scheduled("clip_range"), self.dual_clip, value, pessimistic=self.value_clip is not None)
 
-    def _passes(self) -> tuple[int, int]:
+    def _epochs_and_batch_size(self) -> tuple[int, int]:
         return self.n_epochs, self.batch_size
 
     def _stops_early(self, losses: dict[str, float], epoch: int) -> bool:
@@ -118,7 +103,7 @@ class DualClipPPO(CuriousOnPolicyLoop, PPO):
         return stops
 
     def _log_losses(self, epochs: list[list[dict[str, float]]], clips: Clips) -> None:
-        # As in SB3: the loss of the last minibatch, the KL of the last epoch, and the rest over all.
+        # As in SB3, the loss is the last minibatch's, the KL is the last epoch's, and the rest are means over all.
         everything = [losses for epoch in epochs for losses in epoch]
         spans = {"loss": everything[-1:], "approx_kl": epochs[-1]}
         for name in everything[-1]:
@@ -126,11 +111,6 @@ class DualClipPPO(CuriousOnPolicyLoop, PPO):
         self.logger.record("train/clip_range", clips.ratio)
         if clips.value is not None:
             self.logger.record("train/value_clip" if clips.pessimistic else "train/clip_range_vf", clips.value)
-
-    def _build_twin(self) -> ActorCriticTwin:
-        from sb3_ext.fused.algorithms.ppo import FusedPPO
-
-        return FusedPPO(self)
 
 
 class ValueClipPPO(DualClipPPO):

@@ -1,5 +1,7 @@
 """SAC with a Huber loss on the critics."""
 
+from typing import Annotated
+
 import torch
 from stable_baselines3 import SAC
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
@@ -7,43 +9,40 @@ from stable_baselines3.sac.policies import SACPolicy
 from torch import Tensor
 from typing_extensions import Unpack
 
-from sb3_ext._options import options_of
+from sb3_ext._options import ADDITION, NON_NEGATIVE, POSITIVE
 from sb3_ext.algorithms.kwargs import SACKwargs
-from sb3_ext.algorithms.sac_base import SquashedActorLoop
+from sb3_ext.algorithms.sac_base import ContinuousSACBase
 from sb3_ext.buffers.batches import Batch, UpdateResult
 from sb3_ext.functional.critics import bootstrapped_target, critic_loss, smallest, stacked
-from sb3_ext.fused import OffPolicyTwin
+from sb3_ext.functional.optimization import optimizer_step, polyak_update
 from sb3_ext.loops.backend import Backend
-from sb3_ext.loops.torch_engine import optimizer_step, polyak_update
 
 
-class HuberSAC(SquashedActorLoop, SAC):
-    """SAC (Haarnoja et al., 2018, https://arxiv.org/abs/1812.05905) whose critics are not thrown by large errors.
+class HuberSAC(ContinuousSACBase, SAC):
+    """SAC (Haarnoja et al., 2018, https://arxiv.org/abs/1812.05905) whose critics are robust to large TD errors.
 
     Takes all of ``stable_baselines3.SAC``'s arguments as keywords, with its defaults, ``rnd_coef`` and the
     ``prioritized_replay`` options. ``huber_delta``, ``critic_learning_rate`` and ``backend`` are as in ``HuberTD3``.
     """
 
-    _parent_options = options_of(SAC)
     _loads = ("HuberSAC", "SAC")
-    _additions = ("huber_delta", "critic_learning_rate", "prioritized_replay")
 
     def __init__(
         self,
         policy: str | type[SACPolicy],
         env: GymEnv | str,
         *,
-        huber_delta: float | None = 10.0,
-        critic_learning_rate: float | Schedule | None = None,
+        huber_delta: Annotated[float | None, POSITIVE, ADDITION] = 10.0,
+        critic_learning_rate: Annotated[float | Schedule | None, NON_NEGATIVE, ADDITION] = None,
         backend: Backend = "auto",
         **kwargs: Unpack[SACKwargs],
     ) -> None:
         self.huber_delta = huber_delta
         self.critic_learning_rate = critic_learning_rate
         self.backend = backend
-        super().__init__(policy, env, **self._forwarded(kwargs))
+        super().__init__(policy, env, **self._sb3_kwargs(kwargs))
 
-    def _update(self, batch: Batch[Tensor]) -> UpdateResult[Tensor]:
+    def _update(self, batch: Batch[Tensor]) -> UpdateResult:
         temperature = self._temperature()
         actions, log_probs = self._sample_with_fresh_noise(batch.observations)
         logs = {"ent_coef": temperature, **self._adjust_temperature(-log_probs, self._entropy_target())}
@@ -61,11 +60,3 @@ class HuberSAC(SquashedActorLoop, SAC):
         if self._n_updates % self.target_update_interval == 0:
             polyak_update(self.critic, self.critic_target, self.tau)
         return UpdateResult(logs, errors)
-
-    def _critic_optimizers(self) -> list[torch.optim.Optimizer]:
-        return [self.critic.optimizer]
-
-    def _build_twin(self) -> OffPolicyTwin:
-        from sb3_ext.fused.algorithms.sac import FusedSAC
-
-        return FusedSAC(self)

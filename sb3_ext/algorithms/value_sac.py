@@ -1,6 +1,6 @@
 """The first form of SAC, with a value network."""
 
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import torch
 from gymnasium import spaces
@@ -10,19 +10,18 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from sb3_ext._errors import OptionError
-from sb3_ext._options import Number, Rule
+from sb3_ext._options import NON_NEGATIVE, POSITIVE
 from sb3_ext.algorithms.kwargs import SACKwargs
-from sb3_ext.algorithms.sac_base import SquashedActorLoop
+from sb3_ext.algorithms.sac_base import ContinuousSACBase
 from sb3_ext.buffers.batches import Batch, UpdateResult
 from sb3_ext.functional.critics import bootstrapped_target, critic_loss, smallest, stacked
-from sb3_ext.fused import OffPolicyTwin
+from sb3_ext.functional.optimization import optimizer_step, polyak_update
 from sb3_ext.loops.backend import Backend
-from sb3_ext.loops.torch_engine import optimizer_step, polyak_update
 from sb3_ext.policies import ValueSACCnnPolicy, ValueSACMultiInputPolicy, ValueSACPolicy
 from sb3_ext.policies.value_sac import ValueNetwork
 
 
-class ValueSAC(SquashedActorLoop):
+class ValueSAC(ContinuousSACBase):
     """SAC as first published (Haarnoja et al., 2018, https://arxiv.org/abs/1801.01290): only V has a target network.
 
     Takes all of ``stable_baselines3.SAC``'s arguments as keywords, with its defaults, ``rnd_coef`` and the
@@ -37,10 +36,8 @@ class ValueSAC(SquashedActorLoop):
         "CnnPolicy": ValueSACCnnPolicy,
         "MultiInputPolicy": ValueSACMultiInputPolicy,
     }
-    _parent_options = frozenset(SACKwargs.__annotations__)
     _loads = ("ValueSAC",)
     _members = ("actor", "critic", "value", "value_target")
-    _rules: ClassVar[dict[str, Rule]] = {**SquashedActorLoop._rules, "reward_scale": Number(above=0)}
 
     critic: ContinuousCritic
     value: ValueNetwork
@@ -51,9 +48,9 @@ class ValueSAC(SquashedActorLoop):
         policy: str | type[ValueSACPolicy],
         env: GymEnv | str,
         *,
-        huber_delta: float | None = 10.0,
-        critic_learning_rate: float | Schedule | None = None,
-        reward_scale: float = 1.0,
+        huber_delta: Annotated[float | None, POSITIVE] = 10.0,
+        critic_learning_rate: Annotated[float | Schedule | None, NON_NEGATIVE] = None,
+        reward_scale: Annotated[float, POSITIVE] = 1.0,
         backend: Backend = "auto",
         **kwargs: Unpack[SACKwargs],
     ) -> None:
@@ -61,7 +58,7 @@ class ValueSAC(SquashedActorLoop):
         self.critic_learning_rate = critic_learning_rate
         self.reward_scale = reward_scale
         self.backend = backend
-        options: dict[str, Any] = {"learning_rate": 3e-4, **self._forwarded(kwargs)}
+        options: dict[str, Any] = {"learning_rate": 3e-4, **self._sb3_kwargs(kwargs)}
         self.ent_coef = options.pop("ent_coef", "auto")
         self.target_entropy = options.pop("target_entropy", "auto")
         self.target_update_interval = options.pop("target_update_interval", 1)
@@ -70,7 +67,7 @@ class ValueSAC(SquashedActorLoop):
         if set_up:
             self._setup_model()
 
-    def _update(self, batch: Batch[Tensor]) -> UpdateResult[Tensor]:
+    def _update(self, batch: Batch[Tensor]) -> UpdateResult:
         temperature = self._temperature()
         actions, log_probs = self._sample_with_fresh_noise(batch.observations)
         logs = {"ent_coef": temperature, **self._adjust_temperature(-log_probs, self._entropy_target())}
@@ -89,7 +86,7 @@ class ValueSAC(SquashedActorLoop):
         logs["actor_loss"] = optimizer_step(self.actor.optimizer, -soft_values.mean(), "actor loss")
         if self._n_updates % self.target_update_interval == 0:
             polyak_update(self.value, self.value_target, self.tau)
-        return UpdateResult(logs, errors)  # Q's errors, since V's do not depend on the reward.
+        return UpdateResult(logs, errors)  # These are Q's errors, since V's do not depend on the reward.
 
     def _check_options(self) -> None:
         super()._check_options()
@@ -100,12 +97,3 @@ class ValueSAC(SquashedActorLoop):
 
     def _critic_optimizers(self) -> list[torch.optim.Optimizer]:
         return [self.critic.optimizer, self.value.optimizer]
-
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        optimizers = ["actor.optimizer", "critic.optimizer", "value.optimizer", "ent_coef_optimizer"]
-        return [*super()._get_torch_save_params()[0], *optimizers], ["log_ent_coef"]
-
-    def _build_twin(self) -> OffPolicyTwin:
-        from sb3_ext.fused.algorithms.value_sac import FusedValueSAC
-
-        return FusedValueSAC(self)

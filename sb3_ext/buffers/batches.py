@@ -1,4 +1,4 @@
-"""What a loss sees. Every per-sample scalar has the shape ``(batch,)``."""
+"""The batches that losses are computed on. Every per-sample scalar has the shape ``(batch,)``."""
 
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -29,13 +29,22 @@ class Batch(NamedTuple, Generic[Array]):
     next_mask_bias: Array | None = None
 
 
-class UpdateResult(NamedTuple, Generic[Array]):
-    """What one off-policy update reports."""
+class EncodedBatch(Batch[np.ndarray]):
+    """A batch as the fused kernels take it: contiguous float32 arrays, with observations flattened or one-hot."""
+
+    observations: np.ndarray
+    next_observations: np.ndarray
+    weights: np.ndarray
+    """It is empty unless the sample is prioritized."""
+
+
+class UpdateResult(NamedTuple):
+    """What ``_update`` reports of one gradient step."""
 
     logs: dict[str, float]
-    """To be recorded under ``train/``."""
-    errors: Array
-    """``(critics, batch)``, before weights and any Huber loss. Their mean size sets the priorities."""
+    """They are recorded under ``train/``."""
+    errors: Tensor
+    """The TD errors, ``(critics, batch)``, before weights and any Huber loss. Their mean size sets the priorities."""
 
 
 class Minibatch(NamedTuple, Generic[Array]):
@@ -49,9 +58,16 @@ class Minibatch(NamedTuple, Generic[Array]):
     targets: Array
     mask_bias: Array | None = None
     bonus_targets: Array | None = None
-    """The returns of curiosity's bonus."""
+    """The returns of the RND bonus, which the critic's second head learns."""
 
 
 def converted(batch: Any, convert: Callable[[Any], Any]) -> Any:
-    """A ``Batch`` or ``Minibatch`` like the given one, with each of its arrays converted."""
+    """Return a copy of a ``Batch`` or ``Minibatch`` with each of its arrays converted."""
     return batch._make(None if field is None else map_parts(convert, field) for field in batch)
+
+
+def map_transitions(drawn: Any, change: Callable[[Batch[Any]], Batch[Any]]) -> Any:
+    """Change the transitions in what a sampler drew, which is a ``Batch`` or a named tuple that holds some."""
+    if isinstance(drawn, Batch):
+        return change(drawn)
+    return drawn._make(change(field) if isinstance(field, Batch) else field for field in drawn)

@@ -9,7 +9,7 @@ from sb3_ext.buffers.batches import Batch
 from sb3_ext.functional.masks import choice_bias
 
 
-def keep(buffer: Any, width: int) -> None:
+def allocate(buffer: Any, width: int) -> None:
     """Give the buffer room for the masks before and after each step, unless it has them."""
     if buffer._masks is None:
         if buffer.size():

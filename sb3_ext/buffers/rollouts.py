@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from operator import attrgetter
-from typing import Any
+from operator import attrgetter, itemgetter
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -14,6 +14,10 @@ from sb3_ext._patches import any_foreign
 from sb3_ext.buffers.batches import Minibatch
 from sb3_ext.buffers.ring import take, write
 from sb3_ext.functional.observations import Observations, map_parts
+
+CHUNK_SIZE = 512  # A pass over a whole rollout takes this many observations at once, since images fill memory.
+Ending: TypeAlias = tuple[int, int, Observations]
+"""The step and the env at which an episode ended, and its final observation."""
 
 _OVERRIDABLE = frozenset({"add", "get", "_get_samples", "compute_returns_and_advantage"})
 _METHODS = attrgetter(*_OVERRIDABLE)
@@ -81,7 +85,7 @@ def minibatches(
     values, returns, extras = values / value_scale, returns / value_scale, take(extras, slots)
     for start in range(0, len(actions), size):
         rows = slice(start, start + size)
-        seen = map_parts(lambda part, rows=rows: part[rows], observations)
+        seen = map_parts(itemgetter(rows), observations)
         more = {name: extra[rows] for name, extra in extras.items()}
         yield Minibatch(seen, actions[rows], values[rows], log_probs[rows], advantages[rows], returns[rows], **more)
 
@@ -95,11 +99,11 @@ def by_step(buffer: RolloutBuffer, flattened: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(flattened.reshape(buffer.n_envs, buffer.buffer_size).T)
 
 
-def observation_chunks(buffer: RolloutBuffer, size: int) -> Iterator[Observations]:
-    """All observations in the order of ``flat``, ``size`` at a time."""
-    observations = flat(buffer, "observations")
-    for start in range(0, buffer.buffer_size * buffer.n_envs, size):
-        yield map_parts(lambda part, start=start: part[start : start + size], observations)
+def evaluate_observations(buffer: RolloutBuffer, critic: Callable[[Observations], np.ndarray]) -> np.ndarray:
+    """Return the critic's value of each of the rollout's observations, as ``(step, env)``."""
+    observations, count = flat(buffer, "observations"), buffer.buffer_size * buffer.n_envs
+    chunks = (slice(start, start + CHUNK_SIZE) for start in range(0, count, CHUNK_SIZE))
+    return by_step(buffer, np.concatenate([critic(map_parts(itemgetter(rows), observations)) for rows in chunks]))
 
 
 @contextmanager

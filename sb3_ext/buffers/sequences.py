@@ -34,8 +34,15 @@ class Sequences(NamedTuple):
     """Which places are steps to train on, and not padding."""
     bootstrap_times: np.ndarray
     """For each real step, where in ``observations`` its target looks."""
-    steps: Batch[np.ndarray]
+    steps: Batch[Any]
     """The real steps in order, without their observations."""
+
+    @property
+    def next_observations(self) -> Observations:
+        """For each real step, the observation that its target bootstraps from."""
+        places = np.nonzero(self.is_real)[0], self.bootstrap_times
+        observations: Observations = map_parts(lambda part: part[places], self.observations)
+        return observations
 
 
 class SequenceReplayBuffer(ReplayBuffer):

@@ -1,4 +1,4 @@
-"""An algorithm's arguments in a config: which there are, what each may be, and the objects that they stand for."""
+"""Checking the algorithm's options in a config, and turning them into the constructor's arguments."""
 
 import inspect
 import math
@@ -6,14 +6,14 @@ import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 from stable_baselines3 import SAC
 from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_ext._errors import OptionError, UsageError, suggestion
-from sb3_ext._options import COUNT, FRACTION, Number, Rule, check_values
+from sb3_ext._options import COUNT, FRACTION, NO_DEFAULT, Number, Option, Rule, check_values, declared_options
 from sb3_ext.config.expressions import names_a_class
 from sb3_ext.config.imports import find_class
 from sb3_ext.config.registry import Algorithm, find_algorithm
@@ -24,9 +24,9 @@ _SET_BY_THE_RUN = {
     "tensorboard_log": "Write `tensorboard: true`, and the logs go into the run's folder.",
     "action_noise": "Give noise_type and noise_std.",
 }
-_NOT_OPTIONS = {"self", "policy", "env", "seed", "_init_setup_model", *_SET_BY_THE_RUN}
-_POLICY_IS_GIVEN = {"self", "observation_space", "action_space", "lr_schedule", "use_sde"}
-# For arguments that no class of ours has a rule for.
+_NOT_OPTIONS = {"policy", "env", "seed", "_init_setup_model", *_SET_BY_THE_RUN}
+_POLICY_IS_GIVEN = {"observation_space", "action_space", "lr_schedule", "use_sde"}
+# These cover the arguments that no class of ours has a rule for.
 _BASELINE_RULES: dict[str, Rule] = {
     **dict.fromkeys(("stats_window_size", "policy_delay", "n_delta", "n_eval_episodes"), COUNT),
     **dict.fromkeys(("cg_max_steps", "line_search_max_iter", "sub_sampling_factor"), COUNT),
@@ -38,44 +38,29 @@ _BASELINE_RULES: dict[str, Rule] = {
 }
 
 
-class Option(NamedTuple):
-    default: Any
-    annotation: Any
-    rule: Rule | None = None
-
-    @property
-    def takes_schedule(self) -> bool:
-        return isinstance(self.rule, Number) and self.rule.schedule
-
-
 @cache
 def options_for(algorithm: Algorithm) -> dict[str, Option]:
+    """Return the options that a config may set. A baseline takes its rules from the class of ours that it is like."""
     cls = algorithm.load_class()
-    names = inspect.signature(cls).parameters if algorithm.like else cls._option_names()
-    rules = _BASELINE_RULES | (find_algorithm(algorithm.like).load_class() if algorithm.like else cls)._rules
-    # ValueSAC takes SAC's arguments, with SAC's defaults, without being its subclass.
-    own = {name: option for name, option in _arguments(cls).items() if option.default is not inspect.Parameter.empty}
+    ours = (find_algorithm(algorithm.like).load_class() if algorithm.like else cls)._options()
+    names = (inspect.signature(cls).parameters if algorithm.like else ours).keys() - _NOT_OPTIONS
+    own = {name: option for name, option in _arguments(cls).items() if option.default is not NO_DEFAULT}
     own |= {name: own[name]._replace(default=value) for name, value in getattr(cls, "_changed_defaults", {}).items()}
-    options, taken = own | _arguments(SAC) | own, set(names) - _NOT_OPTIONS
-    return {name: option._replace(rule=rules.get(name)) for name, option in options.items() if name in taken}
+    # ValueSAC takes SAC's arguments, with SAC's defaults, without being its subclass.
+    options = own | _arguments(SAC) | own
+    rules = _BASELINE_RULES | {name: option.rule for name, option in ours.items() if option.rule}
+    return {name: option._replace(rule=rules.get(name)) for name, option in options.items() if name in names}
 
 
 def _arguments(cls: type) -> dict[str, Option]:
-    """Those of the constructor, and of each that it forwards ``**kwargs`` to."""
-    arguments: dict[str, Option] = {}
-    for base in cls.__mro__[:-1]:
-        if "__init__" in vars(base):
-            parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
-            for each in parameters:
-                if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
-                    arguments.setdefault(each.name, Option(each.default, each.annotation))
-            if not any(each.kind is each.VAR_KEYWORD for each in parameters):
-                break
-    return arguments
+    """Return the arguments of the constructor, and of each constructor that it forwards ``**kwargs`` to."""
+    classes = [base for base in cls.__mro__[:-1] if "__init__" in vars(base)]
+    ends = (index for index, base in enumerate(classes, 1) if not inspect.getfullargspec(vars(base)["__init__"]).varkw)
+    return declared_options(classes[: next(ends, None)])
 
 
 def checked_options(algorithm: Algorithm, entry: Document) -> dict[str, Any]:
-    """The entry's arguments for the algorithm, as plain data of the right types. Imports nothing that it names."""
+    """Return the entry's options as plain data of the right types, without importing any class that they name."""
     known, options = options_for(algorithm), {}
     for name, value in entry.data.items():
         if name in Settings.model_fields:
@@ -93,7 +78,7 @@ def checked_options(algorithm: Algorithm, entry: Document) -> dict[str, Any]:
 
 @contextmanager
 def located(document: Document, keys: Keys) -> Iterator[None]:
-    """Say where the value was written that the block refuses."""
+    """Prefix an error from the block with the file and line of the value under ``keys``."""
     try:
         yield
     except (UsageError, OptionError) as error:
@@ -151,7 +136,7 @@ def _check_layers(net_arch: Any, critic: str) -> None:
 
 @cache
 def _adapter(annotation: Any) -> TypeAdapter[Any]:
-    known = Any if annotation is inspect.Parameter.empty else annotation
+    known = Any if annotation is NO_DEFAULT else annotation
     return TypeAdapter(known, config=ConfigDict(arbitrary_types_allowed=True))
 
 
@@ -160,7 +145,7 @@ def _plain(value: Any) -> Any:
 
 
 def read_schedule(name: str, text: str) -> Callable[[float], float] | None:
-    """``None`` for a number that was written in quotes."""
+    """Parse ``lin_X`` or ``lin_X_Y``. Return ``None`` for a number that was written in quotes."""
     with suppress(ValueError):
         float(text)
         return None
@@ -174,7 +159,7 @@ def read_schedule(name: str, text: str) -> Callable[[float], float] | None:
 def as_arguments(
     algorithm: Algorithm, options: dict[str, Any], entry: Document, classes: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
-    """Checked options as the constructor takes them: with schedules made, and classes imported."""
+    """Turn checked options into the constructor's arguments, by building schedules and importing classes."""
     known, arguments = options_for(algorithm), {}
     for name, value in options.items():
         if known[name].takes_schedule and isinstance(value, str):

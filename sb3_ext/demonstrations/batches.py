@@ -13,11 +13,15 @@ from sb3_ext.functional.observations import map_parts
 
 
 class DemoBatch(NamedTuple, Generic[Array]):
-    """The same samples twice, with the expert's first."""
+    """The same samples with one-step and with n-step returns. The first ``n_expert`` rows are the expert's."""
 
     one_step: Batch[Array]
     n_step: Batch[Array]
     n_expert: int
+
+    @property
+    def next_observations(self) -> Array | dict[str, Array]:
+        return self.one_step.next_observations
 
 
 def draw(

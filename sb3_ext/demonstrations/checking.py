@@ -92,7 +92,7 @@ def _filled(table: _Table, observation_space: Any, action_space: spaces.Discrete
     buffer.dones[:, 0], buffer.timeouts[:, 0] = terminated | cut, cut & ~terminated
 
     if masked:
-        masks.keep(buffer, int(action_space.n))
+        masks.allocate(buffer, int(action_space.n))
         assert buffer._masks is not None
         for side, name in enumerate(("action_masks", "next_action_masks")):
             buffer._masks[:, 0, side] = table.column(name, spaces.MultiBinary(int(action_space.n)))

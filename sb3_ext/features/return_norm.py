@@ -1,49 +1,71 @@
-"""Return normalisation: the factor between the critic's outputs and values in units of reward."""
+"""Return normalisation: the critic learns returns divided by their running standard deviation."""
+
+import warnings
+from typing import Any
 
 import numpy as np
 import torch
-from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from sb3_ext._errors import require_finite
+from sb3_ext.features.part import Part, Saved
 from sb3_ext.functional.moments import Moments
 
 
-class ReturnScale(OnPolicyAlgorithm):
-    normalize_returns: bool
+class ReturnNorm(Part):
+    _moments = Saved("_return_moments", Moments()[:])
+    _largest_reward = Saved("_largest_reward", 0.0)
+    _preserves_values = Saved("_preserves_values", False)
 
-    # A plain sequence, so that neither a zip nor a checkpoint names its class.
-    _return_moments: tuple[int, float, float] = Moments()
-    _largest_reward = 0.0
-    _preserves_values = False
-    _value_scale = 1.0
-    """The factor that the rollout buffer's values were made with. The statistics run one rollout ahead of it."""
+    value_scale = 1.0
+    """The factor from the critic's outputs to the rollout buffer's values. The statistics are one rollout ahead."""
 
-    def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_value_scale"]
+    @property
+    def enabled(self) -> bool:
+        return bool(self.model.normalize_returns)
 
-    def _current_scale(self) -> float:
-        return Moments(*self._return_moments).scale if self.normalize_returns else 1.0
+    def current_scale(self) -> float:
+        return Moments(*self._moments).scale if self.enabled else 1.0
 
-    def _observe_returns(self, returns: np.ndarray, rewards: np.ndarray) -> None:
-        moments = Moments(*self._return_moments).including(returns)
+    def start_rollout(self) -> None:
+        self.value_scale = self.current_scale()
+
+    def observe(self, returns: np.ndarray, rewards: np.ndarray) -> None:
+        moments = Moments(*self._moments).including(returns)
         require_finite(moments.variance, "the variance of the returns")
-        self._return_moments = moments[:]
+        self._moments = moments[:]
         self._largest_reward = max(self._largest_reward, float(abs(rewards).max()))
 
-    def _adopt_scale(self, values: np.ndarray) -> None:
-        """Move on to the statistics' scale, from the one that gave ``values``.
+    def update_scale(self, values: np.ndarray) -> None:
+        """Change ``value_scale``, which gave these ``values``, to the scale of the statistics.
 
-        A larger scale raises the values, so the bootstrapped returns, and so the scale again, without limit. From the
-        first time that this would carry a value past any return that the rewards allow, the critic's last layer is
-        rescaled to leave the values as they are (van Hasselt et al., 2016).
+        A larger scale raises the values, which raises the bootstrapped returns and so the scale again, without limit.
+        From the first time that this would carry a value past any return that the rewards allow, the critic's last
+        layer is rescaled to leave the values as they are (van Hasselt et al., 2016).
         """
-        scale = self._current_scale()
-        growth, self._value_scale = scale / self._value_scale, scale
+        scale, gamma = self.current_scale(), self.model.gamma
+        growth, self.value_scale = scale / self.value_scale, scale
         if growth > 1 and not self._preserves_values:
-            largest_return = self._largest_reward / (1 - self.gamma) if self.gamma < 1 else 0.0
+            largest_return = self._largest_reward / (1 - gamma) if gamma < 1 else 0.0
             self._preserves_values = growth * float(abs(values).max()) > largest_return
-        layer = getattr(self.policy, "value_net", None)
+        layer = getattr(self.model.policy, "value_net", None)
         if self._preserves_values and growth != 1 and isinstance(layer, torch.nn.Linear):
             for weight in (layer.weight, layer.bias):
                 if weight is not None:
                     weight.detach().div_(growth)
+
+    def warn_if_switched_off(self, saved: dict[str, Any]) -> None:
+        if not self.enabled and saved.get("normalize_returns") is True and self.model.num_timesteps:
+            warnings.warn(
+                f"This critic learned returns divided by {Moments(*self._moments).scale:.3g}. With "
+                "normalize_returns=False its values are off by that factor until it has relearned them.",
+                stacklevel=4,
+            )
+
+    def warn_if_rewards_are_normalized(self) -> None:
+        normalizer = self.model.get_vec_normalize_env()
+        if self.enabled and normalizer is not None and normalizer.norm_reward:
+            warnings.warn(
+                "normalize_returns=True scales the critic's targets, and VecNormalize(norm_reward=True) scales the "
+                "rewards as well. One is enough: pass norm_reward=False, or normalize_returns=False.",
+                stacklevel=7,
+            )

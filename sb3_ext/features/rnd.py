@@ -1,111 +1,216 @@
 """Random network distillation (Burda et al., 2018): a bonus for observations that a predictor has not yet learned."""
 
-from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
+from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.utils import update_learning_rate
+from torch import Tensor, nn
 
 from sb3_ext._errors import OptionError
+from sb3_ext.buffers import adapter, ring, rollouts
+from sb3_ext.buffers.batches import Batch, Minibatch, map_transitions
+from sb3_ext.features.part import Part, Saved
 from sb3_ext.functional.moments import Moments
-from sb3_ext.functional.novelty import discounted_sums
-from sb3_ext.functional.observations import Observations, map_parts
-from sb3_ext.fused import FusedTwin
-from sb3_ext.loops.env_step import final_observations
-from sb3_ext.loops.save_load import ModelZip, Saving
-from sb3_ext.loops.torch_engine import optimizer_step
+from sb3_ext.functional.novelty import discounted_sums, endless_advantages
+from sb3_ext.functional.observations import Observations, map_parts, put
+from sb3_ext.functional.optimization import optimizer_step
+from sb3_ext.functional.policy_gradient import squared_error
 from sb3_ext.policies.curiosity import RNDNetworks
 
-_LARGEST_GAMMA = 0.99  # The paper's. The bonus has no episodes, so at 1 its sum would have no limit.
+_LARGEST_GAMMA = 0.99  # This is the paper's. The bonus has no episodes, so at 1 its sum would have no limit.
+_EPOCHS_PER_PREDICTOR_PASS = 4  # The paper's predictor trains on a quarter of what the policy does.
 _BLOCK_SIZE = 256
 _NOT_BUILT = "rnd_coef cannot be switched on in a model that was built without it, since it has no networks for it."
 
 
-class Curious(Saving):
-    rnd_coef = 0.0
-    gamma: float
+class RND(Part):
+    """The networks and optimisers are attributes of the model, whose names are those of a zip's members."""
 
-    # Plain sequences, so that they are saved as JSON.
-    _bonus_moments: tuple[int, float, float] = Moments()
-    _bonus_sums: tuple[float, ...] = ()
-    _waiting_inputs: Sequence[float] = ()
-    _is_curious = False
+    is_built = Saved("_is_curious", False)
     """Whether the networks exist. They stay when ``rnd_coef`` is later set to 0."""
+    _moments = Saved("_bonus_moments", Moments()[:])
+    _sums = Saved[tuple[float, ...]]("_bonus_sums", ())
+    _members: tuple[str, ...] = ("_curiosity", "_predictor_optimizer")
 
-    def __init__(self, *args: Any, rnd_coef: float = 0.0, **kwargs: Any) -> None:
-        self.rnd_coef, self._is_curious = rnd_coef, bool(rnd_coef)
-        super().__init__(*args, **kwargs)
-
-    @abstractmethod
-    def _fused_engine(self, *, acting: bool = False) -> FusedTwin | None: ...
-
-    def _build_curiosity(self, latent_width: int | None = None) -> None:
-        curiosity = self._curiosity = RNDNetworks(self.observation_space, latent_width).to(self.device)
-        self._predictor_optimizer = torch.optim.Adam(curiosity.predictor.parameters(), self.lr_schedule(1))
-
-    def _uses_curiosity(self) -> bool:
-        if self.rnd_coef and not self._is_curious:
-            raise OptionError(_NOT_BUILT)
-        return bool(self.rnd_coef)
-
-    @classmethod
-    def _check_changes(cls, archive: ModelZip, changes: dict[str, Any]) -> None:
-        super()._check_changes(archive, changes)
-        if changes.get("rnd_coef") and not archive.entries.get("_is_curious"):
-            raise OptionError(_NOT_BUILT)
-
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        names, variables = super()._get_torch_save_params()
-        return [*names, *(["_curiosity", "_predictor_optimizer"] if self._is_curious else [])], variables
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self.is_built = bool(model.rnd_coef)
 
     @property
-    def _bonus_gamma(self) -> float:
-        return min(float(self.gamma), _LARGEST_GAMMA)
+    def enabled(self) -> bool:
+        if self.model.rnd_coef and not self.is_built:
+            raise OptionError(_NOT_BUILT)
+        return bool(self.model.rnd_coef)
 
-    def _distances(self, inputs: np.ndarray, *, fit: bool = False) -> np.ndarray:
-        """The raw bonuses. With ``fit``, the predictor then takes a step on their mean."""
-        if (twin := self._fused_engine()) is not None:
-            return twin.distances(inputs, fit)
+    @property
+    def networks(self) -> RNDNetworks:
+        networks: RNDNetworks = self.model._curiosity
+        return networks
+
+    def saved_members(self) -> tuple[str, ...]:
+        return self._members if self.is_built else ()
+
+    def optimizers(self) -> list[torch.optim.Optimizer]:
+        return [getattr(self.model, name) for name in self.saved_members()[1:]]
+
+    @staticmethod
+    def check_changes(saved: dict[str, Any], changes: dict[str, Any]) -> None:
+        if changes.get("rnd_coef") and not saved.get("_is_curious"):
+            raise OptionError(_NOT_BUILT)
+
+    def build(self, latent_width: int | None = None) -> None:
+        model = self.model
+        model._curiosity = RNDNetworks(model.observation_space, latent_width).to(model.device)
+        model._predictor_optimizer = torch.optim.Adam(self.networks.predictor.parameters(), model.lr_schedule(1))
+
+    @property
+    def _gamma(self) -> float:
+        return min(float(self.model.gamma), _LARGEST_GAMMA)
+
+    def _prediction_errors(self, inputs: np.ndarray, *, fit: bool = False) -> np.ndarray:
+        """Return the raw bonuses. With ``fit``, the predictor then takes a step to minimise their mean."""
+        if (engine := self.model._fused_engine()) is not None:
+            return np.asarray(engine.rnd.prediction_errors(inputs, fit))
         with torch.set_grad_enabled(fit):
-            distances = self._curiosity(torch.as_tensor(self._curiosity.whiten(inputs), device=self.device))
+            errors = self.networks(torch.as_tensor(self.networks.whiten(inputs), device=self.model.device))
             if fit:
-                optimizer_step(self._predictor_optimizer, distances.mean(), "predictor's loss")
-        return np.asarray(distances.detach().cpu().numpy())
+                optimizer_step(self.model._predictor_optimizer, errors.mean(), "predictor's loss")
+        return adapter.as_array(errors)
 
-    def _follow_bonuses(self, distances: np.ndarray) -> None:
-        """Add ``(step, env)`` raw bonuses, in the order that they were met, to the statistics of their sums."""
-        n_envs = distances.shape[1]
-        earlier = np.array(self._bonus_sums) if len(self._bonus_sums) == n_envs else np.zeros(n_envs)
-        sums = discounted_sums(distances, earlier, self._bonus_gamma)
-        self._bonus_sums = tuple(sums[-1].tolist())
-        self._bonus_moments = Moments(*self._bonus_moments).including(sums)[:]
+    def _update_moments(self, errors: np.ndarray) -> None:
+        """Add ``(step, env)`` raw bonuses, in the order of their steps, to the statistics of their discounted sums."""
+        n_envs = errors.shape[1]
+        earlier = np.array(self._sums) if len(self._sums) == n_envs else np.zeros(n_envs)
+        sums = discounted_sums(errors, earlier, self._gamma)
+        self._sums = tuple(sums[-1].tolist())
+        self._moments = Moments(*self._moments).including(sums)[:]
 
-    def _scaled_bonuses(self, distances: np.ndarray) -> np.ndarray:
-        moments = Moments(*self._bonus_moments)
-        # One sum has no spread to divide by.
-        bonuses = distances / moments.scale if moments.size > 1 else np.zeros_like(distances)
-        self.logger.record("train/rnd_loss", float(distances.sum()) / distances.size)
-        self.logger.record("train/rnd_bonus", float(bonuses.sum()) / distances.size)
+    def _bonuses(self, errors: np.ndarray) -> np.ndarray:
+        moments = Moments(*self._moments)
+        # A single sum has no standard deviation to divide by.
+        bonuses = errors / moments.scale if moments.size > 1 else np.zeros_like(errors)
+        self.model.logger.record("train/rnd_loss", float(errors.sum()) / errors.size)
+        self.model.logger.record("train/rnd_bonus", float(bonuses.sum()) / errors.size)
         return bonuses
 
-    # Off-policy, the statistics follow the envs' steps, and a bonus is computed when its transition is replayed.
 
-    def _meet_step(self, observations: Observations, dones: np.ndarray, infos: list[dict[str, Any]]) -> None:
-        inputs = self._curiosity.flatten(observations)
-        for index, final in final_observations(dones, infos):
-            inputs[index] = self._curiosity.flatten(map_parts(lambda part: np.asarray(part)[None], final))
-        # The statistics move slowly, and small observations cost little more by the block than one by one.
+class OffPolicyRND(RND):
+    """The statistics follow the envs' steps, and a transition's bonus is computed each time that it is replayed."""
+
+    _waiting_inputs = Saved[Sequence[float]]("_waiting_inputs", ())
+
+    def observe_step(self, observations: Observations, finals: list[tuple[int, Any]]) -> None:
+        """:param finals: the index and the final observation of each env whose episode has ended"""
+        inputs = self.networks.flatten(observations)
+        n_envs = len(inputs)
+        for index, final in finals:
+            inputs[index] = self.networks.flatten(map_parts(lambda part: np.asarray(part)[None], final))
+        # The statistics move slowly, and a block of small observations costs little more than a single one.
         waiting = len(self._waiting_inputs) + inputs.size
-        if waiting < min(_BLOCK_SIZE, self._bonus_moments[0] // 4):
+        if waiting < min(_BLOCK_SIZE, self._moments[0] // 4):
             self._waiting_inputs = [*self._waiting_inputs, *inputs.ravel().tolist()]
             return
         if waiting % inputs.size == 0:  # Otherwise they were saved under another number of envs.
             inputs = np.append(np.array(self._waiting_inputs, np.float32), inputs).reshape(-1, inputs.shape[1])
         self._waiting_inputs = ()
-        self._curiosity.meet(inputs)
-        self._follow_bonuses(self._distances(inputs).reshape(-1, len(dones)))
+        self.networks.update_statistics(inputs)
+        self._update_moments(self._prediction_errors(inputs).reshape(-1, n_envs))
 
-    def _with_bonus(self, rewards: np.ndarray, next_inputs: np.ndarray) -> np.ndarray:
-        bonuses = self._scaled_bonuses(self._distances(next_inputs, fit=True))
-        return np.asarray(rewards + self.rnd_coef * bonuses, np.float32)
+    def add_bonus(self, drawn: Any) -> Any:
+        """Add the bonus to the rewards of what a sampler drew, and train the predictor on it."""
+        inputs = self.networks.flatten(map_parts(adapter.as_array, drawn.next_observations))
+        bonuses = self.model.rnd_coef * self._bonuses(self._prediction_errors(inputs, fit=True))
+
+        def add(batch: Batch[Any]) -> Batch[Any]:
+            return batch._replace(rewards=np.asarray(adapter.as_array(batch.rewards) + bonuses, np.float32))
+
+        return map_transitions(drawn, add)
+
+
+class OnPolicyRND(RND):
+    """The bonus has returns of its own, and the critic has a second head that learns them."""
+
+    _members = (*RND._members, "_head_optimizer")
+    _rollout_bonuses: np.ndarray | None = None
+
+    def build(self, latent_width: int | None = None) -> None:
+        model = self.model
+        if not isinstance(head := getattr(model.policy, "value_net", None), nn.Linear):
+            raise OptionError("rnd_coef needs a policy whose value_net is a Linear layer, to add a second value head.")
+        super().build(head.in_features)
+        model._head_optimizer = torch.optim.Adam(model._curiosity.value_head.parameters(), model.lr_schedule(1))
+
+    def head_optimizers(self) -> list[torch.optim.Optimizer]:
+        return [self.model._head_optimizer] if self.is_built else []
+
+    def observe_rollout(self, buffer: RolloutBuffer, endings: list[rollouts.Ending]) -> None:
+        """Compute the rollout's bonuses, and then train the predictor on it."""
+        self._rollout_bonuses = None
+        if not self.enabled:
+            return
+        model, count = self.model, buffer.buffer_size * buffer.n_envs
+        next_observations = map_parts(_one_step_later, buffer.observations, model._last_obs)
+        for step, env, final in endings:
+            put(next_observations, (step, env), final)
+
+        def inputs(slots: np.ndarray) -> np.ndarray:
+            return self.networks.flatten(ring.take(next_observations, slots))
+
+        chunks = _split(np.arange(count), rollouts.CHUNK_SIZE)
+        for chunk in chunks:
+            self.networks.update_statistics(inputs(chunk))
+        errors = np.concatenate([self._prediction_errors(inputs(chunk)) for chunk in chunks]).reshape(-1, buffer.n_envs)
+        self._update_moments(errors)
+        self._rollout_bonuses = self._bonuses(errors)
+
+        for optimizer in self.optimizers():
+            update_learning_rate(optimizer, model.policy.optimizer.param_groups[0]["lr"])
+        n_epochs, batch_size = model._epochs_and_batch_size()
+        for _ in range(-(-n_epochs // _EPOCHS_PER_PREDICTOR_PASS)):
+            for slots in _split(np.random.permutation(count), batch_size):
+                self._prediction_errors(inputs(slots), fit=True)
+
+    def add_advantages(self, buffer: RolloutBuffer) -> dict[str, np.ndarray]:
+        """Add the bonus's advantages to the buffer's. Return the second head's targets, as a field of minibatches."""
+        if self._rollout_bonuses is None:
+            return {}
+        values = np.vstack([rollouts.evaluate_observations(buffer, self._values), self._values(self.model._last_obs)])
+        advantages = endless_advantages(self._rollout_bonuses, values, self._gamma, float(self.model.gae_lambda))
+        buffer.advantages = buffer.advantages + np.float32(self.model.rnd_coef) * advantages
+        return {"bonus_targets": advantages + values[:-1]}
+
+    def _values(self, observations: Observations) -> np.ndarray:
+        if (engine := self.model._fused_engine()) is not None:
+            return np.asarray(engine.bonus_values(observations))
+        with self._second_head() as outputs:
+            self.model._engine().values(observations)
+        return outputs[0].cpu().numpy()
+
+    @contextmanager
+    def _second_head(self) -> Iterator[list[Tensor]]:
+        """Within the block, the input of the critic's last layer also goes to the second head."""
+        head, outputs = self.model._curiosity.value_head, list[Tensor]()
+        hook = self.model.policy.value_net.register_forward_pre_hook
+        with hook(lambda _, latent: outputs.append(head(*latent).flatten())):
+            yield outputs
+
+    def add_value_loss(self, minibatch: Minibatch[Tensor], compute: Callable[[], Any]) -> dict[str, Tensor]:
+        """Return the losses that ``compute`` gives, with the second head's added if it has targets."""
+        if minibatch.bonus_targets is None:
+            return dict(compute())
+        with self._second_head() as outputs:
+            losses = compute()
+        error = squared_error(outputs[0], minibatch.bonus_targets).mean()
+        return {**losses, "rnd_value_loss": error, "loss": losses["loss"] + self.model.vf_coef * error}
+
+
+def _split(slots: np.ndarray, size: int) -> list[np.ndarray]:
+    return np.split(slots, range(size, len(slots), size))
+
+
+def _one_step_later(stored: np.ndarray, last: np.ndarray) -> np.ndarray:
+    return np.concatenate([stored[1:], last.reshape(1, *stored.shape[1:]).astype(stored.dtype)])

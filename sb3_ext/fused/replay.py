@@ -1,29 +1,15 @@
 """Reading a batch from a replay buffer's arrays, as ``buffers.ring`` does."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_ext._jit import kernel
 from sb3_ext.buffers import adapter
+from sb3_ext.buffers.batches import EncodedBatch
 from sb3_ext.buffers.replay import ExtReplayBuffer
 from sb3_ext.fused.slots import uniform_slots
-
-
-class Encoded(NamedTuple):
-    """A ``Batch`` as contiguous float32 arrays of checked shapes, with the networks' inputs for observations."""
-
-    inputs: np.ndarray
-    actions: np.ndarray
-    rewards: np.ndarray
-    discounts: np.ndarray
-    next_inputs: np.ndarray
-    weights: np.ndarray
-    """Empty unless the sample is prioritized."""
-    mask_bias: np.ndarray | None = None
-    next_mask_bias: np.ndarray | None = None
-
 
 UNWEIGHTED = np.empty(0, np.float32)
 _NO_FLOATS, _NO_INTEGERS = np.empty((0, 0, 0), np.float32), np.empty((0, 0, 0), np.int64)
@@ -78,7 +64,7 @@ class Reader:
         self._is_ours = type(buffer) is ExtReplayBuffer
         shapes = (size, width), (size, buffer.action_dim), size, size, (size, width)
         inputs, actions, rewards, discounts, next_inputs = (np.empty(shape, np.float32) for shape in shapes)
-        self._batch = Encoded(inputs, actions, rewards, discounts, next_inputs, UNWEIGHTED)
+        self._batch = EncodedBatch(inputs, actions, rewards, discounts, next_inputs, UNWEIGHTED)
         self._slots = np.empty(size, np.int64)
 
     @staticmethod
@@ -95,18 +81,18 @@ class Reader:
             and buffer.dones.size < 2**32
         )
 
-    def draw(self, gamma: float) -> tuple[Encoded, np.ndarray | None]:
+    def draw(self, gamma: float) -> tuple[EncodedBatch, np.ndarray | None]:
         """A batch, and its slots if it is prioritized."""
         buffer: Any = self.buffer
         if self._is_ours and buffer._prioritized:
             slots, weights = buffer._choose(self.size)
-            return Encoded(*self.read(slots, gamma)[:5], weights), slots
+            return EncodedBatch(*self.read(slots, gamma)[:5], weights), slots
         if (rows := buffer.buffer_size if buffer.full else buffer.pos) == 0:
             raise ValueError("Cannot sample from an empty replay buffer.")
         uniform_slots(rows, buffer.n_envs, self._slots)
         return self.read(self._slots, gamma), None
 
-    def read(self, slots: np.ndarray, gamma: float) -> Encoded:
+    def read(self, slots: np.ndarray, gamma: float) -> EncodedBatch:
         buffer: Any = self.buffer
         actions = (buffer.actions, _NO_INTEGERS) if buffer.actions.dtype.kind == "f" else (_NO_FLOATS, buffer.actions)
         stored = buffer.observations, buffer.next_observations, *actions, buffer.rewards, buffer.dones, buffer.timeouts

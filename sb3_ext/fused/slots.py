@@ -1,4 +1,8 @@
-"""``buffers.ring.uniform_slots``, draw for draw. ``np.random.randint`` takes a tenth of a small update to start."""
+"""A kernel that makes the same draws as ``buffers.ring.uniform_slots``.
+
+Calling ``np.random.randint`` takes a tenth of a small update, so the kernel calls NumPy's bit generator directly. That
+depends on NumPy's internals, which ``require_numpys_draws`` tests before an engine is used.
+"""
 
 import ctypes
 from functools import lru_cache
@@ -10,6 +14,7 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 from sb3_ext._jit import helper, kernel
+from sb3_ext.fused.errors import Unsupported
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -24,7 +29,7 @@ def _next_uint32(_: Any, function: Any, state: Any) -> Any:
 
 @helper()
 def _append_digits(function: int, state: int, base: int, numbers: np.ndarray) -> None:
-    """As NumPy's legacy generator does: mask to the next power of two, and reject what is too large."""
+    """Draw as NumPy's legacy generator does, by masking to a power of two and rejecting what is too large."""
     mask = 0
     while mask < base - 1:
         mask = 2 * mask + 1
@@ -52,3 +57,12 @@ def _addresses(generator: np.random.BitGenerator) -> tuple[Any, int]:
 def uniform_slots(rows: int, n_envs: int, slots: np.ndarray) -> None:
     """Fill ``slots`` from NumPy's global generator."""
     _draw(*_addresses(np.random.get_bit_generator()), rows, n_envs, slots)  # type: ignore[attr-defined]
+
+
+def require_numpys_draws() -> None:
+    """Compare the kernel with ``randint`` on private generators, so that the global one does not move."""
+    _addresses(np.random.get_bit_generator())  # type: ignore[attr-defined]
+    ours, theirs, slots = np.random.MT19937(0), np.random.RandomState(np.random.MT19937(0)), np.empty(16, np.int64)
+    _draw(*_addresses(ours), 1000, 3, slots)
+    if not np.array_equal(slots, theirs.randint(0, 1000, 16) * 3 + theirs.randint(0, 3, 16)):
+        raise Unsupported("this NumPy draws random integers in another way than the kernels do")

@@ -22,8 +22,8 @@ from sb3_ext.hub.capturing import Captured, capture
 from sb3_ext.hub.live_envs import describe_env, normalize_arguments
 from sb3_ext.hub.plain import Describer
 from sb3_ext.hub.repos import Commit, Repo
+from sb3_ext.loops.model_zip import ModelZip
 from sb3_ext.loops.rng import RngState
-from sb3_ext.loops.save_load import ModelZip
 from sb3_ext.runs.bundles.manifest import CARD, CONFIG, MANIFEST, NORMALIZER
 from sb3_ext.runs.bundles.trust import HOW_TO_TRUST, Trust
 from sb3_ext.runs.environments import Env, make_vec_env

@@ -1,77 +1,85 @@
-"""What every algorithm shares, on-policy or off."""
+"""What the on-policy and off-policy loops share: options, parts, the backend, ``predict`` and ``learn``."""
 
-import warnings
-from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cached_property
 from types import EllipsisType
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback, EventCallback
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv
 from typing_extensions import Self
 
 from sb3_ext._errors import NonFiniteError, require_finite
-from sb3_ext._options import FRACTION, RATE, Choice, Flag, Number, Rule, check_names, check_values, copy_dicts
-from sb3_ext.features.action_masks import Masks, biased, require_masks
+from sb3_ext._options import Default, Number, check_names, check_values, copy_dicts
+from sb3_ext.features.action_masks import ActionMasks
+from sb3_ext.features.part import Part
+from sb3_ext.features.rnd import RND
 from sb3_ext.functional.observations import Observations, named_parts
-from sb3_ext.fused import FusedTwin, Unsupported
 from sb3_ext.loops.backend import Backend, BackendChoice, device_for
+from sb3_ext.loops.callbacks import PassiveCallback
 from sb3_ext.loops.env_step import EnvStepper
-from sb3_ext.loops.save_load import Saving
+from sb3_ext.loops.model_zip import ModelZip
+from sb3_ext.loops.save_load import SaveLoad
 from sb3_ext.loops.spaces import check_spaces
 from sb3_ext.policies.offsets import Offsets
 
-_Twin = TypeVar("_Twin", bound=FusedTwin)
 
+class Loop(SaveLoad):
+    """It comes before an SB3 algorithm in a class's bases, and so replaces that algorithm's training loop."""
 
-class Loop(Saving, Generic[_Twin]):
-    """Stands in front of an SB3 algorithm in a class's bases."""
-
-    _rules: ClassVar[dict[str, Rule]] = {
-        "backend": Choice("auto", "torch", "fused"),
-        "learning_rate": RATE,
-        "gamma": FRACTION,
-        "use_action_masks": Flag(),
-    }
     _log_interval: ClassVar[int]
 
     backend: Backend
     gamma: float
+    # A class that does not take these options has them switched off.
     use_action_masks = False
+    rnd_coef = 0.0
+
+    _rnd: RND
     _stepper: EnvStepper | None = None
 
-    def _forwarded(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        """A constructor's ``**kwargs``, checked and copied, to hand on to SB3."""
-        check_names(f"{type(self).__name__}()", kwargs, self._option_names())
-        check_values(self._rules, kwargs)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._masks = ActionMasks(self)
+        super().__init__(*args, **kwargs)
+
+    def _sb3_kwargs(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """Check a constructor's ``**kwargs``, keep our own options as attributes, and return a copy of the rest."""
+        check_names(f"{type(self).__name__}()", kwargs, self._options())
+        self._check_values(kwargs)
         copied = {name: copy_dicts(value) for name, value in kwargs.items()}
+        for name, option in self._options().items():
+            for default in (mark for mark in option.marks if isinstance(mark, Default)):
+                setattr(self, name, copied.pop(name, default.value))
         return copied | {"device": device_for(self.backend, kwargs.get("device", "auto"))}
 
     def _setup_model(self) -> None:
-        # `load` skips the constructor, so this is the place that sees every option.
+        # `load` sets options after the constructor, so only this method sees them all.
         self._check_options()
         check_spaces(self.observation_space, self.action_space)
-        if self.use_action_masks:
-            self._masks = Masks(self.action_space)  # Refuses a space that cannot be masked.
-        self._setup_parts()
+        self._masks.check_action_space()
+        self._setup_networks()
         self._offsets = Offsets(self.observation_space, self.action_space)
-        self._offsets.teach(self.policy)
-        self._backend_choice: BackendChoice[_Twin] = BackendChoice()
+        self._offsets.install(self.policy)
+        self._backend_choice = BackendChoice()
         if self.backend == "fused":
             self._fused_engine()
 
-    def _setup_parts(self) -> None:
-        """Build networks and buffers. Anything random comes after SB3's part, so that a seed gives SB3's weights."""
+    def _setup_networks(self) -> None:
+        """Build networks and buffers. SB3's come first, so that a seed gives the weights that it gives in SB3."""
         super()._setup_model()  # type: ignore[safe-super]
+        if self._rnd.is_built:
+            self._rnd.build()
 
     def _check_options(self) -> None:
-        check_values(self._rules, vars(self))
+        """Check each option by its rule. A subclass adds the checks that involve several options."""
+        self._check_values(vars(self))
+
+    def _check_values(self, values: Mapping[str, Any]) -> None:
+        check_values({name: option.rule for name, option in self._options().items() if option.rule}, values)
 
     def _check_schedule(self, name: str) -> None:
         """Try a schedule before training, so that it does not fail hours in."""
@@ -80,8 +88,8 @@ class Loop(Saving, Generic[_Twin]):
                 self._scheduled(name, progress_remaining)
 
     def _scheduled(self, name: str, progress_remaining: float | None = None) -> float:
-        """The present value of an option that is a number or a schedule."""
-        rule = self._rules[name]
+        """Return the present value of an option that is a number or a schedule."""
+        rule = self._options()[name].rule
         assert isinstance(rule, Number)
         progress = self._current_progress_remaining if progress_remaining is None else progress_remaining
         return rule.at(name, getattr(self, name), progress)
@@ -92,12 +100,22 @@ class Loop(Saving, Generic[_Twin]):
 
     def _update_learning_rate(self, optimizers: list[torch.optim.Optimizer] | torch.optim.Optimizer) -> None:
         super()._update_learning_rate(optimizers)
-        # No check of a loss or a gradient stands between this number and the weights.
+        # The checks of losses and gradients would not keep a NaN rate from the weights.
         optimizer = optimizers[0] if isinstance(optimizers, list) else optimizers
         require_finite(optimizer.param_groups[0]["lr"], "the value of learning_rate's schedule")
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "backend", "_backend_choice", "_offsets", "_stepper", "_masks"]
+        parts = [name for name, value in vars(self).items() if isinstance(value, Part)]
+        return [*super()._excluded_save_params(), *parts, "backend", "_backend_choice", "_offsets", "_stepper"]
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        names, variables = super()._get_torch_save_params()
+        return [*names, *self._rnd.saved_members()], variables
+
+    @classmethod
+    def _check_changes(cls, saved_zip: ModelZip, changes: dict[str, Any]) -> None:
+        super()._check_changes(saved_zip, changes)
+        RND.check_changes(saved_zip.entries, changes)
 
     @property
     def active_backend(self) -> Literal["torch", "fused"]:
@@ -112,18 +130,9 @@ class Loop(Saving, Generic[_Twin]):
         self._fused_engine()
         return self._backend_choice.reason
 
-    def _fused_engine(self, *, acting: bool = False) -> _Twin | None:
-        return self._backend_choice.resolve(self.backend, self._try_to_fuse, acting=acting)
-
-    def _try_to_fuse(self) -> _Twin:
-        try:
-            return self._build_twin()
-        except ImportError as error:
-            raise Unsupported(f"its libraries cannot be imported ({error})") from error
-
-    @abstractmethod
-    def _build_twin(self) -> _Twin:
-        """The same update on the fused backend. Raises ``Unsupported`` if the model is more than that can run."""
+    def _fused_engine(self, *, acting: bool = False) -> Any:
+        """Return the fused engine, or ``None`` if the model runs on torch."""
+        return self._backend_choice.resolve(self, acting)
 
     def predict(
         self,
@@ -139,43 +148,31 @@ class Loop(Saving, Generic[_Twin]):
         :param action_masks: for each observation, what the env's ``action_masks()`` returned
         :return: the action, and ``state`` as it was given
         """
-        masks = None
-        if action_masks is not None:
-            masks = self._masks.checked(action_masks, self._count(observation) or 1, "action_masks")
-        elif self.use_action_masks:
-            warnings.warn(
-                "predict() was given no action_masks, so it may choose an illegal action. SB3's evaluate_policy and "
-                "EvalCallback pass none: use those of sb3_contrib.common.maskable.",
-                stacklevel=2,
-            )
+        masks = self._masks.given_to_predict(action_masks, observation)
         return self._choose(observation, state, episode_start, deterministic, masks)
 
     def _choose(
         self, observation: Observations, state: Any, episode_start: Any, deterministic: bool, masks: np.ndarray | None
     ) -> tuple[np.ndarray, Any]:
-        twin, bias = self._fused_engine(acting=True), None if masks is None else self._masks.bias(masks)
-        if twin is not None and (actions := twin.predict(observation, deterministic, bias)) is not None:
+        engine, bias = self._fused_engine(acting=True), self._masks.bias(masks)
+        if engine is not None and (actions := engine.predict(observation, deterministic, bias)) is not None:
             return self._offsets.actions_to_env(actions), state
-        with nullcontext() if bias is None else biased(self._action_scorer(), bias):
+        with self._masks.applied(bias):
             actions, state = self.policy.predict(observation, state, episode_start, deterministic)
         if masks is not None:
             self._masks.require_obeyed(masks, self._offsets.actions_to_network(actions))
         return actions, state
 
-    def _count(self, observation: Observations) -> int | None:
-        """The size of a batch of observations; ``None`` for one alone."""
+    def _batch_size_of(self, observation: Observations) -> int | None:
+        """Return the size of a batch of observations, or ``None`` for a single observation."""
         return len(named_parts(observation)[0][1]) if self.policy.is_vectorized_observation(observation) else None
 
-    @cached_property
-    def _masks(self) -> Masks:
-        return Masks(self.action_space)
-
-    def _action_scorer(self) -> torch.nn.Module:
-        """The module whose outputs rank the actions, and so take the masks."""
+    def _masked_module(self) -> torch.nn.Module:
+        """Return the module whose outputs rank the actions, which is where action masks are applied."""
         return self.actor  # type: ignore[attr-defined, no-any-return]
 
-    def _surroundings(self) -> AbstractContextManager[Any]:
-        """What has to hold for as long as ``learn`` runs."""
+    def _learning_context(self) -> AbstractContextManager[Any]:
+        """Return a context manager that stays open for as long as ``learn`` runs."""
         return nullcontext()
 
     def learn(
@@ -198,15 +195,15 @@ class Loop(Saving, Generic[_Twin]):
         self._check_options()
         self._apply_saved_seed()
         self._backend_choice.reconsider()
-        twin = self._fused_engine()
+        engine = self._fused_engine()
         if self.verbose >= 1:
             print(f"Using the {self.active_backend} backend: {self.backend_reason}")
         interval: Any = self._log_interval if log_interval is ... else log_interval
         name = type(self).__name__ if tb_log_name is None else tb_log_name
         users_callback = callback.callback if isinstance(callback, PassiveCallback) else callback
-        attention = nullcontext() if users_callback else self._without_callbacks()
+        checks = nullcontext() if users_callback else self._without_callbacks()
         try:
-            with attention, nullcontext() if twin is None else twin.threads(), self._surroundings():
+            with checks, nullcontext() if engine is None else engine.threads(), self._learning_context():
                 return super().learn(  # type: ignore[safe-super]
                     total_timesteps, callback, interval, name, reset_num_timesteps, progress_bar
                 )
@@ -220,19 +217,20 @@ class Loop(Saving, Generic[_Twin]):
         """Within the block no callback runs, so the model is seldom examined for changes."""
         self._fused_engine()
         choice = self._backend_choice
-        before, choice.unattended = choice.unattended, not self._is_customised()
+        before, choice.checks_rarely = choice.checks_rarely, not self._is_customised()
         try:
             yield
         finally:
-            choice.unattended = before
+            choice.checks_rarely = before
 
     def set_parameters(self, *args: Any, **kwargs: Any) -> None:
         """Load weights and optimiser state from a zip or from the result of ``get_parameters``, as SB3 does."""
         super().set_parameters(*args, **kwargs)
-        self._backend_choice.reconsider()  # A bystander may call this, and the optimisers' memory has moved.
+        # Loading replaces the optimisers' tensors, so the fused engine must bind to them again.
+        self._backend_choice.reconsider()
 
     def _is_customised(self) -> bool:
-        """Whether the user's code may run as one of the model's methods."""
+        """Return whether one of the model's methods may be the user's code."""
         cls = type(self)
         is_subclass = not cls.__module__.startswith("sb3_ext.")
         return is_subclass or any(callable(getattr(cls, name, None)) for name in vars(self))
@@ -247,8 +245,7 @@ class Loop(Saving, Generic[_Twin]):
     ) -> tuple[int, BaseCallback]:
         if self.env is None:
             raise AssertionError("This model has no env to learn from. Pass one to load(), or call set_env().")
-        if self.use_action_masks:
-            require_masks(self.env)
+        self._masks.check_env(self.env)
         resets_envs = reset_num_timesteps or self._last_obs is None
         self._before_learning(resets_envs)
         stepper = self._stepper = EnvStepper(self.env)
@@ -262,37 +259,9 @@ class Loop(Saving, Generic[_Twin]):
         return self._stepper if self._stepper is not None and self._stepper.env is env else EnvStepper(env)
 
     def _before_learning(self, resets_envs: bool) -> None:
-        """Called at the start of each ``learn``."""
+        """Check and prepare what one call of ``learn`` needs."""
 
 
 def progress_remaining(num_timesteps: int, total_timesteps: int) -> float:
-    """From 1 at the start of training to 0 at its end, and never outside."""
+    """Return 1 at the start of training and 0 at its end, and never a number outside those."""
     return min(1.0, max(0.0, 1.0 - num_timesteps / max(total_timesteps, 1)))
-
-
-class PassiveCallback(EventCallback):
-    """A callback of ours that ignores steps and leaves the model's structure alone, and so slows neither.
-
-    It passes every call on to the user's callback, if there is one.
-    """
-
-    def _on_step(self) -> bool:
-        return self._on_event()
-
-    def _on_rollout_start(self) -> None:
-        if self.callback is not None:
-            self.callback.on_rollout_start()
-
-    def _on_rollout_end(self) -> None:
-        if self.callback is not None:
-            self.callback.on_rollout_end()
-
-    def _on_training_end(self) -> None:
-        if self.callback is not None:
-            self.callback.on_training_end()
-
-
-def has_user_callback(callback: BaseCallback) -> bool:
-    """Whether there is a real callback, for which the collectors' local variables are worth publishing."""
-    relays = type(callback) is ConvertCallback or isinstance(callback, PassiveCallback)
-    return not relays or callback.callback is not None  # type: ignore[attr-defined]

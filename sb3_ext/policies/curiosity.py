@@ -45,7 +45,7 @@ class RNDNetworks(nn.Module):
         parts = [_flat(batch if key is None else batch[key], *layout) for key, *layout in self._parts]
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
-    def meet(self, inputs: np.ndarray) -> None:
+    def update_statistics(self, inputs: np.ndarray) -> None:
         """Add rows to the statistics."""
         count, mean, variance = novelty.pooled(int(self.count), *self._moments(), inputs)
         self.count.fill_(count)

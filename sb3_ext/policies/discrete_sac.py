@@ -113,7 +113,7 @@ class DiscreteSACPolicy(BasePolicy):
         self.actor.optimizer = optimizer_class(self.actor.parameters(), **settings)
         trained = self.critic.heads if share_features_extractor else self.critic
         self.critic.optimizer = optimizer_class(trained.parameters(), **settings)
-        Offsets(observation_space, action_space).teach(self)  # A policy loaded alone has no model to do it.
+        Offsets(observation_space, action_space).install(self)  # A policy loaded alone has no model to do it.
 
     def forward(self, observation: PyTorchObs, deterministic: bool = False) -> Tensor:
         return self._predict(observation, deterministic)

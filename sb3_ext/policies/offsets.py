@@ -50,7 +50,7 @@ class Offsets:
     def actions_to_network(self, actions: np.ndarray) -> np.ndarray:
         return actions if self._action_start is None else actions - self._action_start
 
-    def teach(self, policy: BasePolicy) -> None:
+    def install(self, policy: BasePolicy) -> None:
         """Make the policy's methods that take arrays use the environment's numbering, whatever its class."""
         if self._observation_starts:
             vars(policy)["obs_to_tensor"] = partial(self._obs_to_tensor, policy)
@@ -59,7 +59,7 @@ class Offsets:
 
     @staticmethod
     def installed(method: Any) -> bool:
-        """Whether ``teach`` put this method there."""
+        """Whether ``install`` put this method there."""
         return isinstance(method, partial) and isinstance(getattr(method.func, "__self__", None), Offsets)
 
     def _obs_to_tensor(self, policy: BasePolicy, observation: Any) -> tuple[PyTorchObs, bool]:

@@ -1,6 +1,5 @@
 """Telling whether a checkpoint belongs to a model, and whether this process will compute as its process did."""
 
-import inspect
 import platform
 import zlib
 from contextlib import suppress
@@ -12,12 +11,12 @@ import torch
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise, VectorizedActionNoise
 from stable_baselines3.common.type_aliases import TrainFreq
 
+from sb3_ext._options import declared_options
 from sb3_ext.resuming.state import MAY_DIFFER, wrappers_of
 
 _LIBRARIES = ("sb3-ext", "stable-baselines3", "gymnasium", "torch", "numpy", "numba")
 _NORMALIZATION = ("norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon", "norm_obs_keys")
 _MOST_LISTED = 16  # Demonstrations are an option, and may hold millions of numbers.
-_NOT_SETTINGS = frozenset({"self", "policy", "env", *MAY_DIFFER})
 
 
 def versions() -> dict[str, str]:
@@ -32,9 +31,8 @@ def conditions(model: Any) -> dict[str, Any]:
 
 def settings(model: Any, total_timesteps: int) -> dict[str, Any]:
     """What the user chose, as JSON. Take it before training, which may change some of it."""
-    constructors = (vars(cls)["__init__"] for cls in type(model).__mro__[:-1] if "__init__" in vars(cls))
-    names = {name for constructor in constructors for name in inspect.signature(constructor).parameters}
-    chosen = {name: _described(vars(model)[name], True) for name in sorted(names & vars(model).keys() - _NOT_SETTINGS)}
+    names = declared_options(type(model).__mro__[:-1]).keys() & vars(model).keys() - MAY_DIFFER
+    chosen = {name: _described(vars(model)[name], True) for name in sorted(names)}
     normalizer = getattr(model.get_vec_normalize_env(), "__dict__", {})
     return {
         **chosen,

@@ -15,7 +15,7 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from sb3_ext._errors import OptionError, UsageError
 from sb3_ext._files import exclusively
 from sb3_ext._options import Number
-from sb3_ext.loops.base import PassiveCallback
+from sb3_ext.loops.callbacks import PassiveCallback
 from sb3_ext.resuming import episodes, identity, state
 from sb3_ext.resuming.signals import StopRequest, deferring_signals
 from sb3_ext.resuming.store import Checkpoint, Store

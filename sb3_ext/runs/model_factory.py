@@ -21,7 +21,7 @@ from sb3_ext._errors import UsageError, blaming_input
 from sb3_ext.config.config import Config
 from sb3_ext.config.imports import find_class
 from sb3_ext.config.options import as_arguments, located, options_for
-from sb3_ext.loops.replay_setup import Replaying
+from sb3_ext.loops.off_policy import OffPolicyLoop
 from sb3_ext.runs.environments import MISUSE, named_calls
 from sb3_ext.runs.evaluation import takes_masks
 
@@ -127,7 +127,7 @@ def _blame(config: Config, error: Exception) -> str:
 
 def builds_replay_at_once(cls: type) -> bool:
     """SB3's own classes do, unless they find a buffer in place. Ours wait by themselves."""
-    return issubclass(cls, OffPolicyAlgorithm) and not issubclass(cls, Replaying)
+    return issubclass(cls, OffPolicyAlgorithm) and not issubclass(cls, OffPolicyLoop)
 
 
 def defer_replay(model: Any) -> None:

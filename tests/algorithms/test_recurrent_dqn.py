@@ -166,7 +166,7 @@ def test_priorities_are_set_and_survive_a_change_of_options():
     assert len(set(values)) > 5
     assert np.array_equal(other.replay_buffer._priorities.values, values)
     other.sequence_length, other.prioritized_replay = 2, False
-    buffer = other._buffer_as_configured()
+    buffer = other._sampler.buffer()
     assert np.array_equal(buffer._priorities.values, buffer.ages[:40, 0] % 2 == 0)
 
 
@@ -199,7 +199,7 @@ def test_with_its_defaults_it_learns_to_recall():
         ({"buffer_size": 2}, "buffer_size must hold sequence_length=3"),
         ({"optimize_memory_usage": True}, "optimize_memory_usage cannot be used with RecurrentDQN"),
         ({"replay_buffer_kwargs": {"n_sampled_goal": 4}}, "replay_buffer_kwargs cannot be used with RecurrentDQN"),
-        ({"backend": "fused"}, "an LSTM has no fused form"),
+        ({"backend": "fused"}, "RecurrentDQN has no fused engine"),
         ({"dueling": True}, "dueling"),
         ({"policy": type(DOUBLE_DQN.make().policy)}, "must subclass sb3_ext.policies.RecurrentDQNPolicy"),
         ({"policy_kwargs": {"lstm_hidden_size": 0}}, "lstm_hidden_size must be"),

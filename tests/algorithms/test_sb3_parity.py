@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from typing import get_type_hints
 
 import numpy as np
 import pytest
@@ -199,7 +200,7 @@ def test_hindsight(subject):
 def test_keyword_types_are_the_parents(typed, parent):
     theirs = {name: each.annotation for name, each in inspect.signature(parent).parameters.items()}
     del theirs["policy"], theirs["env"]
-    ours = {name: kind for name, kind in typed.__annotations__.items() if not name.startswith(OUR_KEYWORDS)}
+    ours = {name: kind for name, kind in get_type_hints(typed).items() if not name.startswith(OUR_KEYWORDS)}
     assert ours == theirs
 
 

@@ -109,7 +109,7 @@ def test_the_margin_loss_leaves_the_agents_own_steps_alone(backend):
 
 def test_priorities_or_the_ratio_set_the_mix():
     model = DQFD.make(pretrain_steps=0, learning_starts=99, prioritized_replay_alpha=1).learn(8)
-    expert, own = model._expert_buffer(), model.replay_buffer
+    expert, own = model._sampler.expert_buffer(), model.replay_buffer
     expert.update_priorities(np.arange(24), np.zeros(24))
     own.update_priorities(np.arange(8), np.full(8, 2 - 1e-3))
     expert.beta = own.beta = 1
@@ -122,9 +122,9 @@ def test_priorities_or_the_ratio_set_the_mix():
 
 def test_demonstrations_are_never_overwritten_and_pretraining_happens_once():
     model = DQFD.make(buffer_size=8, pretrain_steps=5, learning_starts=0)
-    before = {name: array.copy() for name, array in columns(model._expert_buffer()).items()}
+    before = {name: array.copy() for name, array in columns(model._sampler.expert_buffer()).items()}
     model.learn(20).learn(20)
-    np.testing.assert_equal(columns(model._expert_buffer()), before)
+    np.testing.assert_equal(columns(model._sampler.expert_buffer()), before)
     assert model._n_updates == 45
 
 
@@ -218,7 +218,9 @@ def test_a_wrapped_buffer_of_several_envs_is_read_in_order(compact):
 def test_images_are_taken_in_either_order_of_axes():
     arrays = played(Noise(IMAGE, SHIFTED), 4)
     model = DQFD.make(Noise(IMAGE, SHIFTED), policy="CnnPolicy", demonstrations=arrays)
-    assert np.array_equal(model._expert_buffer().observations[:, 0], arrays["observations"].transpose(0, 3, 1, 2))
+    assert np.array_equal(
+        model._sampler.expert_buffer().observations[:, 0], arrays["observations"].transpose(0, 3, 1, 2)
+    )
 
 
 def spoilt(name, row, value, dtype=float):
@@ -288,11 +290,11 @@ def test_a_recorded_run_teaches_another(command):
 def test_new_demonstrations_replace_the_old_and_the_same_ones_keep_their_priorities():
     (model := DQFD.make().learn(12)).save("model")
     model.save_replay_buffer("replay")
-    priorities, fewer = model._expert_buffer()._priorities.values, played(DQFD.env(), 7)
+    priorities, fewer = model._sampler.expert_buffer()._priorities.values, played(DQFD.env(), 7)
     same, other = (DQfD.load("model", DQFD.env(), **changes) for changes in ({}, {"demonstrations": fewer}))
     for loaded in (same, other):
         loaded.load_replay_buffer("replay")
-    assert np.array_equal(same._expert_buffer()._priorities.values, priorities)
+    assert np.array_equal(same._sampler.expert_buffer()._priorities.values, priorities)
     model.demonstrations = fewer
     assert [each.learn(12).replay_buffer._expert.size() for each in (model, other, same)] == [7, 7, 24]
 

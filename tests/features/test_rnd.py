@@ -60,7 +60,7 @@ def test_the_advantage_of_the_bonus():
 def test_whitening_uses_every_row_met_so_far(batches):
     curiosity, everything = RNDNetworks(spaces.Box(-99, 99, (3,)), None), np.concatenate(batches).astype(np.float64)
     for batch in batches:
-        curiosity.meet(batch)
+        curiosity.update_statistics(batch)
     probes = np.float32([[0.5, -700, 30.5]])
     expected = ((probes - everything.mean(axis=0)) / np.sqrt(everything.var(axis=0) + 1e-8)).clip(-5, 5)
     np.testing.assert_allclose(curiosity.whiten(probes), expected, atol=1e-4)

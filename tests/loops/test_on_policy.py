@@ -63,7 +63,7 @@ class TestReturnNormalisation:
     def test_warns_if_load_switches_it_off(self, subject):
         model = subject.make(normalize_returns=True).learn(32)
         model.save("agent")
-        with pytest.warns(UserWarning, match=f"divided by {model._current_scale():.3g}"):
+        with pytest.warns(UserWarning, match=f"divided by {model._return_norm.current_scale():.3g}"):
             subject.cls.load("agent", normalize_returns=False)
 
     def test_warns_beside_reward_normalisation(self, subject):
@@ -82,7 +82,7 @@ def test_recomputation_matches_a_plain_calculation(backend, space, normalize_ret
 
     class Checked(DUAL_CLIP.cls):
         def _recompute_advantages(self, buffer):
-            scale = self._current_scale()
+            scale = self._return_norm.current_scale()
             super()._recompute_advantages(buffer)
 
             def value(observations):
@@ -175,7 +175,7 @@ def test_stopping_keeps_the_last_observation_in_step_with_the_env(subject, backe
 def test_a_growing_scale_raises_values_only_as_far_as_the_rewards_allow(subject, backend, reward, gamma, shrinks):
     model = frozen_critic(subject, Steady(spaces.Discrete(2), reward, 1, terminates=True), backend, gamma=gamma)
     set_output(model.policy.value_net, [5.0])
-    scale = model.learn(8)._current_scale()
+    scale = model.learn(8)._return_norm.current_scale()
     assert scale == pytest.approx((100 / 2 + 45**2) ** 0.5)
     assert scale * model.policy.value_net.bias.item() == pytest.approx(5 * (10 if shrinks else scale))
 
@@ -184,4 +184,4 @@ def test_a_growing_scale_raises_values_only_as_far_as_the_rewards_allow(subject,
 @pytest.mark.parametrize("seed", range(3))
 def test_the_scale_does_not_feed_on_itself(env, seed):
     # No return here is larger than 100. Unchecked, the scale passes a million in most of these runs.
-    assert NORM_A2C.cls("MlpPolicy", env, seed=seed).learn(4000)._current_scale() < 2000
+    assert NORM_A2C.cls("MlpPolicy", env, seed=seed).learn(4000)._return_norm.current_scale() < 2000

@@ -3,10 +3,10 @@
 import numpy as np
 
 from sb3_ext.buffers.batches import Minibatch
-from sb3_ext.fused.algorithms.on_policy import FusedActorCritic
+from sb3_ext.fused.algorithms.on_policy import FusedOnPolicy
 
 
-class FusedA2C(FusedActorCritic):
+class FusedA2C(FusedOnPolicy):
     def _objective(
         self, minibatch: Minibatch[np.ndarray], values: np.ndarray, log_probs: np.ndarray, _: None
     ) -> tuple[float, dict[str, float], np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""What all twins share."""
+"""What all fused engines share."""
 
 import math
 from abc import ABC, abstractmethod
@@ -11,9 +11,9 @@ import numpy as np
 from torch import nn
 
 from sb3_ext._jit import compile_kernels
-from sb3_ext.fused.guards import allowlist
+from sb3_ext.fused.errors import Unsupported
+from sb3_ext.fused.guards import allowlist, digests
 from sb3_ext.fused.guards.watch import Watch
-from sb3_ext.fused.interface import Unsupported
 from sb3_ext.fused.kernels import threads
 from sb3_ext.fused.nn.encoder import Encoder
 from sb3_ext.fused.nn.network import Trained
@@ -21,14 +21,20 @@ from sb3_ext.fused.nn.optimizer import Optimizer
 from sb3_ext.fused.nn.rnd import FusedRND
 
 
-class Twin(ABC):
+class FusedEngine(ABC):
     """Holds no state of its own between updates, so it can be dropped and built again at any time."""
 
     _policies: ClassVar[Collection[type]]
-    _replaces: ClassVar[tuple[str, ...]]
-    """The model's methods whose work the twin does."""
+    _mirrored_methods: ClassVar[tuple[str, ...]]
+    """The model's methods whose work the engine does. Whatever they call in this package counts too."""
+    _mirrored_code: ClassVar[tuple[str, ...]] = (
+        "features.rnd:RND._prediction_errors",
+        "policies.curiosity:RNDNetworks",
+    )
+    """The other classes and functions whose work the engine does."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, algorithm: type) -> None:
+        """:param algorithm: the model's class or the base of it that this engine was written for"""
         self._model = model
         self._acting, self._training = Watch(), Watch()
         if model.device.type != "cpu":
@@ -39,15 +45,18 @@ class Twin(ABC):
             raise Unsupported("use_sde=True has no fused form")
         self._encode = Encoder(model.observation_space)
         self._action_width = math.prod(model.action_space.shape)
-        allowlist.own_methods(model, self._replaces, self._training)
+        digests.require_unchanged(model, algorithm, self.source_digests(algorithm))
+        self._training.length(vars(model))
         allowlist.no_global_hooks(self._acting)
         allowlist.module(model.policy, self._policies, "the policy", self._acting)
         self._acting.entries(vars(model), "policy")
-        self._is_curious = getattr(model, "_is_curious", False)
-        if self._is_curious:
-            self._distillation = FusedRND(model, self._training)
+        self.rnd = FusedRND(model, self._training) if model._rnd.is_built else None
         self._bind()
         compile_kernels()
+
+    @classmethod
+    def source_digests(cls, algorithm: type) -> dict[str, str]:
+        return digests.compute(algorithm, cls._mirrored_methods, cls._mirrored_code, cls._policies)
 
     @abstractmethod
     def _bind(self) -> None:
@@ -55,26 +64,26 @@ class Twin(ABC):
 
     @abstractmethod
     def _choose(self, inputs: np.ndarray, deterministic: bool, bias: np.ndarray | None = None) -> np.ndarray | None:
-        """One action per row, within the env's bounds; ``None`` if the network's output is not finite."""
+        """Return one action per row, within the env's bounds, or ``None`` if the network's output is not finite."""
 
     def _optimizer(self, owner: nn.Module, parameters: list[Trained]) -> Optimizer:
         self._training.entries(vars(owner), "optimizer")
         return Optimizer(vars(owner)["optimizer"], parameters, self._training)
 
     def is_current(self, acting: bool) -> bool:
+        """Return whether the model is still as it was. With ``acting``, only changes that affect actions count."""
         return self._acting.holds() and (acting or self._training.holds())
 
     def predict(self, observation: Any, deterministic: bool, bias: np.ndarray | None) -> np.ndarray | None:
+        """Return actions, with discrete ones counted from 0. An unusual input gives ``None``, and is left to torch."""
         if (encoded := self._encode.from_user(observation)) is None:
             return None
         inputs, batch_shape = encoded
         actions = self._choose(inputs, deterministic, bias)
         return None if actions is None else actions.reshape(batch_shape + self._model.action_space.shape)
 
-    def distances(self, inputs: np.ndarray, fit: bool) -> np.ndarray:
-        return self._distillation.distances(inputs, fit)
-
     def threads(self) -> AbstractContextManager[Any]:
+        """Within the block, matrix products use only as many threads as help at this model's size."""
         model = self._model
         rows = getattr(model, "batch_size", model.n_steps * model.n_envs)
         return threads.limited_for(rows * max(weight.numel() for weight in model.policy.parameters()))

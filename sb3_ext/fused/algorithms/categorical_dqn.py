@@ -4,12 +4,12 @@ import numpy as np
 
 from sb3_ext._errors import require_finite
 from sb3_ext._jit import kernel
+from sb3_ext.buffers.batches import EncodedBatch
 from sb3_ext.functional.categorical import EDGE_TOLERANCE
 from sb3_ext.functional.masks import masked
-from sb3_ext.fused.algorithms.dqn_base import FusedQLearning
+from sb3_ext.fused.algorithms.dqn_base import FusedDQNBase
 from sb3_ext.fused.guards import allowlist
 from sb3_ext.fused.nn.critics import index_of
-from sb3_ext.fused.replay import Encoded
 
 _LOWEST_LOGIT = np.float32(-60)  # Keeps probabilities, and gradients made of them, clear of denormals.
 
@@ -66,7 +66,7 @@ def _taken_rows(actions: np.ndarray, n_actions: int, rows: np.ndarray) -> None:
         rows[sample] = sample * n_actions + index_of(actions[sample, 0], n_actions)
 
 
-class FusedCategoricalDQN(FusedQLearning):
+class FusedCategoricalDQN(FusedDQNBase):
     """Here outputs are viewed as ``(batch * actions, atoms)``."""
 
     def _bind(self) -> None:
@@ -85,19 +85,21 @@ class FusedCategoricalDQN(FusedQLearning):
     def _q_values(self, outputs: np.ndarray) -> np.ndarray:
         return self._expected(self._probs(outputs), len(outputs))
 
-    def _update(self, batch: Encoded) -> tuple[dict[str, float], np.ndarray]:
+    def _update(self, batch: EncodedBatch) -> tuple[dict[str, float], np.ndarray]:
         model, count, atoms = self._model, len(batch.rewards), len(self._support)
         self._draw_noise()
-        next_probs = self._probs(self._target(batch.next_inputs))
+        next_probs = self._probs(self._target(batch.next_observations))
         choosers = (
-            self._q_values(self._online(batch.next_inputs)) if model.double_q else self._expected(next_probs, count)
+            self._q_values(self._online(batch.next_observations))
+            if model.double_q
+            else self._expected(next_probs, count)
         )
         chosen = masked(choosers, batch.next_mask_bias).argmax(axis=1)
         next_probs = next_probs.take(np.arange(0, choosers.size, choosers.shape[1]) + chosen, 0)
         targets = np.zeros((count, atoms), np.float32)
         clipped = project(batch.rewards, batch.discounts, next_probs, self._support, targets)
 
-        outputs, taken = self._online.forward(batch.inputs), np.empty(count, np.int64)
+        outputs, taken = self._online.forward(batch.observations), np.empty(count, np.int64)
         _taken_rows(batch.actions, choosers.shape[1], taken)
         probs = softmax(outputs.reshape(-1, atoms).take(taken, 0))
         floor = np.float32(model.min_probability)

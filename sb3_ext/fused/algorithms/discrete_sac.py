@@ -7,6 +7,7 @@ from torch import nn
 
 from sb3_ext._errors import NonFiniteError, require_finite
 from sb3_ext._jit import kernel
+from sb3_ext.buffers.batches import EncodedBatch
 from sb3_ext.functional.masks import entropy_share, masked
 from sb3_ext.functional.observations import Observations
 from sb3_ext.fused.algorithms.base import all_finite
@@ -18,7 +19,6 @@ from sb3_ext.fused.nn import critics
 from sb3_ext.fused.nn.distributions import Categorical
 from sb3_ext.fused.nn.network import Network, PolyakUpdate, parameters_of
 from sb3_ext.fused.nn.temperature import Temperature
-from sb3_ext.fused.replay import Encoded
 from sb3_ext.policies import DiscreteSACMultiInputPolicy, DiscreteSACPolicy
 from sb3_ext.policies.discrete_sac import DiscreteActor, DiscreteCritic
 
@@ -50,7 +50,6 @@ def soft_values(logits: np.ndarray, q_values: np.ndarray, temperature: float) ->
 
 class FusedDiscreteSAC(FusedOffPolicy):
     _policies = (DiscreteSACPolicy, DiscreteSACMultiInputPolicy)
-    _replaces = (*FusedOffPolicy._replaces, "_reduce", *Temperature.replaces)
 
     def _bind(self) -> None:
         model = self._model
@@ -61,7 +60,7 @@ class FusedDiscreteSAC(FusedOffPolicy):
         self._actor_optimizer = self._optimizer(model.actor, self._actor.parameters)
         self._critic_optimizer = self._optimizer(model.critic, parameters_of(self._critics))
         self._temperature = Temperature(model, self._training)
-        self._follow = PolyakUpdate(self._critics, self._critic_targets)
+        self._polyak_update = PolyakUpdate(self._critics, self._critic_targets)
 
     def _bind_heads(self, name: str, cls: type, watch: Watch) -> list[Network]:
         heads = self._member(name, (cls,), watch).heads
@@ -86,18 +85,24 @@ class FusedDiscreteSAC(FusedOffPolicy):
         mean: np.ndarray = reduce(np.add, [network(inputs) for network in networks]) / len(networks)
         return mean
 
-    def _update(self, batch: Encoded) -> tuple[dict[str, float], np.ndarray]:
+    def _update(self, batch: EncodedBatch) -> tuple[dict[str, float], np.ndarray]:
         model, temperature = self._model, self._temperature.value()
-        next_q_values = self._reduced(self._critic_targets, batch.next_inputs)
-        next_logits = masked(self._actor(batch.next_inputs), batch.next_mask_bias)
+        next_q_values = self._reduced(self._critic_targets, batch.next_observations)
+        next_logits = masked(self._actor(batch.next_observations), batch.next_mask_bias)
         next_values, _, _ = soft_values(next_logits, next_q_values, temperature)
         targets = critics.targets_of(batch, next_values)
         critic_loss, errors = critics.fit(
-            self._critics, self._critic_optimizer, batch.inputs, targets, batch, model.huber_delta, squared_scale=0.5
+            self._critics,
+            self._critic_optimizer,
+            batch.observations,
+            targets,
+            batch,
+            model.huber_delta,
+            squared_scale=0.5,
         )
 
-        q_values = self._reduced(self._critics, batch.inputs)
-        logits = masked(self._actor.forward(batch.inputs), batch.mask_bias)
+        q_values = self._reduced(self._critics, batch.observations)
+        logits = masked(self._actor.forward(batch.observations), batch.mask_bias)
         values, gradient, entropy = soft_values(logits, q_values, temperature)
         actor_loss = require_finite(-critics.mean(values), "the actor loss")
         self._actor.backward(gradient)
@@ -106,5 +111,5 @@ class FusedDiscreteSAC(FusedOffPolicy):
         logs = {"ent_coef": temperature, "critic_loss": critic_loss, "actor_loss": actor_loss, "entropy": entropy}
         logs |= self._temperature.adjust(entropy, model._entropy_target() * entropy_share(batch.mask_bias))
         if model._n_updates % model.target_update_interval == 0:
-            self._follow(model.tau)
+            self._polyak_update(model.tau)
         return logs, errors

@@ -4,38 +4,31 @@ import math
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_ext._errors import require_finite
-from sb3_ext.demonstrations.batches import DemoBatch
+from sb3_ext.buffers.batches import EncodedBatch
 from sb3_ext.functional.masks import masked
 from sb3_ext.fused.algorithms.dqn import FusedDQN
 from sb3_ext.fused.nn.critics import regression_loss
 from sb3_ext.fused.nn.network import parameters_of
-from sb3_ext.fused.replay import Encoded
 
 
 class FusedDQfD(FusedDQN):
-    _replaces = (*FusedDQN._replaces, "_learn_lesson", "_learn_lesson_on_torch")
-
     def _bind(self) -> None:
         super()._bind()
         trained = parameters_of(self._online.networks)
         self._flat = [(each.weight.detach().numpy().ravel(), each.gradient.numpy().ravel()) for each in trained]
 
-    def update(self, buffer: ReplayBuffer, batch_size: int) -> tuple[dict[str, float], Any, np.ndarray | None]:
-        return self._model._teach(batch_size, self._learn), None, None
-
-    def _learn(self, lesson: DemoBatch[np.ndarray]) -> tuple[dict[str, float], np.ndarray]:
-        model, batch, longer = self._model, self._encoded(lesson.one_step), self._encoded(lesson.n_step)
+    def _update(self, drawn: Any, /) -> tuple[dict[str, float], np.ndarray]:
+        model, (batch, longer, n_expert) = self._model, drawn
         self._draw_noise()
         targets, longer_targets = self._targets(batch), self._targets(longer)
-        q_values = self._online.forward(batch.inputs)
+        q_values = self._online.forward(batch.observations)
         one_step_loss, gradient, errors = self._regression(q_values, batch, targets)
         n_step_loss, longer_gradient, _ = self._regression(q_values, longer, longer_targets)
         gradient += np.float32(model.n_step_coef) * longer_gradient
 
-        rows = np.arange(lesson.n_expert)
+        rows = np.arange(n_expert)
         expert, weights = batch.actions[rows, 0].astype(np.int64), batch.weights[rows] / len(q_values)
         handicapped = masked(q_values, batch.mask_bias)[rows] + np.float32(model.margin)
         handicapped[rows, expert] = q_values[rows, expert]
@@ -59,7 +52,7 @@ class FusedDQfD(FusedDQN):
         return logs, errors
 
     def _regression(
-        self, q_values: np.ndarray, batch: Encoded, targets: np.ndarray
+        self, q_values: np.ndarray, batch: EncodedBatch, targets: np.ndarray
     ) -> tuple[float, np.ndarray, np.ndarray]:
         """The loss, its gradient in ``q_values``, and the size of each error."""
         delta = math.inf if self._model.huber_delta is None else float(self._model.huber_delta)

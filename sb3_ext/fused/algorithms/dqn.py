@@ -1,14 +1,12 @@
 """The update of ``algorithms/dqn.py``."""
 
-from typing import ClassVar
-
 import numpy as np
 
 from sb3_ext._jit import kernel
+from sb3_ext.buffers.batches import EncodedBatch
 from sb3_ext.functional.masks import masked
-from sb3_ext.fused.algorithms.dqn_base import FusedQLearning
+from sb3_ext.fused.algorithms.dqn_base import FusedDQNBase
 from sb3_ext.fused.nn import critics
-from sb3_ext.fused.replay import Encoded
 
 
 @kernel("void(f4[::1], f4[::1], f4[:, ::1], f4[:, ::1], f4[::1])", checked=True)
@@ -23,22 +21,20 @@ def _greedy_targets(
         targets[row] = rewards[row] + discounts[row] * next_q_values[row, best]
 
 
-class FusedDQN(FusedQLearning):
-    _replaces: ClassVar[tuple[str, ...]] = (*FusedQLearning._replaces, "_targets")
-
-    def _targets(self, batch: Encoded) -> np.ndarray:
-        targets, next_q_values = np.empty_like(batch.rewards), self._target(batch.next_inputs)
-        choosers = self._online(batch.next_inputs) if self._model.double_q else next_q_values
+class FusedDQN(FusedDQNBase):
+    def _targets(self, batch: EncodedBatch) -> np.ndarray:
+        targets, next_q_values = np.empty_like(batch.rewards), self._target(batch.next_observations)
+        choosers = self._online(batch.next_observations) if self._model.double_q else next_q_values
         _greedy_targets(batch.rewards, batch.discounts, masked(choosers, batch.next_mask_bias), next_q_values, targets)
         return targets
 
-    def _update(self, batch: Encoded) -> tuple[dict[str, float], np.ndarray]:
+    def _update(self, batch: EncodedBatch) -> tuple[dict[str, float], np.ndarray]:
         self._draw_noise()
         model, targets = self._model, self._targets(batch)
         loss, errors = critics.fit(
             [self._online],
             self._q_optimizer,
-            batch.inputs,
+            batch.observations,
             targets,
             batch,
             model.huber_delta,

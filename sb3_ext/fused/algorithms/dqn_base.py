@@ -1,6 +1,6 @@
-"""A Q-network of ``policies/dqn.py``, and what the twins of the DQN family share."""
+"""A Q-network of ``policies/dqn.py``, and what the engines of the DQN family share."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from stable_baselines3.dqn.policies import DQNPolicy, MultiInputPolicy, QNetwork
@@ -80,9 +80,8 @@ class QStreams:
         self._actions.backward(gradient)
 
 
-class FusedQLearning(FusedOffPolicy):
+class FusedDQNBase(FusedOffPolicy):
     _policies = (DQNPolicy, MultiInputPolicy, ExtDQNPolicy, ExtDQNMultiInputPolicy)
-    _replaces: ClassVar[tuple[str, ...]] = (*FusedOffPolicy._replaces, "_draw_noise")
 
     def _bind(self) -> None:
         self._online, self._target = self._streams("q_net", self._acting), self._streams("q_net_target", self._training)

@@ -17,9 +17,9 @@ from sb3_ext.buffers import rollouts
 from sb3_ext.buffers.batches import Minibatch
 from sb3_ext.functional.masks import masked
 from sb3_ext.functional.observations import Observations
-from sb3_ext.fused.algorithms.base import Twin, all_finite
+from sb3_ext.fused.algorithms.base import FusedEngine, all_finite
+from sb3_ext.fused.errors import Unsupported
 from sb3_ext.fused.guards import allowlist
-from sb3_ext.fused.interface import Unsupported
 from sb3_ext.fused.kernels import advantages, rollout_step
 from sb3_ext.fused.nn.distributions import Bernoulli, Categorical, Distribution, Gaussian
 from sb3_ext.fused.nn.network import Network
@@ -34,9 +34,14 @@ _DISTRIBUTIONS = (
 _INVALID = "the policy's output is not a valid distribution"
 
 
-class FusedActorCritic(Twin):
+class FusedOnPolicy(FusedEngine):
     _policies = (ActorCriticPolicy, MultiInputActorCriticPolicy)
-    _replaces = ("_losses", "_all_losses", "_evaluate", "_advantages")
+    _mirrored_methods = ("_losses", "_minibatches")
+    _mirrored_code = (
+        *FusedEngine._mirrored_code,
+        "loops.torch_engine:TorchOnPolicyEngine",
+        "features.rnd:OnPolicyRND.add_value_loss",
+    )
 
     @abstractmethod
     def _objective(
@@ -58,7 +63,7 @@ class FusedActorCritic(Twin):
         bodies, width = policy.mlp_extractor, self._encode.width
         self._actor = Network([bodies.policy_net, policy.action_net], width, self._distribution.output_width, watch)
         self._critic = Network([bodies.value_net, policy.value_net], width, 1, watch)
-        self._heads = TwoHeadCritic(model, width, self._training) if self._is_curious else None
+        self._heads = TwoHeadCritic(model, width, self._training) if self.rnd else None
         parameters = [
             *self._actor.parameters,
             *(self._heads or self._critic).parameters,

@@ -7,7 +7,7 @@ import numpy as np
 from sb3_ext._jit import kernel
 from sb3_ext.buffers.batches import Minibatch
 from sb3_ext.functional.policy_gradient import Clips
-from sb3_ext.fused.algorithms.on_policy import FusedActorCritic
+from sb3_ext.fused.algorithms.on_policy import FusedOnPolicy
 
 
 @kernel("UniTuple(f8, 4)(f4[::1], f4[::1], f4[::1], f8, f8, f4[::1])", checked=True)
@@ -55,7 +55,7 @@ def value_loss(
     return loss / count
 
 
-class FusedPPO(FusedActorCritic):
+class FusedPPO(FusedOnPolicy):
     def _objective(
         self, minibatch: Minibatch[np.ndarray], values: np.ndarray, log_probs: np.ndarray, clips: Clips
     ) -> tuple[float, dict[str, float], np.ndarray, np.ndarray]:

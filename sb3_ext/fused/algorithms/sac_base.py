@@ -1,4 +1,4 @@
-"""SAC's actor, and what the twins that have one share."""
+"""SAC's actor, and what the engines that have one share."""
 
 import math
 from typing import Any
@@ -108,9 +108,7 @@ class SquashedActor:
             self._body.backward(first)
 
 
-class FusedSquashed(FusedOffPolicy):
-    _replaces = (*FusedOffPolicy._replaces, *Temperature.replaces, "_sample_with_fresh_noise")
-
+class FusedContinuousSAC(FusedOffPolicy):
     def _bind(self) -> None:
         model, actor = self._model, self._member("actor", (Actor,), self._acting)
         self._actor = SquashedActor(actor, self._encode.width, self._action_width, self._acting)

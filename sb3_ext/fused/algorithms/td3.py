@@ -7,12 +7,12 @@ from stable_baselines3.td3.policies import Actor, MultiInputPolicy, TD3Policy
 
 from sb3_ext._errors import require_finite
 from sb3_ext._jit import kernel
+from sb3_ext.buffers.batches import EncodedBatch
 from sb3_ext.functional.observations import Observations
 from sb3_ext.fused.algorithms.off_policy import FusedOffPolicy
 from sb3_ext.fused.guards.watch import Watch
 from sb3_ext.fused.nn import critics, noise
 from sb3_ext.fused.nn.network import Network, PolyakUpdate, parameters_of
-from sb3_ext.fused.replay import Encoded
 
 
 @kernel("void(f4[:, ::1], f4[:, ::1], f8, f8)", checked=True)
@@ -35,7 +35,7 @@ class FusedTD3(FusedOffPolicy):
         )
         self._actor_optimizer = self._optimizer(self._model.actor, self._actor.parameters)
         self._critic_optimizer = self._optimizer(self._model.critic, parameters_of(self._critics))
-        self._follow = PolyakUpdate([self._actor, *self._critics], [self._actor_target, *self._critic_targets])
+        self._polyak_update = PolyakUpdate([self._actor, *self._critics], [self._actor_target, *self._critic_targets])
 
     def _bind_actor(self, name: str, watch: Watch) -> Network:
         layers = [self._member(name, (Actor,), watch).mu]
@@ -48,25 +48,27 @@ class FusedTD3(FusedOffPolicy):
     def explore(self, observations: Observations) -> np.ndarray:
         return self._actor(self._encode(observations)).reshape(-1, *self._model.action_space.shape)
 
-    def _update(self, batch: Encoded) -> tuple[dict[str, float], np.ndarray]:
+    def _update(self, batch: EncodedBatch) -> tuple[dict[str, float], np.ndarray]:
         model = self._model
         spread, limit = float(model.target_policy_noise), float(model.target_noise_clip)
-        next_actions = self._actor_target(batch.next_inputs)
+        next_actions = self._actor_target(batch.next_observations)
         _smooth(next_actions, noise.normal(next_actions.shape), spread, limit)
-        next_values = critics.smallest(self._critic_targets, critics.joined(batch.next_inputs, next_actions))
+        next_values = critics.smallest(self._critic_targets, critics.joined(batch.next_observations, next_actions))
         targets = critics.targets_of(batch, next_values)
 
-        inputs = critics.joined(batch.inputs, batch.actions)
+        inputs = critics.joined(batch.observations, batch.actions)
         loss, errors = critics.fit(
             self._critics, self._critic_optimizer, inputs, targets, batch, model.huber_delta, squared_scale=1.0
         )
         logs = {"critic_loss": loss}
 
         if model._n_updates % model.policy_delay == 0:
-            values = self._critics[0].forward(critics.joined(batch.inputs, self._actor.forward(batch.inputs)))
+            values = self._critics[0].forward(
+                critics.joined(batch.observations, self._actor.forward(batch.observations))
+            )
             logs["actor_loss"] = require_finite(-critics.mean(values), "the actor loss")
             slopes = self._critics[0].backward(np.full_like(values, -1 / len(values)), to_weights=False, to_inputs=True)
             self._actor.backward(slopes[:, self._encode.width :].copy())
             self._actor_optimizer.step("the actor loss")
-            self._follow(model.tau)
+            self._polyak_update(model.tau)
         return logs, errors

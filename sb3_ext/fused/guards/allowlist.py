@@ -8,20 +8,11 @@ from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
 
 from sb3_ext._patches import is_foreign
+from sb3_ext.fused.errors import Unsupported
 from sb3_ext.fused.guards.watch import Watch
-from sb3_ext.fused.interface import Unsupported
 from sb3_ext.policies.offsets import Offsets
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-
-
-def own_methods(model: Any, names: Collection[str], watch: Watch) -> None:
-    """The twin stands in for these methods of the model, so they must be ours."""
-    for name in names:
-        definer = next(base for base in type(model).__mro__ if name in vars(base))
-        if name in vars(model) or not definer.__module__.startswith("sb3_ext.") or is_foreign(vars(definer)[name]):
-            raise Unsupported(f"{type(model).__name__}.{name} is overridden")
-    watch.length(vars(model))
 
 
 def stock(thing: Any, classes: Collection[type], what: str, watch: Watch) -> None:

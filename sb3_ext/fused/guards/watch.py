@@ -1,4 +1,4 @@
-"""Noticing, within microseconds, that a model is no longer what a twin was built for."""
+"""Noticing, within microseconds, that a model is no longer what an engine was built for."""
 
 from collections.abc import Iterable, Mapping, Sized
 from itertools import chain

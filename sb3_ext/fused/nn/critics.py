@@ -9,9 +9,9 @@ import numpy as np
 
 from sb3_ext._errors import require_finite
 from sb3_ext._jit import helper, kernel
+from sb3_ext.buffers.batches import EncodedBatch
 from sb3_ext.fused.nn.network import Network
 from sb3_ext.fused.nn.optimizer import Optimizer
-from sb3_ext.fused.replay import Encoded
 
 
 class Fittable(Protocol):
@@ -61,7 +61,7 @@ def _bootstrap(rewards: np.ndarray, discounts: np.ndarray, next_values: np.ndarr
         targets[row] = rewards[row] + discounts[row] * next_values[row]
 
 
-def targets_of(batch: Encoded, next_values: np.ndarray) -> np.ndarray:
+def targets_of(batch: EncodedBatch, next_values: np.ndarray) -> np.ndarray:
     targets = np.empty_like(batch.rewards)
     _bootstrap(batch.rewards, batch.discounts, next_values.ravel(), targets)
     return targets
@@ -85,7 +85,7 @@ def fit(
     optimizer: Optimizer,
     inputs: np.ndarray,
     targets: np.ndarray,
-    batch: Encoded,
+    batch: EncodedBatch,
     huber_delta: float | None,
     *,
     squared_scale: float,

@@ -11,9 +11,9 @@ from torch import nn
 
 from sb3_ext._jit import kernel
 from sb3_ext.functional.observations import Observations
+from sb3_ext.fused.errors import Unsupported
 from sb3_ext.fused.guards import allowlist
 from sb3_ext.fused.guards.watch import Watch
-from sb3_ext.fused.interface import Unsupported
 from sb3_ext.policies.offsets import named_spaces
 
 

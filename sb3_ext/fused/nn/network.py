@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sb3_ext.fused.errors import Unsupported
 from sb3_ext.fused.guards import allowlist
 from sb3_ext.fused.guards.watch import Watch
-from sb3_ext.fused.interface import Unsupported
 from sb3_ext.fused.kernels import mlp, optimizers
 
 _ACTIVATIONS: dict[type, int] = {nn.ReLU: mlp.RELU, nn.Tanh: mlp.TANH}
@@ -25,7 +25,7 @@ class Trained(NamedTuple):
 
     @classmethod
     def of(cls, weight: Tensor) -> "Trained":
-        with torch.inference_mode(False):  # The twin may be built by a `predict` in that mode, and train later.
+        with torch.inference_mode(False):  # The engine may be built by a `predict` in that mode, and train later.
             return cls(weight, torch.zeros(weight.shape, dtype=torch.float32, device="cpu"))
 
 

@@ -12,9 +12,9 @@ from torch.optim import Adam, AdamW, RMSprop
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from sb3_ext._errors import NonFiniteError
+from sb3_ext.fused.errors import Unsupported
 from sb3_ext.fused.guards import allowlist
 from sb3_ext.fused.guards.watch import Watch, has_hook
-from sb3_ext.fused.interface import Unsupported
 from sb3_ext.fused.kernels import optimizers
 from sb3_ext.fused.nn.network import Trained
 

@@ -54,7 +54,7 @@ class FusedRND:
         self._predictor = Network([networks.predictor], networks.width, self._target.n_out, watch)
         self._optimizer = Optimizer(model._predictor_optimizer, self._predictor.parameters, watch)
 
-    def distances(self, inputs: np.ndarray, fit: bool) -> np.ndarray:
+    def prediction_errors(self, inputs: np.ndarray, fit: bool) -> np.ndarray:
         whitened, distances = np.empty(inputs.shape, np.float32), np.empty(len(inputs), np.float32)
         moments = self._statistics["mean"].numpy(), self._statistics["variance"].numpy()
         _whiten(np.ascontiguousarray(inputs, np.float32), *moments, novelty.VARIANCE_FLOOR, novelty.CLIP, whitened)

@@ -1,4 +1,4 @@
-"""The learned temperature of ``loops/temperature.py``."""
+"""The learned temperature of ``algorithms/sac_base.py``."""
 
 import math
 from typing import Any
@@ -11,8 +11,6 @@ from sb3_ext.fused.nn.optimizer import Optimizer
 
 
 class Temperature:
-    replaces = ("_temperature", "_adjust_temperature")
-
     def __init__(self, model: Any, watch: Watch) -> None:
         self._model = model
         watch.entries(vars(model), "log_ent_coef", "ent_coef_optimizer")

@@ -1,8 +1,7 @@
-"""The bridge to RL Zoo: ``python -m sb3_ext.zoo train --algo dual-clip-ppo --env CartPole-v1``."""
+"""The RL Zoo integration: ``python -m sb3_ext.zoo train --algo dual-clip-ppo --env CartPole-v1``."""
 
 import argparse
 import sys
-from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -31,21 +30,18 @@ def register() -> None:
         if parent in HYPERPARAMS_SAMPLER:
             HYPERPARAMS_SAMPLER[algorithm.name] = HYPERPARAMS_SAMPLER[parent]
             HYPERPARAMS_CONVERTER[algorithm.name] = HYPERPARAMS_CONVERTER[parent]
-    ExperimentManager._preprocess_schedules = staticmethod(_with_our_schedules(ExperimentManager._preprocess_schedules))
+    read_zoo_schedules = ExperimentManager._preprocess_schedules
 
-
-def _with_our_schedules(read: Callable[[dict[str, Any]], dict[str, Any]]) -> Callable[[dict[str, Any]], dict[str, Any]]:
-    """The Zoo reads only ``lin_X``, and only for the options of its own algorithms."""
-
-    def read_all(settings: dict[str, Any]) -> dict[str, Any]:
+    def read_schedules(settings: dict[str, Any]) -> dict[str, Any]:
+        """The Zoo reads only ``lin_X``, and only for the options of its own algorithms, so read the rest here."""
         ours = {
             name: read_schedule(name, text)
             for name, text in settings.items()
             if isinstance(text, str) and text.startswith("lin_") and (text.count("_") > 1 or name not in _ZOO_SCHEDULES)
         }
-        return read({name: value for name, value in settings.items() if name not in ours}) | ours
+        return {**read_zoo_schedules({name: value for name, value in settings.items() if name not in ours}), **ours}
 
-    return read_all
+    ExperimentManager._preprocess_schedules = staticmethod(read_schedules)
 
 
 def _main() -> None:
@@ -57,10 +53,10 @@ def _main() -> None:
     parser.add_argument("--algo")
     given, _ = parser.parse_known_args([command, *sys.argv[1:]])
     if command == "train" and given.algo in [each.name for each in OURS]:
-        # First, so that the user's own wins, however it is abbreviated.
+        # The flag goes first, so that the user's own --conf-file wins, however it is abbreviated.
         sys.argv[1:1] = ["--conf-file", str(shipped_folder("zoo_configs") / f"{given.algo}.yml")]
     register()
-    # Not through `rl_zoo3.cli`, which needs the Zoo's plotting extra.
+    # This avoids `rl_zoo3.cli`, which needs the Zoo's plotting extra.
     getattr(import_module(f"rl_zoo3.{command}"), command)()
 
 

@@ -1,4 +1,4 @@
-"""Private. The ``sb3-ext`` command: parsing and printing. Commands import what they need, so that help is quick."""
+"""Private. The ``sb3-ext`` command line. Each command imports its code only when it runs, so that help is quick."""
 
 import itertools
 import os
@@ -9,11 +9,11 @@ import warnings
 import typer
 
 from sb3_ext._errors import HubError, NonFiniteError, OptionError, UsageError, raised_in_libraries
-from sb3_ext.cli import configs, hub, recording, results, training, tuning
+from sb3_ext.cli import configs, hub, results, training, tuning
 from sb3_ext.cli.shared import VersionFlag
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for group in (training, results, recording, tuning, configs, hub):
+for group in (training, results, tuning, configs, hub):
     app.add_typer(group.app)
 
 
@@ -23,14 +23,14 @@ def _describe(version: VersionFlag = False) -> None:
 
 
 def _refuse_stray_passwords(words: list[str]) -> None:
-    """Typer would repeat the whole argument in its error."""
+    """Refuse a misplaced database URL here, because Typer's own error would print its password."""
     for before, word in itertools.pairwise(words):
         if before != "--storage" and re.match(r"[\w+]+://.*(:.*@|password=)", word):
             raise UsageError("An argument is a URL with a password. A database's URL must follow --storage.")
 
 
 def main() -> None:
-    # As under `python -m`, the user's modules are found here; but last, so that none can hide a library.
+    # As with `python -m`, the working folder is searched for modules. It comes last, so that it shadows no library.
     sys.path.append(os.getcwd())  # noqa: PTH109
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:

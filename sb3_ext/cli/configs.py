@@ -1,4 +1,4 @@
-"""The commands about configs."""
+"""The commands that list and check configs."""
 
 import sys
 from pathlib import Path

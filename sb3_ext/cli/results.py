@@ -1,17 +1,16 @@
-"""The commands that look at results."""
+"""The commands that use a trained model or its logs: evaluate, video, plot and record."""
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+import sb3_ext
 from sb3_ext import UsageError, hub, runs
-from sb3_ext.cli.shared import keeping_stdout_clean
+from sb3_ext.cli.shared import Run, keeping_stdout_clean
 from sb3_ext.hub.names import is_repo_id
-
-if TYPE_CHECKING:
-    from sb3_ext import Agent
+from sb3_ext.runs.folder import RunFolder
 
 app = typer.Typer()
 
@@ -26,10 +25,14 @@ TrustRemoteCode = Annotated[
 ]
 
 
-def _pulled(source: str, revision: str | None, best: bool, trust_remote_code: bool) -> "Agent | None":
-    """``None`` for a folder. So that a slip in runs/NAME fetches nothing, an OWNER that is a folder means one too."""
-    if revision is None and (not is_repo_id(source) or Path(source).parent.exists()):
-        return None
+def _is_repo(source: str, revision: str | None) -> bool:
+    """OWNER/NAME is taken for a folder if OWNER exists here, so that a typo in runs/NAME downloads nothing."""
+    return revision is not None or (is_repo_id(source) and not Path(source).parent.exists())
+
+
+def _load_agent(source: str, revision: str | None, best: bool, trust_remote_code: bool) -> "sb3_ext.Agent":
+    if not _is_repo(source, revision):
+        return sb3_ext.Agent.load(source, best=best, trust_remote_code=trust_remote_code)
     if best:
         raise UsageError(f"--best is for a run, and {source} is taken for a repo, which has one model.")
     try:
@@ -51,15 +54,10 @@ def evaluate(
 ) -> None:
     """Print the mean return of a model, with a confidence interval."""
     with keeping_stdout_clean():
-        if agent := _pulled(run, revision, best, trust_remote_code):
-            score = agent.evaluate(episodes, seed=seed, deterministic=not stochastic)
-        else:
-            score = runs.evaluate(
-                run, episodes, best=best, seed=seed, deterministic=not stochastic, trust_remote_code=trust_remote_code
-            )
-    line = (
-        f"Mean reward {score.mean_reward:.2f} +/- {score.std_reward:.2f} over {episodes} episode{'s' * (episodes > 1)}"
-    )
+        agent = _load_agent(run, revision, best, trust_remote_code)
+        score = agent.evaluate(episodes, seed=seed, deterministic=not stochastic)
+    plural = "s" if episodes > 1 else ""
+    line = f"Mean reward {score.mean_reward:.2f} +/- {score.std_reward:.2f} over {episodes} episode{plural}"
     if interval := score.confidence_interval:
         line += f"; 95% interval for the mean {interval[0]:.2f} to {interval[1]:.2f}"
     print(json.dumps(score.as_dict()) if as_json else line)
@@ -78,21 +76,11 @@ def video(
     revision: Revision = None,
     trust_remote_code: TrustRemoteCode = False,
 ) -> None:
-    """Film a model, and print the video's path."""
+    """Record a video of a model, and print its path."""
+    path = out or (Path(f"{Path(run).name}.mp4") if _is_repo(run, revision) else RunFolder(Path(run)).video(best=best))
     with keeping_stdout_clean():
-        if agent := _pulled(run, revision, best, trust_remote_code):
-            path = out or Path(f"{Path(run).name}.mp4")
-            agent.record_video(path, episodes, seed=seed, deterministic=not stochastic)
-        else:
-            path = runs.record_video(
-                run,
-                out,
-                episodes,
-                best=best,
-                seed=seed,
-                deterministic=not stochastic,
-                trust_remote_code=trust_remote_code,
-            )
+        agent = _load_agent(run, revision, best, trust_remote_code)
+        agent.record_video(path, episodes, seed=seed, deterministic=not stochastic)
     print(path)
 
 
@@ -104,3 +92,18 @@ def plot(
 ) -> None:
     """Draw learning curves, grouped over seeds, and print the picture's path."""
     print(runs.plot(folders, out, metric=metric))
+
+
+@app.command()
+def record(
+    run: Run,
+    out: Annotated[Path | None, typer.Option(help="A new .npz file; by default demonstrations.npz in the run.")] = None,
+    episodes: Episodes = 20,
+    best: Best = False,
+    seed: Seed = 1_000_000,
+    stochastic: Stochastic = False,
+) -> None:
+    """Write a model's episodes as demonstrations for dqfd, and print the file's path."""
+    with keeping_stdout_clean():
+        path = runs.record_demonstrations(run, out, episodes, best=best, seed=seed, deterministic=not stochastic)
+    print(path)

@@ -1,7 +1,7 @@
-"""What several commands have in common."""
+"""The arguments, options and output handling that several commands share."""
 
 import sys
-from contextlib import AbstractContextManager, redirect_stdout
+from contextlib import AbstractContextManager, redirect_stdout, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -29,21 +29,19 @@ Overrides = Annotated[
 ]
 
 
-def _steps(text: str) -> int:
-    """Takes 1e6 and 1_000_000 too."""
-    try:
+def _parse_steps(text: str) -> int:
+    """Parse a number of steps, which may also be written as 1e6 or 1_000_000."""
+    with suppress(ValueError):
         if (number := float(text)) >= 1 and number.is_integer():
             return int(number)
-    except ValueError:
-        pass
     raise typer.BadParameter(f"it must be a whole number of at least 1, such as 50000 or 1e6; got {text!r}.")
 
 
 Timesteps = Annotated[
-    int | None, typer.Option(parser=_steps, metavar="N", help="Steps to train for; by default the config's.")
+    int | None, typer.Option(parser=_parse_steps, metavar="N", help="Steps to train for; by default the config's.")
 ]
 
 
 def keeping_stdout_clean() -> AbstractContextManager[Any]:
-    """What envs and libraries print goes to stderr, since scripts read a command's result from stdout."""
+    """Send what envs and libraries print to stderr, since scripts read a command's result from stdout."""
     return redirect_stdout(sys.stderr)

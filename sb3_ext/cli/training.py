@@ -1,4 +1,4 @@
-"""The commands that train."""
+"""The commands that start and resume a run."""
 
 from pathlib import Path
 from typing import Annotated

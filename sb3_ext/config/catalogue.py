@@ -9,7 +9,7 @@ _PACKAGE = Path(__file__).parent.parent
 
 
 def shipped_folder(name: str) -> Path:
-    """A wheel carries the folder inside the package; in a checkout it lies beside it."""
+    """Find a data folder, which is inside the package in a wheel and beside it in a checkout."""
     return next(path for path in (_PACKAGE / "_data" / name, _PACKAGE.parent / name) if path.is_dir())
 
 
@@ -19,6 +19,6 @@ def shipped_document(algorithm: Algorithm) -> Document:
 
 
 def list_configs(algo: str | None = None) -> dict[str, list[str]]:
-    """The name of each algorithm, or of this one, with the envs for which a config is shipped."""
+    """Map the name of each algorithm, or of ``algo`` alone, to the envs for which a config is shipped."""
     algorithms = ALGORITHMS if algo is None else [find_algorithm(algo)]
     return {algorithm.name: list(shipped_document(algorithm).data) for algorithm in algorithms}

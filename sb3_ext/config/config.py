@@ -1,4 +1,4 @@
-"""A run's settings: one entry in RL Zoo's dialect, with the algorithm and the env that it is for."""
+"""A run's config, and the header that names the algorithm and the env in its file."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,7 @@ HEADER = "sb3-ext"
 
 @dataclass(frozen=True)
 class Config:
-    """Plain data throughout: a class is its name, and a schedule its text."""
+    """One entry in RL Zoo's dialect, as plain data: it holds a class by its name, and a schedule as text."""
 
     algorithm: Algorithm
     env_id: str
@@ -25,7 +25,7 @@ class Config:
     origin: Document = field(default_factory=lambda: Document(None, "The config"), compare=False)
     """Where each value was written."""
     classes: Mapping[str, Any] | None = field(default=None, compare=False)
-    """If given, what each name of a class stands for: no name is then imported."""
+    """If given, class names are looked up in this mapping and never imported."""
 
     def with_settings(self, **changes: Any) -> "Config":
         return replace(self, settings=self.settings.model_copy(update=changes))
@@ -39,16 +39,16 @@ class Config:
 
 
 def read_header(document: Document) -> tuple[Algorithm, str] | None:
-    """The algorithm and the env that a file was written for, if it says."""
+    """Return the algorithm and the env that a file was written for, or ``None`` if it has no header."""
     if not isinstance(document.data, dict) or HEADER not in document.data:
         return None
-    match document.data[HEADER]:
-        case {"format": int(version)}:
-            require_known_format(document.place(HEADER), "config", version, FORMAT_VERSION)
-    match document.data[HEADER]:
-        case {"format": int(), "algorithm": str(name), "env": str(env_id)}:
-            try:
-                return find_algorithm(name), env_id
-            except UsageError as error:
-                raise document.error((HEADER, "algorithm"), str(error)) from None
-    raise document.error((HEADER,), f"{HEADER} must give format, algorithm and env.")
+    header = document.data[HEADER] if isinstance(document.data[HEADER], dict) else {}
+    version, name, env_id = (header.get(key) for key in ("format", "algorithm", "env"))
+    if isinstance(version, int):  # This comes first, since a newer format may have other keys.
+        require_known_format(document.place(HEADER), "config", version, FORMAT_VERSION)
+    if not (isinstance(version, int) and isinstance(name, str) and isinstance(env_id, str)):
+        raise document.error((HEADER,), f"{HEADER} must give format, algorithm and env.")
+    try:
+        return find_algorithm(name), env_id
+    except UsageError as error:
+        raise document.error((HEADER, "algorithm"), str(error)) from None

@@ -17,7 +17,7 @@ def without_module(env_id: str) -> str:
 
 
 def registered(env_id: str) -> EnvSpec | None:
-    """The spec, after importing the module of a ``module:Env-v0``."""
+    """Return the env's spec, or ``None`` if there is none. The module of a ``module:Env-v0`` is imported first."""
     module, _, name = env_id.rpartition(":")
     if module:
         require_module(module)
@@ -39,21 +39,21 @@ def is_atari(spec: EnvSpec) -> bool:
     return "AtariEnv" in str(spec.entry_point)
 
 
-def misspelling_of(name: str, known: Iterable[str]) -> str | None:
-    """The one among the known ids that this differs from by no more than a slip."""
-    by_lower_case = {each.lower(): each for each in known if _may_be_slip(name, each)}
+def closest_spelling(name: str, known: Iterable[str]) -> str | None:
+    """Return the known id that differs from ``name`` by no more than a typo, if there is one."""
+    by_lower_case = {each.lower(): each for each in known if _may_be_typo(name, each)}
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.86)
     return by_lower_case[nearest[0]] if nearest else None
 
 
-def _may_be_slip(first: str, second: str) -> bool:
-    """Not if one adds a word or has another number: those are relatives, as are Maze5-v0, Maze6-v0 and Maze5Hard-v0."""
+def _may_be_typo(first: str, second: str) -> bool:
+    """An added word or another number means a related env and not a typo, as in Maze5-v0, Maze6-v0 and Maze5Hard-v0."""
     numbers = [re.findall(r"\d+", _stem(each)) for each in (first, second)]
     return abs(len(first) - len(second)) <= 3 and numbers[0] == numbers[1]
 
 
 def differ_in_version(first: str, second: str) -> bool:
-    """Whether the ids are alike but for their version numbers."""
+    """Whether the ids are the same except for their version numbers."""
     return re.sub(r"-v\d+$", "-v", first) == re.sub(r"-v\d+$", "-v", second)
 
 

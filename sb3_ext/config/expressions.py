@@ -1,4 +1,4 @@
-"""The Python in RL Zoo's files, such as ``dict(activation_fn=nn.ReLU)``, read without running any of it."""
+"""Parsing the Python in RL Zoo's files, such as ``dict(activation_fn=nn.ReLU)``, without running any of it."""
 
 import ast
 import operator
@@ -6,9 +6,9 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from sb3_ext.config.yaml_io import MOST_DEPTH
+from sb3_ext.config.yaml_io import MAX_DEPTH
 
-_MOST_CHARACTERS = 4000
+_MAX_CHARACTERS = 4000
 _ARITHMETIC: dict[type, Callable[..., Any]] = {
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
@@ -25,32 +25,32 @@ def names_a_class(key: Any) -> bool:
 
 
 def parse_expression(text: str) -> Any:
-    """Plain data, with tuples as lists and classes as their names. Raises ``ValueError`` for anything more."""
-    if len(text) > _MOST_CHARACTERS:
-        raise ValueError(f"an expression may have {_MOST_CHARACTERS:,} characters at most")
+    """Return plain data, with tuples as lists and classes as their names. Anything else raises ``ValueError``."""
+    if len(text) > _MAX_CHARACTERS:
+        raise ValueError(f"an expression may have {_MAX_CHARACTERS:,} characters at most")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             tree = ast.parse(text.strip(), mode="eval")
-        return _value(tree.body, None, 0)
+        return _evaluate(tree.body, None, 0)
     except SyntaxError as error:
         raise ValueError(error.msg) from None
     except (RecursionError, MemoryError):
-        raise ValueError(f"it is nested more than {MOST_DEPTH} deep") from None
+        raise ValueError(f"it is nested more than {MAX_DEPTH} deep") from None
     except ArithmeticError as error:
         raise ValueError(str(error)) from None
 
 
-def _value(node: ast.expr, key: Any, depth: int) -> Any:
-    if depth > MOST_DEPTH:
+def _evaluate(node: ast.expr, key: Any, depth: int) -> Any:
+    if depth > MAX_DEPTH:
         raise RecursionError
     match node:
         case ast.Constant(value=None | bool() | int() | float() | str() as value):
             return value
         case ast.List(elts=items) | ast.Tuple(elts=items):
-            return [_value(item, None, depth + 1) for item in items]
+            return [_evaluate(item, None, depth + 1) for item in items]
         case ast.Dict(keys=keys, values=values) if all(isinstance(each, ast.Constant) for each in keys):
-            return _mapping([_value(each, None, depth) for each in keys if each], values, depth)
+            return _mapping([_evaluate(each, None, depth) for each in keys if each], values, depth)
         case ast.Call(func=ast.Name(id="dict"), args=[], keywords=keywords) if all(each.arg for each in keywords):
             return _mapping([each.arg for each in keywords], [each.value for each in keywords], depth)
         case ast.UnaryOp(op=sign, operand=operand) if type(sign) in _ARITHMETIC:
@@ -66,12 +66,12 @@ def _value(node: ast.expr, key: Any, depth: int) -> Any:
 
 
 def _number(node: ast.expr, depth: int) -> float:
-    if not isinstance(value := _value(node, None, depth + 1), int | float):
-        raise ValueError(f"arithmetic is for numbers, and {ast.unparse(node)[:60]} is none")
+    if not isinstance(value := _evaluate(node, None, depth + 1), int | float):
+        raise ValueError(f"arithmetic is for numbers, and {ast.unparse(node)[:60]} is not one")
     return value
 
 
 def _mapping(keys: list[Any], values: list[ast.expr], depth: int) -> dict[Any, Any]:
     if repeated := [key for key in keys if keys.count(key) > 1]:
         raise ValueError(f"{repeated[0]!r} is given twice")
-    return {key: _value(value, key, depth + 1) for key, value in zip(keys, values, strict=True)}
+    return {key: _evaluate(value, key, depth + 1) for key, value in zip(keys, values, strict=True)}

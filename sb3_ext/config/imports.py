@@ -1,4 +1,4 @@
-"""The classes that a config names. This is the only place where a config makes code run that is not ours."""
+"""Importing the classes that a config names. This is the only place where a config runs third-party code."""
 
 from collections.abc import Mapping
 from importlib import import_module
@@ -6,7 +6,7 @@ from typing import Any
 
 from sb3_ext._errors import UsageError, suggestion
 
-# The names that RL Zoo has in scope where it evaluates an expression, and ours.
+# RL Zoo has these names in scope when it evaluates an expression. The last one is this package's own.
 _SHORT_NAMES = {
     "nn": "torch.nn",
     "th": "torch",
@@ -17,7 +17,7 @@ _SHORT_NAMES = {
 
 
 class NotInstalledError(UsageError):
-    """The config may be right, on a machine that has the module."""
+    """A module or an env is missing here, so the config may still be valid on another machine."""
 
 
 def full_name(name: str) -> str:
@@ -26,7 +26,7 @@ def full_name(name: str) -> str:
 
 
 def require_module(name: str) -> Any:
-    """A fault inside the module, a missing import of its own included, keeps its traceback."""
+    """Import a module. An error inside it keeps its traceback, even if that error is another missing import."""
     if not all(part.isidentifier() for part in name.split(".")):
         raise UsageError(f"{name!r} is not the name of a module.")
     try:
@@ -38,7 +38,7 @@ def require_module(name: str) -> Any:
 
 
 def find_class(name: str, classes: Mapping[str, Any] | None = None) -> Any:
-    """The class, or function, with this dotted or short name: one of ``classes`` if they are given, else imported."""
+    """Import the class or function with this dotted or short name, or look it up in ``classes`` if that is given."""
     if classes is not None:
         return classes[name]
     module_name, _, attribute = full_name(name).rpartition(".")

@@ -1,8 +1,9 @@
-"""From a file, an env and overrides to a checked config."""
+"""Loading a config: choosing a file's entry for an env, applying overrides, and validating the result."""
 
 import logging
 import reprlib
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -17,7 +18,7 @@ from sb3_ext.config.expressions import names_a_class, parse_expression
 from sb3_ext.config.options import checked_options, options_for
 from sb3_ext.config.registry import Algorithm, find_algorithm
 from sb3_ext.config.settings import Normalize, Settings
-from sb3_ext.config.yaml_io import MOST_DEPTH, Document, Keys, parse_document, read_document
+from sb3_ext.config.yaml_io import MAX_DEPTH, Document, Keys, parse_document, read_document
 
 Overrides: TypeAlias = Mapping[str, Any] | Iterable[str]
 """Values by dotted key, or ``KEY=VALUE`` texts."""
@@ -26,7 +27,7 @@ logger = logging.getLogger("sb3_ext")
 
 
 def load_config(algo: str, env_id: str, path: str | Path | None = None, *overrides: Overrides) -> Config:
-    """Later overrides win. Without a file, the shipped one serves."""
+    """Load the config in ``path``, or else the shipped one. A later override wins over an earlier one."""
     algorithm = find_algorithm(algo)
     document = shipped_document(algorithm) if path is None else read_document(Path(path))
     entry = _entry_for(algorithm, env_id, document, is_shipped=path is None)
@@ -37,7 +38,7 @@ def load_config(algo: str, env_id: str, path: str | Path | None = None, *overrid
 
 
 def stored_config(document: Document) -> Config:
-    """The config of a file that was written for a run. Neither its env nor a class that it names is imported."""
+    """Load the config that a run saved. Neither its env nor a class that it names is imported."""
     if (header := read_header(document)) is None or header[1] not in document.data:
         raise UsageError(f"{document.source} is not a run's config, or is damaged.")
     entry = entries_of(header[0], document)[header[1]]
@@ -46,20 +47,17 @@ def stored_config(document: Document) -> Config:
 
 
 def entries_of(algorithm: Algorithm, document: Document) -> dict[str, Document]:
-    """A file's entries by env id. A file that holds settings with no env above them is its ``default`` entry."""
+    """Return a file's entries by env id. Settings with no env above them count as the ``default`` entry."""
     data = {} if document.data is None else document.data
     if not isinstance(data, dict):
         raise document.error((), "a config maps env ids to their settings, as in `CartPole-v1: {gamma: 0.9}`.")
     names = {*Settings.model_fields, *options_for(algorithm)}
-    strays = [key for key, value in data.items() if key in names or not isinstance(value, dict | None)]
-    if strays and any(key not in strays and key != HEADER and "-v" in str(key) for key in data):
-        raise document.error((strays[0],), f"{strays[0]!r} stands among the env ids. Indent it below its env.")
-    if strays:
-        return {"default": Document(data, document.source, document.places)}
-    entries = {str(key): document.under(key) for key in data if key != HEADER}
-    for entry in entries.values():
-        entry.data = entry.data or {}
-    return entries
+    misplaced = [key for key, value in data.items() if key in names or not isinstance(value, dict | None)]
+    if not misplaced:
+        return {str(key): replace(document.under(key), data=data[key] or {}) for key in data if key != HEADER}
+    if any(key not in misplaced and key != HEADER and "-v" in str(key) for key in data):
+        raise document.error((misplaced[0],), f"{misplaced[0]!r} stands among the env ids. Indent it below its env.")
+    return {"default": replace(document)}
 
 
 def _entry_for(algorithm: Algorithm, env_id: str, document: Document, *, is_shipped: bool) -> Document:
@@ -72,8 +70,8 @@ def _entry_for(algorithm: Algorithm, env_id: str, document: Document, *, is_ship
     if not is_shipped:
         unknown = [name for name in by_name if env_ids.registered(name) is None]
         for meant in (spec.id, "default", "atari"):
-            if meant not in by_name and (slip := env_ids.misspelling_of(meant, unknown)):
-                raise by_name[slip].error((), f"There is no env {slip!r}. Did you mean {meant!r}?")
+            if meant not in by_name and (typo := env_ids.closest_spelling(meant, unknown)):
+                raise by_name[typo].error((), f"There is no env {typo!r}. Did you mean {meant!r}?")
     for key in ("atari", "default") if env_ids.is_atari(spec) else ("default",):
         if key in entries:
             if key == "default" and len(entries) > 1:
@@ -98,12 +96,12 @@ def parse_expressions(entry: Document) -> None:
 
 def override(entry: Document, overrides: Overrides) -> None:
     if isinstance(overrides, Mapping):
-        changes = [(key, _as_data(value, (key,)), f"The override of {key}") for key, value in overrides.items()]
+        changes = [(key, _as_plain_data(value, (key,)), f"The override of {key}") for key, value in overrides.items()]
     else:
         changes = [_parse_override(text) for text in ([overrides] if isinstance(overrides, str) else overrides)]
     for key, value, place in changes:
         *parents, last = keys = tuple(key.split("."))
-        if not all(keys) or len(keys) > MOST_DEPTH:
+        if not all(keys) or len(keys) > MAX_DEPTH:
             raise UsageError(f"{place}: {key!r} is not a key. Write gamma, or policy_kwargs.net_arch.")
         holder = entry.data
         for depth, parent in enumerate(parents):
@@ -130,14 +128,14 @@ def _parse_override(text: str) -> tuple[str, Any, str]:
     return key, parse_document(value, place).data, place
 
 
-def _as_data(value: Any, keys: Keys) -> Any:
-    """A value from Python as a file would hold it, so that the run's config can."""
+def _as_plain_data(value: Any, keys: Keys) -> Any:
+    """Convert an override from Python into a value that the run's config file can hold."""
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, Mapping):
-        return {key: _as_data(item, (*keys, key)) for key, item in value.items()}
+        return {key: _as_plain_data(item, (*keys, key)) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_as_data(item, keys) for item in value]
+        return [_as_plain_data(item, keys) for item in value]
     if isinstance(value, Path):
         return str(value)
     is_class_key = names_a_class(keys[-1]) or keys[-1] in ("policy", "env_wrapper", "vec_env_wrapper", "callback")
@@ -159,9 +157,8 @@ def checked_config(algorithm: Algorithm, env_id: str, entry: Document) -> Config
         raise _settings_error(entry, errors.errors()[0]) from None
     aliases = algorithm.load_class().policy_aliases
     # RL Zoo's default entry for RecurrentPPO leaves the LSTM out of its policy's name.
-    if (
-        recurrent := str(settings.policy).replace("Policy", "LstmPolicy")
-    ) in aliases and settings.policy not in aliases:
+    recurrent = str(settings.policy).replace("Policy", "LstmPolicy")
+    if recurrent in aliases and settings.policy not in aliases:
         settings = settings.model_copy(update={"policy": recurrent})
     if settings.policy is not None and "." not in settings.policy and settings.policy not in aliases:
         hint = f"{suggestion(settings.policy, aliases)} Choose from {', '.join(aliases)}, or give a dotted path."

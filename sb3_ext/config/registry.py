@@ -10,18 +10,14 @@ from sb3_ext._errors import UsageError, suggestion
 
 class Algorithm(NamedTuple):
     name: str
-    """As the command line spells it."""
+    """The spelling that the command line uses."""
     package: str
     class_name: str
     like: str | None = None
-    """For a class that is not ours: the one of ours whose limits on options hold for it too."""
-
-    @property
-    def is_installed(self) -> bool:
-        return find_spec(self.package) is not None
+    """For a baseline, the algorithm of this package whose rules for options apply to it too."""
 
     def load_class(self) -> Any:
-        if not self.is_installed:
+        if find_spec(self.package) is None:
             raise UsageError(f"{self.name} needs sb3-contrib: pip install 'sb3-ext[contrib]'")
         return getattr(import_module(self.package), self.class_name)
 

@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-LARGEST_SEED = 2**32 - 1 - 10_000  # Each env adds its index.
+LARGEST_SEED = 2**32 - 1 - 10_000  # This leaves room for each env to add its index to the seed.
 
 
-def _no_flag(value: Any) -> Any:
+def _reject_bool(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("it must be a number")
     return value
@@ -24,10 +24,10 @@ def _as_calls(value: Any) -> Any:
     return calls
 
 
-_Whole = Annotated[int, BeforeValidator(_no_flag)]
-_Count = Annotated[_Whole, Field(ge=1)]
-_Positive = Annotated[float, BeforeValidator(_no_flag), Field(gt=0)]
-_NotNegative = Annotated[float, BeforeValidator(_no_flag), Field(ge=0, allow_inf_nan=False)]
+_Integer = Annotated[int, BeforeValidator(_reject_bool)]
+_Count = Annotated[_Integer, Field(ge=1)]
+_Positive = Annotated[float, BeforeValidator(_reject_bool), Field(gt=0)]
+_NonNegative = Annotated[float, BeforeValidator(_reject_bool), Field(ge=0, allow_inf_nan=False)]
 _Arguments = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is None else value)]
 _Calls = Annotated[list[dict[str, dict[str, Any]]], BeforeValidator(_as_calls)]
 
@@ -41,13 +41,13 @@ class Normalize(BaseModel):
     norm_reward: bool = True
     clip_obs: _Positive = 10.0
     clip_reward: _Positive = 10.0
-    gamma: Annotated[_NotNegative, Field(le=1)] | None = None
+    gamma: Annotated[_NonNegative, Field(le=1)] | None = None
     epsilon: _Positive = 1e-8
     norm_obs_keys: list[str] | None = None
     training: bool = True
 
 
-def _as_arguments(value: Any) -> Any:
+def _as_normalize_arguments(value: Any) -> Any:
     if not (value is None or isinstance(value, bool | dict | Normalize)):
         raise ValueError("it must be true, false, or a mapping of VecNormalize's arguments")
     return {} if value is True else None if value is False else value
@@ -57,28 +57,28 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     n_timesteps: _Count = 100_000
-    seed: Annotated[_Whole, Field(ge=0, le=LARGEST_SEED)] | None = None
+    seed: Annotated[_Integer, Field(ge=0, le=LARGEST_SEED)] | None = None
     policy: str | None = None
     n_envs: Annotated[_Count, Field(le=10_000)] = 1
     env_kwargs: _Arguments = {}
     monitor_kwargs: _Arguments = {}
     env_wrapper: _Calls = []
     vec_env_wrapper: _Calls = []
-    normalize: Annotated[Normalize | None, BeforeValidator(_as_arguments)] = None
+    normalize: Annotated[Normalize | None, BeforeValidator(_as_normalize_arguments)] = None
     frame_stack: Annotated[_Count, Field(le=1000)] | None = None
     noise_type: Literal["normal", "ornstein-uhlenbeck"] | None = None
-    noise_std: _NotNegative | None = None
+    noise_std: _NonNegative | None = None
     callback: _Calls = []
-    eval_freq: Annotated[_Whole, Field(ge=0)] | None = None
-    """Steps between evaluations; 0 for none, and by default a tenth of the run."""
+    eval_freq: Annotated[_Integer, Field(ge=0)] | None = None
+    """The steps between evaluations. The default is a tenth of the run, and 0 turns them off."""
     eval_episodes: _Count = 5
     eval_max_steps: _Count = 10_000
-    """Where an episode is cut when scoring or filming, if the env has no time limit."""
-    checkpoint_interval: _NotNegative | Literal["auto"] | None = "auto"
+    """The length at which an evaluated or recorded episode is truncated, if the env has no time limit."""
+    checkpoint_interval: _NonNegative | Literal["auto"] | None = "auto"
     tensorboard: bool = False
 
     @model_validator(mode="after")
-    def _noise_is_whole(self) -> "Settings":
+    def _check_noise_keys(self) -> "Settings":
         if (self.noise_type is None) != (self.noise_std is None):
             raise ValueError("noise_type and noise_std go together: give both or neither")
         return self

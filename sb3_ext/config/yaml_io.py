@@ -1,4 +1,4 @@
-"""YAML as people type it, read into plain data that remembers its lines."""
+"""Reading YAML into plain data, with the line of each value for error messages, and writing it back."""
 
 import io
 import re
@@ -14,14 +14,15 @@ from ruamel.yaml.representer import SafeRepresenter
 
 from sb3_ext._errors import UsageError
 
-MOST_BYTES, MOST_DEPTH, MOST_VALUES = 128 * 1024, 20, 50_000
+MOST_BYTES, MAX_DEPTH, MAX_VALUES = 128 * 1024, 20, 50_000
 
 Keys: TypeAlias = tuple[Any, ...]
 
 _TAG = "tag:yaml.org,2002:"
-# Python's None, and the booleans of YAML 1.1, in which RL Zoo reads its files.
-_WORDS: dict[str, bool | None] = {"None": None}
-_WORDS |= {
+_TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep."
+# People write Python's None, and RL Zoo reads its files as YAML 1.1, which has more booleans than 1.2.
+_KEYWORDS: dict[str, bool | None] = {"None": None}
+_KEYWORDS |= {
     spell(word): word in ("yes", "on") for word in ("yes", "no", "on", "off") for spell in (str, str.title, str.upper)
 }
 
@@ -33,7 +34,7 @@ class Document:
     places: dict[Keys, str] = field(default_factory=dict)
 
     def place(self, *keys: Any) -> str:
-        """Where the value under these keys was written, or else the nearest one that holds it."""
+        """Say where the value under these keys was written, or failing that, where its nearest parent was."""
         known = (self.places.get(keys[:length]) for length in range(len(keys), -1, -1))
         return next(filter(None, known), self.source)
 
@@ -55,11 +56,11 @@ def read_document(path: Path) -> Document:
 
 
 def parse_document(content: bytes | str, source: str) -> Document:
-    """Bytes may be UTF-8 or UTF-16, with or without a byte order mark in the first case."""
+    """Parse text, or bytes in UTF-8 or UTF-16. The byte order mark is optional for UTF-8."""
     if len(content) > MOST_BYTES:
         raise UsageError(f"{source} is larger than {MOST_BYTES // 1024} KiB, the most that a config may be.")
     yaml = YAML(typ="safe", pure=True)
-    yaml.max_depth, yaml.composer.warn_double_anchors = MOST_DEPTH, False
+    yaml.max_depth, yaml.composer.warn_double_anchors = MAX_DEPTH, False
     try:
         root = yaml.compose(io.BytesIO(content) if isinstance(content, bytes) else content)
     except MaxDepthExceededError as error:
@@ -75,19 +76,16 @@ def parse_document(content: bytes | str, source: str) -> Document:
     return Document(None if root is None else reader.value(root, ()), source, reader.places)
 
 
-_TOO_DEEP = f"values are nested more than {MOST_DEPTH} deep."
-
-
 def _place(source: str, mark: Any) -> str:
     return f"{source}, line {mark.line + 1}"
 
 
 class _Reader:
-    """An alias is counted and copied each time that it is used, so that changing one use leaves the others."""
+    """Turns nodes into data. Each use of an alias is counted and copied, so that changing one leaves the others."""
 
     def __init__(self, source: str, yaml: YAML) -> None:
         self._source, self._constructor = source, yaml.constructor
-        self._values_left, self._depth = MOST_VALUES, 0
+        self._values_left, self._depth = MAX_VALUES, 0
         self.places: dict[Keys, str] = {}
 
     def _error(self, node: Node, message: str) -> UsageError:
@@ -96,12 +94,12 @@ class _Reader:
     def value(self, node: Node, keys: Keys) -> Any:
         self._values_left, self._depth = self._values_left - 1, self._depth + 1
         if self._values_left < 0:
-            raise self._error(node, f"with its aliases expanded, the file holds more than {MOST_VALUES:,} values.")
-        if self._depth > MOST_DEPTH:
+            raise self._error(node, f"with its aliases expanded, the file holds more than {MAX_VALUES:,} values.")
+        if self._depth > MAX_DEPTH:
             raise self._error(node, _TOO_DEEP)
         kind = str(node.tag).removeprefix(_TAG)
         if isinstance(node, ScalarNode) and kind in ("str", "timestamp", "value", "merge"):
-            value = _WORDS.get(node.value, node.value) if node.style is None else node.value
+            value = _KEYWORDS.get(node.value, node.value) if node.style is None else node.value
         elif isinstance(node, ScalarNode) and kind in ("int", "float", "bool", "null"):
             value = self._scalar(node, kind)
         elif isinstance(node, MappingNode) and kind == "map":
@@ -145,7 +143,7 @@ class _Representer(SafeRepresenter):
         return True
 
     def represent_str(self, data: Any) -> ScalarNode:
-        plain = data not in _WORDS and re.fullmatch(r"[A-Za-z_][\w./:-]*", data, re.ASCII)
+        plain = data not in _KEYWORDS and re.fullmatch(r"[A-Za-z_][\w./:-]*", data, re.ASCII)
         return self.represent_scalar(f"{_TAG}str", data, style=None if plain else '"')
 
 
@@ -153,7 +151,7 @@ _Representer.add_representer(str, _Representer.represent_str)
 
 
 def to_yaml(data: Any) -> str:
-    """Text that ``parse_document`` reads as the same data."""
+    """Return text that ``parse_document`` reads as the same data."""
     yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
     yaml.Representer, yaml.default_flow_style, yaml.width = _Representer, False, 1 << 20
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]

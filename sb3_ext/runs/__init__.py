@@ -8,9 +8,9 @@ if TYPE_CHECKING:
     from sb3_ext.config.catalogue import list_configs
     from sb3_ext.runs.agent import evaluate, record_video
     from sb3_ext.runs.checking import check_config
+    from sb3_ext.runs.demonstrations import record_demonstrations
     from sb3_ext.runs.evaluation import Score
     from sb3_ext.runs.plots import plot
-    from sb3_ext.runs.recording import record_demonstrations
     from sb3_ext.runs.training import resume, train
 
 __all__ = [
@@ -32,9 +32,9 @@ if not TYPE_CHECKING:
             "agent": ["evaluate", "record_video"],
             ".config.catalogue": ["list_configs"],
             "checking": ["check_config"],
+            "demonstrations": ["record_demonstrations"],
             "evaluation": ["Score"],
             "plots": ["plot"],
-            "recording": ["record_demonstrations"],
             "training": ["resume", "train"],
         },
     )

@@ -1,6 +1,5 @@
 """A trained model together with the environment and the statistics that it needs."""
 
-import shlex
 import warnings
 from collections.abc import Iterable
 from contextlib import closing
@@ -22,17 +21,17 @@ from sb3_ext.runs import environments
 from sb3_ext.runs.bundles.manifest import is_bundle
 from sb3_ext.runs.bundles.opening import open_folder
 from sb3_ext.runs.bundles.trust import Trust
-from sb3_ext.runs.evaluation import Score, play
+from sb3_ext.runs.evaluation import Score, evaluate_model
 from sb3_ext.runs.folder import RunFolder
-from sb3_ext.runs.model_files import load_model, read_companion
-from sb3_ext.runs.normalization import Observer, Statistics, apply_statistics, statistics_of
-from sb3_ext.runs.video import filming
+from sb3_ext.runs.model_files import load_model, read_metadata
+from sb3_ext.runs.normalization import ObservationPipeline, Statistics, apply_statistics, statistics_of
+from sb3_ext.runs.video import writing_video
 
 EVALUATION_SEED = 1_000_000
 
 
 class Agent:
-    """Get one from ``Agent.load`` or ``sb3_ext.hub.pull``.
+    """A trained model with its env's settings and statistics. Get one from ``Agent.load`` or ``sb3_ext.hub.pull``.
 
     :ivar model: the SB3 model, which takes observations as ``make_vec_env`` gives them
     :ivar commit: the hash of the commit that it was pulled from, or ``None``
@@ -55,8 +54,8 @@ class Agent:
     ) -> "Agent":
         """Open a run, or a pulled folder.
 
-        Of a pulled folder nothing is run, as in ``sb3_ext.hub.pull``. A run is unpickled, and what its config names is
-        imported: open only runs that you trust.
+        As in ``sb3_ext.hub.pull``, opening a pulled folder runs none of its author's code. A run is unpickled, and what
+        its config names is imported, so open only runs that you trust.
 
         :param best: take the run's model with the best periodic evaluation, and not the final one
         :param classes: for a pulled folder, your own copies of the classes that it needs from its author
@@ -71,21 +70,21 @@ class Agent:
         config, path = stored_config(read_document(run.config)), run.model(best=best)
         if not path.exists():
             raise UsageError(_why_no_model(run, best))
-        statistics, generators = read_companion(path)["statistics"], RngState.capture()
+        statistics, rng_state = read_metadata(path)["statistics"], RngState.capture()
         # SB3's own classes reseed the process when they load.
         with blaming_input(lambda _: f"Cannot open {path}", ValueError, ModuleNotFoundError):
             model = load_model(config.algorithm.load_class(), path, device)
-        generators.restore()
-        if config.options.get("backend") == "torch":  # A zip does not hold it.
+        rng_state.restore()
+        if config.options.get("backend") == "torch":  # The zip does not store the backend.
             model.backend = "torch"
         return cls(model, config, statistics)
 
     def make_env(self, render_mode: str | None = None) -> environments.Env:
-        """A Gymnasium env with the arguments and wrappers of training, whose observations ``predict`` takes."""
+        """Make a Gymnasium env with the arguments and wrappers of training, whose observations ``predict`` takes."""
         return environments.make_env(self._config, render_mode)
 
     def make_vec_env(self, n_envs: int | None = None, *, training: bool = False) -> VecEnv:
-        """Envs as ``model`` takes them: normalised by the saved statistics, and with frames stacked.
+        """Make envs as ``model`` takes them: normalised by the saved statistics, and with frames stacked.
 
         To train further: ``agent.model.set_env(agent.make_vec_env(training=True))``, then ``agent.model.learn``.
 
@@ -98,13 +97,13 @@ class Agent:
         return env
 
     def _statistics(self) -> Statistics | None:
-        """Those of the model's env, once it has been given one to train further."""
+        """Return the saved statistics, or those of the model's env once it has been given one to train further."""
         return self._saved_statistics if self.model.env is None else statistics_of(self.model.env)
 
     @cached_property
-    def _observer(self) -> Observer:
+    def _pipeline(self) -> ObservationPipeline:
         with closing(self.make_vec_env()) as env:
-            return Observer(env)
+            return ObservationPipeline(env)
 
     def predict(
         self,
@@ -121,29 +120,28 @@ class Agent:
         :param kwargs: further arguments of the model's ``predict``, such as ``action_masks``
         :return: the action, and the state for the next call
         """
-        frames, memory = (None, None) if state is None else state
+        frames, hidden = (None, None) if state is None else state
         starts = None if episode_start is None else np.atleast_1d(episode_start)
-        seen, frames = self._observer.see(observation, frames, starts, self.model.get_vec_normalize_env())
-        action, memory = self.model.predict(seen, memory, starts, deterministic, **kwargs)
+        processed, frames = self._pipeline.apply(observation, frames, starts, self.model.get_vec_normalize_env())
+        action, hidden = self.model.predict(processed, hidden, starts, deterministic, **kwargs)
         action = action[()]  # Envs such as FrozenLake cannot take an array with no dimensions.
-        if frames is None and memory is None:
+        if frames is None and hidden is None:
             return action, None
         self._calls_without_state = self._calls_without_state + 1 if state is None and starts is None else 0
         if self._calls_without_state == 2:
             warnings.warn("This agent has a memory. Pass back the state that predict() returns.", stacklevel=2)
-        return action, (frames, memory)
+        return action, (frames, hidden)
 
     def evaluate(self, episodes: int = 20, *, seed: int = EVALUATION_SEED, deterministic: bool = True) -> Score:
         """Play whole episodes, and score them by the env's own rewards, whatever wrappers do to those."""
-        return play(self._config, self.model, self._statistics(), episodes, seed, deterministic=deterministic)
+        return evaluate_model(self._config, self.model, self._statistics(), episodes, seed, deterministic)
 
     def record_video(
         self, path: str | Path, episodes: int = 1, *, seed: int = EVALUATION_SEED, deterministic: bool = True
     ) -> Score:
-        """Film the first episodes that ``evaluate`` plays, as ``.mp4`` or ``.gif``, and return their score."""
-        with filming(Path(path)) as film:
-            arguments = self._config, self.model, self._statistics(), episodes, seed
-            return play(*arguments, deterministic=deterministic, camera=film.camera)
+        """Record the first episodes that ``evaluate`` plays, as ``.mp4`` or ``.gif``, and return their score."""
+        with writing_video(Path(path)) as video:
+            return evaluate_model(self._config, self.model, self._statistics(), episodes, seed, deterministic, video)
 
 
 def _why_no_model(run: RunFolder, best: bool) -> str:
@@ -151,7 +149,7 @@ def _why_no_model(run: RunFolder, best: bool) -> str:
         reason = ", since it was trained with eval_freq: 0" if best else ""
         return f"{run.path} has no {run.model(best=best).name}{reason}."
     so_far = " For its best model so far, add --best." if run.model(best=True).exists() else ""
-    return f"{run.path} is not finished. To go on: sb3-ext resume {shlex.quote(str(run.path))}.{so_far}"
+    return f"{run.path} is not finished. To go on: {run.resume_command()}.{so_far}"
 
 
 def evaluate(
@@ -178,8 +176,8 @@ def record_video(
     deterministic: bool = True,
     trust_remote_code: bool = False,
 ) -> Path:
-    """Film a run's model, and return the video's path: ``out``, or else a file in the run's folder."""
-    path = Path(run, "best_replay.mp4" if best else "replay.mp4") if out is None else Path(out)
+    """Record a video of a run's model, and return its path, which is ``out`` or else a file in the run's folder."""
+    path = RunFolder(Path(run)).video(best=best) if out is None else Path(out)
     agent = Agent.load(run, best=best, trust_remote_code=trust_remote_code)
     agent.record_video(path, episodes, seed=seed, deterministic=deterministic)
     return path

@@ -1,5 +1,6 @@
 """Finding every mistake in a config file, without training."""
 
+from functools import partial
 from pathlib import Path
 
 import gymnasium
@@ -30,9 +31,9 @@ def check_config(path: str | Path, algo: str | None = None) -> dict[str, list[st
     mistakes = []
     for key, entry in entries_of(algorithm, document).items():
         notes[key] = []
-        for check in (_check_env, _check_entry):
+        for check in (_check_env, partial(_check_entry, algorithm)):
             try:
-                check(algorithm, key, entry)
+                check(key, entry)
             except NotInstalledError as error:
                 notes[key].append(str(error))
             except UsageError as error:
@@ -43,11 +44,11 @@ def check_config(path: str | Path, algo: str | None = None) -> dict[str, list[st
     return notes
 
 
-def _check_env(_: Algorithm, key: str, entry: Document) -> None:
+def _check_env(key: str, entry: Document) -> None:
     if key in ("default", "atari") or env_ids.registered(key) is not None:
         return
     name = env_ids.without_module(key)
-    meant = env_ids.misspelling_of(name, [*gymnasium.registry, "default", "atari"])
+    meant = env_ids.closest_spelling(name, [*gymnasium.registry, "default", "atari"])
     if meant is not None and not env_ids.differ_in_version(name, meant):
         raise entry.error((), f"There is no env {name!r}. Did you mean {meant!r}?")
     raise NotInstalledError(f"{entry.place()}: The env {name!r} is not registered here.")

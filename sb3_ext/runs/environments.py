@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from copy import deepcopy
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
@@ -24,22 +25,22 @@ Env: TypeAlias = gymnasium.Env[Any, Any]
 _Wrapped = TypeVar("_Wrapped", Env, VecEnv)
 
 # gymnasium.make reports a wrong argument by any of these, and so do the wrappers.
-MISUSE = (gymnasium.error.Error, TypeError, ValueError, AssertionError, KeyError, NotImplementedError)
+ARGUMENT_ERRORS = (gymnasium.error.Error, TypeError, ValueError, AssertionError, KeyError, NotImplementedError)
 
 
 def make_env(config: Config, render_mode: str | None = None, innermost: Callable[[Env], Env] | None = None) -> Env:
-    """One env with the config's wrappers, whose observations are neither normalised nor stacked.
+    """Make one env with the config's wrappers, whose observations are neither normalised nor stacked.
 
     :param innermost: wraps the env before anything else does, to see its own steps and rewards
     """
     settings, spec = config.settings, env_ids.find_env(config.env_id)
     kwargs: dict[str, Any] = deepcopy(settings.env_kwargs) | ({"render_mode": render_mode} if render_mode else {})
-    with blaming_input(partial(_blame, config, "env_kwargs", f"Cannot make {spec.id}"), *MISUSE):
+    with blaming_setting(config, "env_kwargs", f"Cannot make {spec.id}"):
         env: Env = _patch_env(gymnasium.make(spec, **kwargs))
     monitor_kwargs = {key: tuple(each) if type(each) is list else each for key, each in settings.monitor_kwargs.items()}
-    env = _built(config, "monitor_kwargs", Monitor, monitor_kwargs, env if innermost is None else innermost(env))
-    for wrapper, arguments in named_calls(config, "env_wrapper"):
-        env = _built(config, "env_wrapper", wrapper, arguments, env)
+    env = _apply_wrapper(config, "monitor_kwargs", Monitor, monitor_kwargs, innermost(env) if innermost else env)
+    for wrapper, arguments in resolve_calls(config, "env_wrapper"):
+        env = _apply_wrapper(config, "env_wrapper", wrapper, arguments, env)
     return env
 
 
@@ -50,45 +51,42 @@ def make_vec_env(
     render_mode: str | None = None,
     innermost: Callable[[Env], Env] | None = None,
 ) -> VecEnv:
-    """The envs as the model sees them, with fresh statistics."""
+    """Make the envs as the model sees them, with fresh normalisation statistics."""
     settings = config.settings
     env: VecEnv = FastDummyVecEnv([partial(make_env, config, render_mode, innermost)] * n_envs)
     if seed is not None:
         env.seed(seed)
-    for wrapper, arguments in named_calls(config, "vec_env_wrapper"):
-        env = _built(config, "vec_env_wrapper", wrapper, arguments, env)
+    for wrapper, arguments in resolve_calls(config, "vec_env_wrapper"):
+        env = _apply_wrapper(config, "vec_env_wrapper", wrapper, arguments, env)
     if settings.normalize is not None:
         if unwrap_vec_normalize(env) is not None:
             raise config.origin.error(("normalize",), "vec_env_wrapper already normalises. Give one or the other.")
-        arguments = {"gamma": _gamma(config), **settings.normalize.model_dump(exclude_none=True)}
-        env = _built(config, "normalize", VecNormalize, arguments, env)
+        option = options_for(config.algorithm).get("gamma")
+        gamma = float(config.options.get("gamma", 0.99 if option is None else option.default))
+        arguments = {"gamma": gamma, **settings.normalize.model_dump(exclude_none=True)}
+        env = _apply_wrapper(config, "normalize", VecNormalize, arguments, env)
     if settings.frame_stack is not None:
-        env = _built(config, "frame_stack", VecFrameStack, {"n_stack": settings.frame_stack}, env)
+        env = _apply_wrapper(config, "frame_stack", VecFrameStack, {"n_stack": settings.frame_stack}, env)
     with blaming_input(lambda _: f"SB3 cannot use {config.env_id}", NotImplementedError):
-        return BaseAlgorithm._wrap_env(env)  # Puts the channels of images first.
+        return BaseAlgorithm._wrap_env(env)  # This puts the channels of images first.
 
 
-def _gamma(config: Config) -> float:
-    option = options_for(config.algorithm).get("gamma")
-    return float(config.options.get("gamma", 0.99 if option is None else option.default))
-
-
-def named_calls(config: Config, key: str) -> list[tuple[Any, dict[str, Any]]]:
-    """The classes under ``env_wrapper``, ``vec_env_wrapper`` or ``callback``, each with its arguments."""
+def resolve_calls(config: Config, key: str) -> list[tuple[Any, dict[str, Any]]]:
+    """Import the classes under ``env_wrapper``, ``vec_env_wrapper`` or ``callback``, each with its arguments."""
     calls = []
     for index, call in enumerate(getattr(config.settings, key)):
         ((path, arguments),) = call.items()
         with located(config.origin, (key, index, path)):
             found = find_class(path, config.classes)
-            calls.append((found, _fitted(path, found, deepcopy(arguments))))
+            calls.append((found, _fit_to_signature(path, found, deepcopy(arguments))))
     return calls
 
 
-def _fitted(path: str, function: Any, arguments: dict[str, Any]) -> dict[str, Any]:
-    """A config has only lists, and some wrappers insist on the tuple or the array that they declare."""
+def _fit_to_signature(path: str, function: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Check the arguments' names, and turn a config's lists into the tuples or arrays that the function declares."""
     try:
         parameters = inspect.signature(function).parameters
-    except ValueError:  # A builtin.
+    except ValueError:  # A builtin may have no signature.
         return arguments
     if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         for name in arguments.keys() - parameters.keys():
@@ -101,14 +99,16 @@ def _fitted(path: str, function: Any, arguments: dict[str, Any]) -> dict[str, An
     return arguments
 
 
-def _built(config: Config, key: str, wrapper: Any, arguments: dict[str, Any], env: _Wrapped) -> _Wrapped:
+def _apply_wrapper(config: Config, key: str, wrapper: Any, arguments: dict[str, Any], env: _Wrapped) -> _Wrapped:
     name = getattr(wrapper, "__name__", key)
-    with blaming_input(partial(_blame, config, key, f"Cannot apply {name} to {config.env_id}"), *MISUSE):
+    with blaming_setting(config, key, f"Cannot apply {name} to {config.env_id}"):
         wrapped: _Wrapped = wrapper(env, **arguments)
     if not isinstance(wrapped, VecEnv if isinstance(env, VecEnv) else gymnasium.Env):
         raise config.origin.error((key,), f"{name} gave {type(wrapped).__name__}, which is not a wrapped env.")
     return wrapped
 
 
-def _blame(config: Config, key: str, what: str, _: Exception) -> str:
-    return f"{config.origin.place(key)}: {what}" if getattr(config.settings, key) else what
+def blaming_setting(config: Config, key: str, problem: str) -> AbstractContextManager[None]:
+    """Report a library's error as a mistake in the config, at the line of ``key`` if that is set."""
+    place = f"{config.origin.place(key)}: " if getattr(config.settings, key) else ""
+    return blaming_input(lambda _: place + problem, *ARGUMENT_ERRORS)

@@ -4,50 +4,46 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from statistics import fmean
-from typing import Any
+from typing import Any, TypeAlias
 
 from sb3_ext._errors import UsageError
 from sb3_ext.config.config import Config
-from sb3_ext.runs.evaluation import Score, play
+from sb3_ext.runs.evaluation import Score, evaluate_model
 from sb3_ext.runs.folder import RunFolder
 from sb3_ext.runs.logs import show_in_tensorboard
-from sb3_ext.runs.model_files import read_companion, save_model
+from sb3_ext.runs.model_files import read_metadata, save_model
 from sb3_ext.runs.normalization import statistics_of
 from sb3_ext.runs.tables import Table
 
-_SEED = 2_000_000  # Not that of `evaluate`, whose score for the best model would otherwise be flattered.
+Listener: TypeAlias = Callable[[int, Score], None]
+"""It is called with the steps and the score of each evaluation but the last. An exception from it ends the run."""
+
+_SEED = 2_000_000  # `evaluate` uses another seed, so that the best model is not scored on the episodes that chose it.
 
 
-class Judge:
-    def __init__(
-        self, config: Config, model: Any, folder: RunFolder, start: int, listener: Callable[[int, Score], None] | None
-    ) -> None:
+class Evaluator:
+    """Evaluates a model every ``eval_freq`` steps after ``start``, logs the scores, and saves the best model."""
+
+    def __init__(self, config: Config, model: Any, folder: RunFolder, start: int, listener: Listener | None) -> None:
         self._config, self._model, self._folder, self._listener = config, model, folder, listener
         self._table = Table(folder.evaluations, start)
-        self._interval = config.settings.eval_freq or 0
-        self._plan_after(start)
-        self._best = -math.inf
+        self._interval, self._last_steps, self._best_reward = config.settings.eval_freq, start, -math.inf
         if not start:  # The run starts again, perhaps with another config.
             folder.model(best=True).unlink(missing_ok=True)
-        # It may be from after the checkpoint, and is the best so far all the same.
+        # The saved model may be newer than the checkpoint, but it is still the best so far.
         with suppress(FileNotFoundError, UsageError):
-            self._best = read_companion(folder.model(best=True))["mean_reward"] or 0.0
+            self._best_reward = read_metadata(folder.model(best=True))["mean_reward"] or 0.0
 
-    def _plan_after(self, steps: int) -> None:
-        self._next = (steps // self._interval + 1) * self._interval if self._interval else math.inf
-
-    def between_rollouts(self) -> None:
-        if self._model.num_timesteps >= self._next:
-            score = self._evaluate()
+    def evaluate_if_due(self) -> None:
+        steps = self._model.num_timesteps
+        if self._interval and steps // self._interval > self._last_steps // self._interval:
+            score = self.evaluate()
             if self._listener is not None:
-                self._listener(self._model.num_timesteps, score)
+                self._listener(steps, score)
 
-    def at_end(self) -> float | None:
-        return self._evaluate().mean_reward if self._interval else None
-
-    def _evaluate(self) -> Score:
-        model, steps = self._model, self._model.num_timesteps
-        score = play(self._config, model, statistics_of(model.env), self._config.settings.eval_episodes, _SEED)
+    def evaluate(self) -> Score:
+        config, model, steps = self._config, self._model, self._model.num_timesteps
+        score = evaluate_model(config, model, statistics_of(model.env), config.settings.eval_episodes, _SEED)
         values = {
             "eval/mean_reward": score.mean_reward,
             "eval/std_reward": score.std_reward,
@@ -55,10 +51,10 @@ class Judge:
         }
         self._table.add(steps, values)
         show_in_tensorboard(model.logger, steps, values)
-        if score.mean_reward >= self._best:  # Of equals, the later has trained longer.
+        if score.mean_reward >= self._best_reward:  # A tie goes to the later model, which has trained for longer.
             save_model(model, self._folder.model(best=True), score.mean_reward)
-            self._best = score.mean_reward
-        self._plan_after(steps)
+            self._best_reward = score.mean_reward
+        self._last_steps = steps
         return score
 
     def close(self) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from statistics import fmean, pstdev, stdev
@@ -21,6 +21,7 @@ from sb3_ext.loops.base import Loop
 from sb3_ext.loops.rng import RngState
 from sb3_ext.runs.environments import Env, make_vec_env
 from sb3_ext.runs.normalization import Statistics, apply_statistics
+from sb3_ext.runs.video import VideoWriter
 
 _RULES: dict[str, Rule] = {"episodes": COUNT, "seed": Number(at_least=0, at_most=LARGEST_SEED, whole=True)}
 
@@ -36,11 +37,11 @@ class Score:
     lengths: tuple[int, ...]
     """Each episode's steps."""
     cut_short: int
-    """How many of them reached ``eval_max_steps``."""
+    """The number of episodes that reached ``eval_max_steps``."""
 
     @property
     def episodes(self) -> int:
-        """How many were played."""
+        """The number of episodes."""
         return len(self.returns)
 
     @property
@@ -50,7 +51,7 @@ class Score:
 
     @property
     def std_reward(self) -> float:
-        """The spread of the returns, as SB3 reports it."""
+        """The standard deviation of the returns, as SB3 reports it."""
         return pstdev(self.returns)
 
     @property
@@ -64,31 +65,39 @@ class Score:
         return self.mean_reward - margin, self.mean_reward + margin
 
     def as_dict(self) -> dict[str, Any]:
-        """The fields and the properties, for JSON."""
+        """Return the fields and the properties, ready for JSON."""
         names = ("mean_reward", "std_reward", "episodes", "confidence_interval", "returns", "lengths", "cut_short")
         return {name: getattr(self, name) for name in names}
 
 
-class _Tally(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Lies inside every wrapper, so that a clipped reward or a lost life does not change the score."""
+class _EpisodeMonitor(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Scores and records episodes from inside every wrapper, so that clipped rewards and lost lives change nothing."""
 
-    def __init__(self, env: Env, most_steps: int | None) -> None:
+    def __init__(self, env: Env, episodes: int, max_steps: int | None, video: VideoWriter | None) -> None:
         super().__init__(env)
         self.finished: list[tuple[float, int, bool]] = []
-        self._most_steps, self._return, self._length = most_steps, 0.0, 0
+        self._episodes, self._max_steps, self._video = episodes, max_steps, video
+        self._return, self._length = 0.0, 0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         if self._length:  # A wrapper ended the episode.
             self._finish(cut_short=False)
-        return self.env.reset(seed=seed, options=options)
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._capture_frame()
+        return observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._return, self._length = self._return + float(reward), self._length + 1
-        cut_short = self._length == self._most_steps and not (terminated or truncated)
+        self._capture_frame()
+        cut_short = self._length == self._max_steps and not (terminated or truncated)
         if terminated or truncated or cut_short:
             self._finish(cut_short)
         return observation, reward, terminated, truncated or cut_short, info
+
+    def _capture_frame(self) -> None:
+        if self._video is not None and len(self.finished) < self._episodes:
+            self._video.capture(self.env, self._length)
 
     def _finish(self, cut_short: bool) -> None:
         if not math.isfinite(self._return):
@@ -97,79 +106,68 @@ class _Tally(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._return, self._length = 0.0, 0
 
 
-def play(
+def evaluate_model(
     config: Config,
     model: Any,
     statistics: Statistics | None,
     episodes: int,
     seed: int,
-    *,
     deterministic: bool = True,
-    camera: Callable[[Env, Callable[[], bool]], Env] | None = None,
+    video: VideoWriter | None = None,
 ) -> Score:
-    """The same arguments give the same score, and a training that is under way is not disturbed.
+    """Play episodes in a new env. The same arguments give the same score, and training in progress is not affected."""
+    check_episodes_and_seed(episodes, seed)
+    monitors: list[_EpisodeMonitor] = []
 
-    :param camera: wraps the env to film it, and is given a way to ask whether the last episode has ended
-    """
-    check_request(episodes, seed)
-    tallies: list[_Tally] = []
+    def add_monitor(env: Env) -> Env:
+        monitors.append(_EpisodeMonitor(env, episodes, step_limit(config, env), video))
+        return monitors[0]
 
-    def is_over() -> bool:
-        return len(tallies[0].finished) >= episodes
-
-    def tallied(env: Env) -> Env:
-        filmed = env if camera is None else camera(env, is_over)
-        tallies.append(_Tally(filmed, most_steps(config, env)))
-        return tallies[0]
-
-    render_mode = None if camera is None else "rgb_array"
     with (
-        own_randomness(model, seed),
+        isolated_rng(model, seed),
         model._without_callbacks() if isinstance(model, Loop) else nullcontext(),
-        closing(make_vec_env(config, 1, seed, render_mode, tallied)) as env,
+        closing(make_vec_env(config, 1, seed, "rgb_array" if video else None, add_monitor)) as env,
     ):
         with blaming_input(lambda _: f"The model does not fit {config.env_id} as its config builds it", ValueError):
             check_for_correct_spaces(env, model.observation_space, model.action_space)
         apply_statistics(env, statistics, training=False)
         observations, state, starts = env.reset(), None, np.ones(1, dtype=bool)
-        is_masked = takes_masks(model)
-        while not is_over():
+        is_masked = uses_action_masks(model)
+        while len(monitors[0].finished) < episodes:
             masks = {"action_masks": np.stack(env.env_method("action_masks"))} if is_masked else {}
             actions, state = model.predict(observations, state, starts, deterministic, **masks)
             observations, _, starts, _ = env.step(actions)
 
-    returns, lengths, cuts = zip(*tallies[0].finished[:episodes], strict=True)
-    if any(cuts):
-        limit = f"eval_max_steps={config.settings.eval_max_steps}"
-        logger.warning(
-            "%d of %d episodes had not ended at %s, and were scored up to there.", sum(cuts), episodes, limit
-        )
-    return Score(returns, lengths, sum(cuts))
+    returns, lengths, cut_short = zip(*monitors[0].finished[:episodes], strict=True)
+    if any(cut_short):
+        message = "%d of %d episodes had not ended at eval_max_steps=%d, and were scored up to there."
+        logger.warning(message, sum(cut_short), episodes, config.settings.eval_max_steps)
+    return Score(returns, lengths, sum(cut_short))
 
 
-def check_request(episodes: int, seed: int) -> None:
+def check_episodes_and_seed(episodes: int, seed: int) -> None:
     check_values(_RULES, {"episodes": episodes, "seed": seed})
 
 
-def most_steps(config: Config, env: Env) -> int | None:
-    """Where to cut an episode, unless the env has a limit of its own."""
+def step_limit(config: Config, env: Env) -> int | None:
+    """Return the length at which to truncate an episode, or ``None`` if the env has a limit of its own."""
     has_limit = env.spec is not None and (env.spec.max_episode_steps or env_ids.is_atari(env.spec))
     return None if has_limit else config.settings.eval_max_steps
 
 
-def takes_masks(model: Any) -> bool:
-    return getattr(model, "use_action_masks", False) or any(
-        cls.__name__ == "MaskablePPO" for cls in type(model).__mro__
-    )
+def uses_action_masks(model: Any) -> bool:
+    is_maskable_ppo = any(cls.__name__ == "MaskablePPO" for cls in type(model).__mro__)
+    return is_maskable_ppo or getattr(model, "use_action_masks", False)
 
 
 @contextmanager
-def own_randomness(model: Any, seed: int) -> Iterator[None]:
-    generators, sampler = RngState.capture(), model.action_space.np_random
+def isolated_rng(model: Any, seed: int) -> Iterator[None]:
+    """Seed the global generators and the action space's for the block, and restore them after it."""
+    rng_state, action_rng = RngState.capture(), model.action_space.np_random
     set_random_seed(seed)
     model.action_space._np_random = np.random.default_rng(seed)
     try:
         yield
     finally:
-        generators.restore()
-        model.action_space._np_random = sampler
+        rng_state.restore()
+        model.action_space._np_random = action_rng

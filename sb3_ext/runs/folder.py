@@ -1,10 +1,10 @@
-"""A run's folder: what lies where, and its record."""
+"""A run's folder: the paths of its files, and its record in ``run.json``. This module must not import torch."""
 
 import itertools
 import json
 import re
+import shlex
 import shutil
-from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -15,32 +15,23 @@ from sb3_ext._files import draft_of, replacing
 FORMAT_VERSION = 1
 
 
-@dataclass(frozen=True)
 class RunFolder:
-    path: Path
-
-    @property
-    def config(self) -> Path:
-        return self.path / "config.yml"
-
-    @property
-    def checkpoints(self) -> Path:
-        return self.path / "checkpoints"
-
-    @property
-    def progress(self) -> Path:
-        return self.path / "progress.csv"
-
-    @property
-    def evaluations(self) -> Path:
-        return self.path / "evaluations.csv"
-
-    @property
-    def tensorboard(self) -> Path:
-        return self.path / "tensorboard"
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.yml"
+        self.checkpoints = path / "checkpoints"
+        self.progress = path / "progress.csv"
+        self.evaluations = path / "evaluations.csv"
+        self.tensorboard = path / "tensorboard"
 
     def model(self, *, best: bool = False) -> Path:
         return self.path / ("best_model.zip" if best else "model.zip")
+
+    def video(self, *, best: bool = False) -> Path:
+        return self.path / ("best_replay.mp4" if best else "replay.mp4")
+
+    def resume_command(self) -> str:
+        return f"sb3-ext resume {shlex.quote(str(self.path))}"
 
     @classmethod
     def is_at(cls, path: Path) -> bool:
@@ -52,33 +43,33 @@ class RunFolder:
         if not cls.is_at(folder.path):
             reason = "it has no run.json" if folder.path.is_dir() else "there is no such folder"
             raise UsageError(f"{path} is not a run: {reason}.")
-        folder.record()
+        folder.record()  # This refuses a damaged record, or one in a newer format.
         return folder
 
     @classmethod
     def create(cls, out: Path | None, name: str, config: str, record: dict[str, Any]) -> "RunFolder":
-        """The folder appears whole, or not at all. Without ``out`` it is the first free ``runs/NAME_N``."""
+        """Create the folder and its first files atomically. Without ``out``, it is the first free ``runs/NAME_N``."""
         stem = re.sub(r"[^\w.-]", "_", name)
-        candidates = (Path("runs", f"{stem}_{number}") for number in itertools.count(1))
+        candidates = [out] if out else (Path("runs", f"{stem}_{number}") for number in itertools.count(1))
         draft = cls(draft_of((out or Path("runs", stem)).resolve()))
         try:
             draft.path.mkdir(parents=True)
             with replacing(draft.config) as stream:
                 stream.write(config.encode())
             draft._write({"format": FORMAT_VERSION, "created": now(), **record})
-            return cls(next(path for path in ([out] if out else candidates) if draft._moves_to(path, insist=bool(out))))
+            return cls(next(path for path in candidates if draft._try_move(path, required=bool(out))))
         except OSError as error:
             raise UsageError(f"Cannot make the run's folder in {draft.path.parent}: {error.strerror}.") from error
         finally:
             shutil.rmtree(draft.path, ignore_errors=True)
 
-    def _moves_to(self, path: Path, *, insist: bool) -> bool:
+    def _try_move(self, path: Path, *, required: bool) -> bool:
         try:
             self.path.rename(path.resolve())  # The system refuses if anything but an empty folder is there.
         except OSError:
-            if insist:
+            if required:
                 require_free(path)
-            if insist or not path.exists():
+            if required or not path.exists():
                 raise
             return False
         return True

@@ -1,4 +1,4 @@
-"""Where SB3's logger writes during a run."""
+"""The SB3 logger of a run, which writes to ``progress.csv``, and optionally to TensorBoard and stderr."""
 
 import sys
 from importlib.util import find_spec
@@ -12,25 +12,21 @@ from sb3_ext.runs.folder import RunFolder
 from sb3_ext.runs.tables import Table
 
 
-class _Csv(KVWriter):
-    """SB3's own empties its file when it opens it, and so cannot go on from a checkpoint."""
+class _CsvWriter(KVWriter):
+    """Replaces SB3's CSV writer, which empties its file when it opens it, and so cannot resume from a checkpoint."""
 
     def __init__(self, table: Table) -> None:
         self._table = table
 
     def write(self, key_values: dict[str, Any], key_excluded: dict[str, tuple[str, ...]], step: int = 0) -> None:
-        shown = (name for name in key_values if "csv" not in (key_excluded.get(name) or ()))
-        self._table.add(step, {name: key_values[name] for name in shown if _is_cell(key_values[name])})
+        cells = {name: value for name, value in key_values.items() if isinstance(value, float | Real | str)}
+        self._table.add(step, {name: cells[name] for name in cells if "csv" not in (key_excluded.get(name) or ())})
 
     def close(self) -> None:
         self._table.close()
 
 
-def _is_cell(value: Any) -> bool:
-    return type(value) is float or isinstance(value, Real | str)
-
-
-class _TensorBoard(TensorBoardOutputFormat):
+class _TensorBoardWriter(TensorBoardOutputFormat):
     def __init__(self, folder: RunFolder, start: int) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
@@ -44,17 +40,17 @@ def check_logs(config: Config) -> None:
 
 
 def open_logger(config: Config, folder: RunFolder, start: int) -> Logger:
-    """A logger that goes on from ``start`` steps."""
-    writers: list[KVWriter] = [_Csv(Table(folder.progress, start))]
+    """Return a logger that continues the run's logs from step ``start``."""
+    writers: list[KVWriter] = [_CsvWriter(Table(folder.progress, start))]
     if config.settings.tensorboard:
-        writers.append(_TensorBoard(folder, start))
+        writers.append(_TensorBoardWriter(folder, start))
     if config.options.get("verbose"):
         writers.append(HumanOutputFormat(sys.stderr))
     return Logger(str(folder.path), writers)
 
 
 def show_in_tensorboard(logger: Logger, steps: int, values: dict[str, Any]) -> None:
-    """Apart from ``Logger.dump``, which would also write out what the algorithm has recorded for its next row."""
+    """Write without ``Logger.dump``, which would also flush what the algorithm has recorded for its next row."""
     for writer in logger.output_formats:
-        if isinstance(writer, _TensorBoard):
+        if isinstance(writer, _TensorBoardWriter):
             writer.write(values, dict.fromkeys(values, ()), steps)

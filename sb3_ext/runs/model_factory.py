@@ -1,7 +1,6 @@
-"""From a config to a model."""
+"""Building a model and its callbacks from a config, and putting off the replay buffer of a model that is loaded."""
 
 import re
-import secrets
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -22,19 +21,15 @@ from sb3_ext.config.config import Config
 from sb3_ext.config.imports import find_class
 from sb3_ext.config.options import as_arguments, located, options_for
 from sb3_ext.loops.off_policy import OffPolicyLoop
-from sb3_ext.runs.environments import MISUSE, named_calls
-from sb3_ext.runs.evaluation import takes_masks
+from sb3_ext.runs.environments import ARGUMENT_ERRORS, blaming_setting, resolve_calls
+from sb3_ext.runs.evaluation import uses_action_masks
 
 _NOISES = {"normal": NormalActionNoise, "ornstein-uhlenbeck": OrnsteinUhlenbeckActionNoise}
-_REFUSALS = (*MISUSE, MemoryError, RuntimeError)
-
-
-def seeded(config: Config) -> Config:
-    return config if config.settings.seed is not None else config.with_settings(seed=secrets.randbelow(2**31))
+_CONSTRUCTOR_ERRORS = (*ARGUMENT_ERRORS, MemoryError, RuntimeError)
 
 
 def completed(config: Config, env: VecEnv) -> Config:
-    """With every default written out, so that the config means the same when a library changes its own."""
+    """Write out every default, so that the config still means the same after a library changes one."""
     settings = config.settings
     defaults = {name: option.default for name, option in options_for(config.algorithm).items()}
     defaults = {name: list(value) if isinstance(value, tuple) else value for name, value in defaults.items()}
@@ -55,9 +50,9 @@ def make_model(config: Config, env: VecEnv, **replaced: Any) -> Any:
     if config.settings.noise_type is not None:
         arguments["action_noise"] = _action_noise(config, env.action_space)
     policy = _policy(config) or _default_policy(config, env.observation_space)
-    with blaming_input(partial(_blame, config), *_REFUSALS):
+    with blaming_input(partial(_error_context, config), *_CONSTRUCTOR_ERRORS):
         model = config.algorithm.load_class()(policy, env, seed=config.settings.seed, **arguments)
-    if takes_masks(model) and not env.has_attr("action_masks"):
+    if uses_action_masks(model) and not env.has_attr("action_masks"):
         who = "use_action_masks" if config.options.get("use_action_masks") else config.algorithm.name
         raise UsageError(f"{who} needs an env with an action_masks() method, and {config.env_id} has none.")
     if env.num_envs > 1 and TrainFrequencyUnit.EPISODE in getattr(model, "train_freq", ()):
@@ -67,41 +62,35 @@ def make_model(config: Config, env: VecEnv, **replaced: Any) -> Any:
 
 def make_callbacks(config: Config) -> list[BaseCallback]:
     callbacks = []
-    for cls, arguments in _callback_calls(config):
-        with blaming_input(lambda _: f"{config.origin.place('callback')}: Cannot make the callback", *MISUSE):
+    for cls, arguments in resolve_calls(config, "callback"):
+        with blaming_setting(config, "callback", "Cannot make the callback"):
             callbacks.append(cls(**arguments))
     return callbacks
 
 
 def check_buildable(config: Config) -> None:
-    """All that can be known without an env: that the classes exist, and that the options go together."""
+    """Check all that can be known without an env: that the classes exist, and that the options go together."""
     cls, arguments = config.algorithm.load_class(), as_arguments(config.algorithm, config.options, config.origin)
     _check_takes_noise(config)
     policy = _policy(config) or next(iter(cls.policy_aliases))
-    with blaming_input(partial(_blame, config), *_REFUSALS):
+    with blaming_input(partial(_error_context, config), *_CONSTRUCTOR_ERRORS):
         if config.algorithm.like is None:
             cls(policy, None, _init_setup_model=False, **arguments)._check_options()
     extractor = (arguments.get("policy_kwargs") or {}).get("features_extractor_class")
     if isinstance(extractor, type) and not issubclass(extractor, BaseFeaturesExtractor):
         place = ("policy_kwargs", "features_extractor_class")
         raise config.origin.error(place, f"{extractor.__name__} is not a subclass of SB3's BaseFeaturesExtractor.")
-    _callback_calls(config)
+    for callback, _ in resolve_calls(config, "callback"):
+        if not (isinstance(callback, type) and issubclass(callback, BaseCallback)):
+            raise config.origin.error(("callback",), f"{callback!r} is not a subclass of SB3's BaseCallback.")
     for key in ("env_wrapper", "vec_env_wrapper"):
-        named_calls(config, key)
+        resolve_calls(config, key)
 
 
 def _policy(config: Config) -> Any:
     name = config.settings.policy
     with located(config.origin, ("policy",)):
         return find_class(name, config.classes) if name is not None and "." in name else name
-
-
-def _callback_calls(config: Config) -> list[tuple[Any, dict[str, Any]]]:
-    calls = named_calls(config, "callback")
-    for cls, _ in calls:
-        if not (isinstance(cls, type) and issubclass(cls, BaseCallback)):
-            raise config.origin.error(("callback",), f"{cls!r} is not a subclass of SB3's BaseCallback.")
-    return calls
 
 
 def _check_takes_noise(config: Config) -> None:
@@ -113,29 +102,29 @@ def _action_noise(config: Config, space: spaces.Space[Any]) -> ActionNoise:
     _check_takes_noise(config)
     if not isinstance(space, spaces.Box):
         raise config.origin.error(("noise_type",), f"Action noise needs Box actions, and the env has {space}.")
-    spread = np.full(space.shape, config.settings.noise_std)
-    noise: ActionNoise = _NOISES[str(config.settings.noise_type)](np.zeros_like(spread), spread)
+    std = np.full(space.shape, config.settings.noise_std)
+    noise: ActionNoise = _NOISES[str(config.settings.noise_type)](np.zeros_like(std), std)
     return noise
 
 
-def _blame(config: Config, error: Exception) -> str:
-    """The constructor's message names the option that it refuses, and so its line."""
+def _error_context(config: Config, error: Exception) -> str:
+    """Start the message with the config's line for the first option that the constructor's error names."""
     named = (word for word in re.findall(r"\w+", str(error)) if (word,) in config.origin.places)
     place = next((f"{config.origin.place(word)}: " for word in named), "")
     return f"{place}{config.algorithm.name} cannot train on {config.env_id}"
 
 
 def builds_replay_at_once(cls: type) -> bool:
-    """SB3's own classes do, unless they find a buffer in place. Ours wait by themselves."""
+    """Whether the class allocates its replay buffer during setup, unless it has one. This package's never do."""
     return issubclass(cls, OffPolicyAlgorithm) and not issubclass(cls, OffPolicyLoop)
 
 
 def defer_replay(model: Any) -> None:
-    model.replay_buffer = _UnbuiltBuffer(model)
+    model.replay_buffer = _LazyReplayBuffer(model)
 
 
-class _UnbuiltBuffer:
-    """Gives way to the real one on first use, and relays for whoever still holds it."""
+class _LazyReplayBuffer:
+    """Builds the model's real buffer on first use, and forwards to it for any caller that still holds this one."""
 
     def __init__(self, model: Any) -> None:
         self._model = model

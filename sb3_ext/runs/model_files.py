@@ -1,4 +1,4 @@
-"""A run's models: SB3 zips that also hold their own normalisation statistics, so that the two cannot be parted."""
+"""A run's saved models. Each SB3 zip also holds its normalisation statistics, so the two stay together."""
 
 import io
 import json
@@ -12,23 +12,23 @@ from sb3_ext._files import replacing
 from sb3_ext.runs.model_factory import builds_replay_at_once, defer_replay
 from sb3_ext.runs.normalization import statistics_of
 
-_MEMBER = "sb3_ext_run.json"
+_METADATA_FILE = "sb3_ext_run.json"
 
 
 def save_model(model: Any, path: Path, mean_reward: float | None) -> None:
     # SB3's own classes train on past a NaN, and a greedy policy still gets a score.
     if not all(weight.isfinite().all() for weight in model.policy.parameters()):
         raise NonFiniteError(f"Training diverged: after {model.num_timesteps} steps, the weights are not finite.")
-    companion = {"timesteps": model.num_timesteps, "mean_reward": mean_reward, "statistics": statistics_of(model.env)}
+    metadata = {"timesteps": model.num_timesteps, "mean_reward": mean_reward, "statistics": statistics_of(model.env)}
     model.save(content := io.BytesIO())
     with zipfile.ZipFile(content, "a") as archive:
-        archive.writestr(_MEMBER, json.dumps(companion))
+        archive.writestr(_METADATA_FILE, json.dumps(metadata))
     with replacing(path) as stream:
         stream.write(content.getbuffer())
 
 
 def load_model(cls: Any, path: Path, device: str, custom_objects: dict[str, Any] | None = None) -> Any:
-    # Hindsight replay could not even be built, for want of an env.
+    # The placeholder keeps SB3 from building a buffer, which for hindsight replay would need an env.
     placeholder = {"replay_buffer": NotImplemented} if builds_replay_at_once(cls) else {}
     with warnings.catch_warnings():
         # SB3 mistakes the n-step buffer that it chose itself, and saved, for a custom one.
@@ -39,14 +39,14 @@ def load_model(cls: Any, path: Path, device: str, custom_objects: dict[str, Any]
     return model
 
 
-def read_companion(path: Path) -> dict[str, Any]:
-    """The ``timesteps``, ``mean_reward`` and ``statistics`` of a saved model."""
+def read_metadata(path: Path) -> dict[str, Any]:
+    """Return the ``timesteps``, ``mean_reward`` and ``statistics`` of a saved model."""
     try:
         with zipfile.ZipFile(path) as archive:
             if damaged := archive.testzip():
                 raise zipfile.BadZipFile(f"the checksum of {damaged} is wrong")
-            # A model that the user trained further and saved in its place has none.
-            content = archive.read(_MEMBER) if _MEMBER in archive.namelist() else b"{}"
+            # A model that the user trained further and saved in its place has no metadata.
+            content = archive.read(_METADATA_FILE) if _METADATA_FILE in archive.namelist() else b"{}"
     except zipfile.BadZipFile as error:
         raise UsageError(f"{path} is damaged: {error}.") from error
     return {"timesteps": None, "mean_reward": None, "statistics": None, **json.loads(content)}

@@ -1,4 +1,8 @@
-"""``VecNormalize``'s statistics as JSON, which keeps every bit of a float."""
+"""Giving a trained model the observations that it saw in training.
+
+``VecNormalize``'s statistics are saved as JSON, which keeps every bit of a float. ``ObservationPipeline`` applies them,
+and frame stacking, to observations that do not come from a ``VecEnv``.
+"""
 
 from functools import partial
 from typing import Any
@@ -22,21 +26,23 @@ from sb3_ext.functional.observations import map_parts, named_parts
 
 Statistics = dict[str, Any]
 
+_MISMATCH = "The model was not trained with the normalisation that its config asks for."
+_PASSIVE_WRAPPERS = (VecMonitor, VecCheckNan)
+_OBSERVATION_WRAPPERS = (VecNormalize, VecFrameStack, VecTransposeImage)
+
 
 def statistics_of(env: VecEnv) -> Statistics | None:
     if (normalizer := unwrap_vec_normalize(env)) is None:
         return None
-    return {
-        "observations": [{"key": key, **_moments(moments)} for key, moments in _observed(normalizer).items()],
-        "returns": _moments(normalizer.ret_rms),
-    }
+    observations = [{"key": key, **_as_json(moments)} for key, moments in _observation_moments(normalizer).items()]
+    return {"observations": observations, "returns": _as_json(normalizer.ret_rms)}
 
 
-def _observed(normalizer: Any) -> dict[str | None, RunningMeanStd]:
+def _observation_moments(normalizer: Any) -> dict[str | None, RunningMeanStd]:
     return dict(named_parts(normalizer.obs_rms)) if normalizer.norm_obs else {}
 
 
-def _moments(moments: RunningMeanStd) -> dict[str, Any]:
+def _as_json(moments: RunningMeanStd) -> dict[str, Any]:
     return {"mean": np.asarray(moments.mean).tolist(), "var": np.asarray(moments.var).tolist(), "count": moments.count}
 
 
@@ -46,52 +52,47 @@ def apply_statistics(env: VecEnv, statistics: Statistics | None, *, training: bo
     if normalizer is None and statistics is None:
         return
     if normalizer is None or statistics is None:
-        raise _mismatch()
-    observed = _observed(normalizer)
+        raise UsageError(_MISMATCH)
+    observed = _observation_moments(normalizer)
     if observed.keys() != {saved["key"] for saved in statistics["observations"]}:
-        raise _mismatch()
+        raise UsageError(_MISMATCH)
     for saved in statistics["observations"]:
-        _set(observed[saved["key"]], saved)
-    _set(normalizer.ret_rms, statistics["returns"])
+        _restore(observed[saved["key"]], saved)
+    _restore(normalizer.ret_rms, statistics["returns"])
     if not training:
         normalizer.training = normalizer.norm_reward = False
 
 
-def _set(moments: RunningMeanStd, saved: dict[str, Any]) -> None:
+def _restore(moments: RunningMeanStd, saved: dict[str, Any]) -> None:
     mean, var = np.array(saved["mean"], np.float64), np.array(saved["var"], np.float64)
     if not mean.shape == var.shape == moments.mean.shape:
-        raise _mismatch()
+        raise UsageError(_MISMATCH)
     moments.mean, moments.var, moments.count = mean, var, float(saved["count"])
 
 
-def _mismatch() -> UsageError:
-    return UsageError("The model was not trained with the normalisation that its config asks for.")
+class ObservationPipeline:
+    """Does to raw observations what the wrappers of a ``VecEnv`` would do, without stepping that env."""
 
-
-_IDLE, _CHANGING = (VecMonitor, VecCheckNan), (VecNormalize, VecFrameStack, VecTransposeImage)
-
-
-class Observer:
     def __init__(self, env: VecEnv) -> None:
         self._space = env.unwrapped.observation_space
-        self._layers: list[Any] = []  # Innermost first.
+        self._wrappers: list[Any] = []  # The innermost comes first.
         while isinstance(env, VecEnvWrapper):
-            if type(env) in _CHANGING and type(env) not in map(type, self._layers):
-                self._layers.insert(0, env)
-            elif type(env) not in _IDLE:
+            if type(env) in _OBSERVATION_WRAPPERS and type(env) not in map(type, self._wrappers):
+                self._wrappers.insert(0, env)
+            elif type(env) not in _PASSIVE_WRAPPERS:
                 raise UsageError(
                     f"predict() cannot do what {type(env).__name__} does to observations. "
                     "Use agent.model.predict() on those of agent.make_vec_env()."
                 )
             env = env.venv
-        if self._layers and type(self._layers[-1]) is VecTransposeImage:
-            self._layers.pop()  # A model's `predict` does that by itself.
+        if self._wrappers and type(self._wrappers[-1]) is VecTransposeImage:
+            self._wrappers.pop()  # A model's `predict` transposes images by itself.
 
-    def see(
-        self, observation: Any, frames: Any, starts: np.ndarray | None, newer_normalizer: VecNormalize | None
+    def apply(
+        self, observation: Any, frames: Any, starts: np.ndarray | None, live_normalizer: VecNormalize | None
     ) -> tuple[Any, Any]:
-        """The observation for the model, and the stacked frames to pass in next time."""
-        if not self._layers and newer_normalizer is None:
+        """Return the observation for the model, and the stacked frames to pass in next time."""
+        if not self._wrappers and live_normalizer is None:
             return observation, None
         if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
             raise ValueError("predict() takes an observation, and this is the (observation, info) of env.reset().")
@@ -99,19 +100,19 @@ class Observer:
         observation = map_parts(lambda part, space: np.asarray(part, space.dtype), observation, self._space)
         is_batch = is_vectorized_observation(observation, self._space)
         batch = observation if is_batch else map_parts(lambda part: part[None], observation)
-        for layer in self._layers or [newer_normalizer]:
-            if isinstance(layer, VecNormalize):
-                batch = (newer_normalizer or layer).normalize_obs(batch)
-            elif isinstance(layer, VecTransposeImage):
-                batch = layer.transpose_observations(batch)
-            elif isinstance(layer, VecFrameStack):
-                stacks = getattr(layer.stacked_obs, "sub_stacked_observations", layer.stacked_obs)
+        for wrapper in self._wrappers or [live_normalizer]:
+            if isinstance(wrapper, VecNormalize):
+                batch = (live_normalizer or wrapper).normalize_obs(batch)
+            elif isinstance(wrapper, VecTransposeImage):
+                batch = wrapper.transpose_observations(batch)
+            elif isinstance(wrapper, VecFrameStack):
+                stacks = getattr(wrapper.stacked_obs, "sub_stacked_observations", wrapper.stacked_obs)
                 earlier = map_parts(lambda _: None, batch) if frames is None else frames
-                batch = frames = map_parts(partial(_stacked, starts=starts), batch, earlier, stacks)
+                batch = frames = map_parts(partial(_stack_frames, starts=starts), batch, earlier, stacks)
         return batch if is_batch else map_parts(lambda part: part[0], batch), frames
 
 
-def _stacked(newest: np.ndarray, earlier: np.ndarray | None, stack: Any, starts: np.ndarray | None) -> np.ndarray:
+def _stack_frames(newest: np.ndarray, earlier: np.ndarray | None, stack: Any, starts: np.ndarray | None) -> np.ndarray:
     axis = stack.stack_dimension
     if earlier is None:
         earlier = np.zeros((len(newest), *stack.stacked_shape), stack.stacked_obs.dtype)

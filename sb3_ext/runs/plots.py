@@ -1,4 +1,4 @@
-"""Runs' learning curves, grouped by experiment."""
+"""Reading runs' learning curves, grouping them over seeds, and drawing them. This module must not import torch."""
 
 import json
 import logging
@@ -6,7 +6,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -23,7 +23,16 @@ from sb3_ext.runs.folder import RunFolder
 from sb3_ext.runs.tables import STEPS, read_rows
 
 TRAINING_RETURN = "rollout/ep_rew_mean"
-_POINTS = 400
+_AXIS_LABELS = {TRAINING_RETURN: "Return of recent training episodes", "eval/mean_reward": "Return in evaluation"}
+_FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
+_LINE_STYLES = ("-", "--", ":", "-.")
+_COLUMNS = 3
+_MAX_POINTS = 400
+
+Curve: TypeAlias = tuple[np.ndarray, np.ndarray]
+"""Steps, and the values at those steps."""
+
+logger = logging.getLogger("sb3_ext")
 
 
 class Experiment(NamedTuple):
@@ -31,12 +40,12 @@ class Experiment(NamedTuple):
 
     env_id: str
     label: str
-    """The algorithm, and the settings that tell it from its other experiments on the env."""
+    """The algorithm, and the settings in which this differs from its other experiments on the env."""
     runs: list[RunFolder]
 
 
 def find_runs(paths: Iterable[str | Path]) -> list[RunFolder]:
-    """Each path is a run, or a folder with runs somewhere in it."""
+    """Open the runs at the paths. Each path is a run, or a folder with runs at any depth."""
     found: dict[Path, RunFolder] = {}
     for path in map(Path, paths):
         records = [] if RunFolder.is_at(path) else sorted(path.rglob("run.json"))
@@ -51,26 +60,26 @@ def experiments_of(runs: Iterable[RunFolder]) -> list[Experiment]:
         document = read_document(run.config)
         if (header := read_header(document)) is None or not isinstance(entry := document.data.get(header[1]), dict):
             raise UsageError(f"{run.config} is not a run's config, or is damaged.")
-        settings = dict(_flattened({key: value for key, value in entry.items() if key not in BOOKKEEPING}))
+        settings = dict(_flatten({key: value for key, value in entry.items() if key not in BOOKKEEPING}))
         groups[without_module(header[1]), header[0].name][json.dumps(settings, sort_keys=True)].append(run)
 
     experiments = []
     for (env_id, algorithm), variants in groups.items():
-        everyone = [json.loads(key) for key in variants]
-        for settings, members in zip(everyone, variants.values(), strict=True):
-            telling = (name for name, value in settings.items() if any(each.get(name) != value for each in everyone))
-            label = ", ".join([algorithm, *(f"{name}={settings[name]}" for name in telling)])
+        all_settings = [json.loads(key) for key in variants]
+        for settings, members in zip(all_settings, variants.values(), strict=True):
+            differing = (name for name in settings if any(each.get(name) != settings[name] for each in all_settings))
+            label = ", ".join([algorithm, *(f"{name}={settings[name]}" for name in differing)])
             experiments.append(Experiment(env_id, label, members))
     return experiments
 
 
-def _flattened(settings: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flatten(settings: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in settings.items():
-        yield from _flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else [(f"{prefix}{name}", value)]
+        yield from _flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else [(f"{prefix}{name}", value)]
 
 
-def read_curve(run: RunFolder, metric: str) -> tuple[np.ndarray, np.ndarray]:
-    """The steps at which a metric was logged, and its values. Raises ``UsageError`` if there are none."""
+def read_curve(run: RunFolder, metric: str) -> Curve:
+    """Read the logged values of a metric, and raise ``UsageError`` if there are none."""
     rows = read_rows(run.evaluations) + read_rows(run.progress)
     try:
         points = {int(row[STEPS]): float(row[metric]) for row in rows if row.get(metric)}
@@ -83,25 +92,17 @@ def read_curve(run: RunFolder, metric: str) -> tuple[np.ndarray, np.ndarray]:
     return np.array(steps), np.array([points[step] for step in steps])
 
 
-def aligned(curves: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
-    """Steps that all the curves cover, and a row of values for each: a mean must not jump where one of them ends."""
+def aligned(curves: list[Curve]) -> tuple[np.ndarray, np.ndarray]:
+    """Resample the curves, one to a row, on the steps that all cover, so that a mean does not jump where one ends."""
     first, last = max(steps[0] for steps, _ in curves), min(steps[-1] for steps, _ in curves)
     grid = np.unique(np.concatenate([steps[(steps >= first) & (steps <= last)] for steps, _ in curves]))
-    if len(grid) > _POINTS:
-        grid = np.linspace(first, last, _POINTS)
+    if len(grid) > _MAX_POINTS:
+        grid = np.linspace(first, last, _MAX_POINTS)
     return grid, np.array([np.interp(grid, steps, values) for steps, values in curves])
 
 
-_FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
-_AXIS_LABELS = {TRAINING_RETURN: "Return of recent training episodes", "eval/mean_reward": "Return in evaluation"}
-_COLUMNS = 3
-_LINE_STYLES = ("-", "--", ":", "-.")
-
-logger = logging.getLogger("sb3_ext")
-
-
 def plot(runs: str | Path | Iterable[str | Path], out: str | Path, *, metric: str = TRAINING_RETURN) -> Path:
-    """Draw a panel for each env, and a curve for each experiment: its mean over seeds, in a band from least to most.
+    """Draw a panel for each env, and a curve for each experiment: the mean over seeds, in a band from min to max.
 
     :param runs: runs, or folders that hold runs
     :param out: a ``.png``, ``.svg``, ``.pdf`` or ``.jpg`` file
@@ -125,12 +126,17 @@ def save_picture(figure: Figure, out: Path) -> None:
 
 
 def draw(experiments: list[Experiment], metric: str) -> Figure:
-    curves = _readable_curves(experiments, metric)
+    curves = _read_curves(experiments, metric)
     env_ids = list(dict.fromkeys(experiment.env_id for experiment, _ in curves))
     labels = list(dict.fromkeys(experiment.label for experiment, _ in curves))
     figure, panels = make_panels(env_ids)
-    for experiment, members in curves:
-        _draw_experiment(panels[experiment.env_id], experiment, members, labels.index(experiment.label))
+    for (env_id, label, _), members in curves:
+        steps, values = aligned(members)
+        if not len(steps):
+            logger.warning("The runs of %s have logged no stretch of steps in common.", label)
+        count = f" ({len(members)} runs)" if len(members) > 1 else ""
+        band = (values.min(axis=0), values.max(axis=0)) if len(members) > 1 else None
+        draw_curve(panels[env_id], label + count, labels.index(label), steps, values.mean(axis=0), band)
     for panel in panels.values():
         label_curves(panel, metric, "Line: mean of the runs. Band: least to most." if panel.collections else None)
     return figure
@@ -153,10 +159,8 @@ def label_curves(panel: Axes, metric: str, legend_title: str | None) -> None:
     panel.legend(loc="upper left", bbox_to_anchor=(0, -0.16), frameon=False, title=legend_title, alignment="left")
 
 
-def _readable_curves(
-    experiments: list[Experiment], metric: str
-) -> list[tuple[Experiment, list[tuple[np.ndarray, np.ndarray]]]]:
-    """A run that has not logged the metric is left out with a notice, unless that is all of them."""
+def _read_curves(experiments: list[Experiment], metric: str) -> list[tuple[Experiment, list[Curve]]]:
+    """A run that has not logged the metric is left out with a warning. If none has logged it, that is an error."""
     curves, problems = [], []
     for experiment in experiments:
         members = []
@@ -175,17 +179,6 @@ def _readable_curves(
     for problem in problems:
         logger.warning("%s It is left out.", problem)
     return curves
-
-
-def _draw_experiment(
-    panel: Axes, experiment: Experiment, members: list[tuple[np.ndarray, np.ndarray]], number: int
-) -> None:
-    steps, values = aligned(members)
-    if not len(steps):
-        logger.warning("The runs of %s have logged no stretch of steps in common.", experiment.label)
-    count = f" ({len(members)} runs)" if len(members) > 1 else ""
-    band = (values.min(axis=0), values.max(axis=0)) if len(members) > 1 else None
-    draw_curve(panel, experiment.label + count, number, steps, values.mean(axis=0), band)
 
 
 def draw_curve(
@@ -207,5 +200,5 @@ def colour_of(number: int) -> str:
 
 
 def literal(text: str) -> str:
-    """Between dollar signs, matplotlib would read text as a formula."""
+    """Escape dollar signs, between which matplotlib would read text as a formula."""
     return text.replace("$", r"\$")

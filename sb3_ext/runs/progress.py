@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
 from statistics import fmean
 from typing import Any
@@ -15,9 +15,8 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 _SECONDS_PER_LINE, _SECONDS_PER_REDRAW = 10.0, 0.5
 
 
-@contextmanager
-def showing_progress(model: Any, start: int, total: int) -> Iterator[None]:
-    """A thread reads the model, so that training needs no callback on each step."""
+def showing_progress(model: Any, start: int, total: int) -> AbstractContextManager[None]:
+    """Show a model's progress. A thread polls the model, so that training needs no callback on each step."""
     began = time.monotonic()
 
     def status() -> tuple[int, str]:
@@ -30,18 +29,17 @@ def showing_progress(model: Any, start: int, total: int) -> Iterator[None]:
             parts.append(f"recent return {fmean(episode['r'] for episode in episodes):,.1f}")
         return steps, ", ".join(parts)
 
-    with reporting(status, total):
-        yield
+    return reporting(status, total)
 
 
 @contextmanager
 def reporting(status: Callable[[], tuple[int, str]], total: int) -> Iterator[None]:
-    """Show how much is done, and a text, now and then and at the end."""
+    """Show the count and the text that ``status`` returns, at intervals and when the block ends."""
     console = Console(stderr=True)
     is_live = console.is_terminal and not console.is_dumb_terminal
     columns = BarColumn(20), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
     bar = Progress(*columns, console=console, auto_refresh=False, redirect_stdout=sys.stdout.isatty())
-    task, over = bar.add_task("", total=total), threading.Event()
+    task, stopped = bar.add_task("", total=total), threading.Event()
 
     def report() -> None:
         done, text = status()
@@ -51,17 +49,14 @@ def reporting(status: Callable[[], tuple[int, str]], total: int) -> Iterator[Non
             print(text, file=sys.stderr, flush=True)
 
     def keep_reporting() -> None:
-        while not over.wait(_SECONDS_PER_REDRAW if is_live else _SECONDS_PER_LINE):
+        while not stopped.wait(_SECONDS_PER_REDRAW if is_live else _SECONDS_PER_LINE):
             report()
 
-    if is_live:
-        bar.start()
-    (thread := threading.Thread(target=keep_reporting, daemon=True)).start()
-    try:
-        yield
-        report()
-    finally:
-        over.set()
-        thread.join()
-        if is_live:
-            bar.stop()
+    with bar if is_live else nullcontext():
+        (thread := threading.Thread(target=keep_reporting, daemon=True)).start()
+        try:
+            yield
+            report()
+        finally:
+            stopped.set()
+            thread.join()

@@ -1,4 +1,4 @@
-"""CSV files that grow by a row at a time, and that can be wound back to a checkpoint."""
+"""CSV logs that grow by a row at a time, and can be cut back to a checkpoint. This module must not import torch."""
 
 import csv
 import io
@@ -11,7 +11,7 @@ STEPS = "timesteps"
 
 
 def read_rows(path: Path) -> list[dict[str, str]]:
-    """Without a last line that a kill or a power cut left unfinished."""
+    """Read a log's rows, leaving out a last line that a kill or a power cut left unfinished."""
     text = path.read_text(encoding="utf-8-sig", errors="replace") if path.exists() else ""
     whole = text.partition("\0")[0].rpartition("\n")[0]
     rows = csv.DictReader(io.StringIO(whole), restval="")
@@ -20,7 +20,7 @@ def read_rows(path: Path) -> list[dict[str, str]]:
 
 class Table:
     def __init__(self, path: Path, up_to: int) -> None:
-        """Opens the file for further rows, and drops those from after ``up_to`` steps."""
+        """Open the file for appending, and drop its rows from after ``up_to`` steps."""
         self._path = path
         rows = [row for row in read_rows(path) if int(row[STEPS]) <= up_to]
         self._columns = dict.fromkeys(rows[0] if rows else [STEPS])

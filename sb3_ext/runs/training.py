@@ -1,12 +1,13 @@
-"""Training a config into a run folder, and going on with one."""
+"""Training a config into a run folder, and resuming a run."""
 
 import logging
-import shlex
+import secrets
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from stable_baselines3.common.utils import set_random_seed
 
@@ -22,15 +23,11 @@ from sb3_ext.resuming.signals import StopRequest, deferring_signals
 from sb3_ext.resuming.store import Store
 from sb3_ext.runs import model_factory
 from sb3_ext.runs.environments import make_vec_env
-from sb3_ext.runs.eval_callback import Judge
-from sb3_ext.runs.evaluation import Score
+from sb3_ext.runs.eval_callback import Evaluator, Listener
 from sb3_ext.runs.folder import RunFolder, now, require_free
 from sb3_ext.runs.logs import check_logs, open_logger
 from sb3_ext.runs.model_files import save_model
 from sb3_ext.runs.progress import showing_progress
-
-Listener = Callable[[int, Score], None]
-"""Hears the steps and the score of each evaluation but the last. What it raises ends the run."""
 
 logger = logging.getLogger("sb3_ext")
 
@@ -74,7 +71,10 @@ def start_run(
 ) -> Path:
     if out is not None:
         require_free(out := Path(out))
-    with _built(model_factory.seeded(config)) as (config, model, callbacks), deferring_signals() as stop:
+    if config.settings.seed is None:
+        config = config.with_settings(seed=secrets.randbelow(2**31))
+    with _set_up(config) as setup:
+        config = setup.config
         record: dict[str, Any] = {"status": "running", "algorithm": config.algorithm.name, "env": config.env_id}
         record |= {"seed": config.settings.seed, "timesteps": 0, "versions": identity.versions(), "resumes": []}
         folder = RunFolder.create(out, f"{config.algorithm.name}_{config.env_id}", config.to_yaml(), record)
@@ -82,9 +82,9 @@ def start_run(
             if progress_bar:
                 logger.warning("Training into %s, with seed %d.", folder.path, config.settings.seed)
             try:
-                _Stretch(config, model, callbacks, folder, is_first=True).train(stop, progress_bar, listener)
+                _train(setup, folder, progress_bar, listener, is_resumed=False)
             except Exception:
-                if not model.num_timesteps:  # The launch failed, and there is nothing to keep.
+                if not setup.model.num_timesteps:  # The launch failed, and there is nothing to keep.
                     shutil.rmtree(folder.path, ignore_errors=True)
                 raise
     return folder.path
@@ -98,87 +98,91 @@ def continue_run(run: str | Path, *, progress_bar: bool = False, listener: Liste
             shutil.rmtree(folder.checkpoints, ignore_errors=True)
             return folder.path
         remove_drafts(folder.path)
-        stored = stored_config(read_document(folder.config))
-        with _built(stored) as (config, model, callbacks), deferring_signals() as stop:
-            _Stretch(config, model, callbacks, folder, is_first=False).train(stop, progress_bar, listener)
+        with _set_up(stored_config(read_document(folder.config))) as setup:
+            _train(setup, folder, progress_bar, listener, is_resumed=True)
     return folder.path
 
 
+class _Setup(NamedTuple):
+    config: Config
+    model: Any
+    callbacks: list[Any]
+    stop: StopRequest
+
+
 @contextmanager
-def _built(config: Config) -> Iterator[tuple[Config, Any, list[Any]]]:
+def _set_up(config: Config) -> Iterator[_Setup]:
+    """Build all that training needs, so that a mistake in the config is found before anything is written."""
     check_logs(config)
     model_factory.check_buildable(config)
     settings = config.settings
-    set_random_seed(settings.seed or 0)  # For an env or a wrapper whose constructor draws from the global generators.
+    set_random_seed(settings.seed or 0)  # The constructor of an env or a wrapper may draw from the global generators.
     with closing(make_vec_env(config, settings.n_envs, settings.seed)) as env:
         config = model_factory.completed(config, env)
-        yield config, model_factory.make_model(config, env), model_factory.make_callbacks(config)
+        model, callbacks = model_factory.make_model(config, env), model_factory.make_callbacks(config)
+        with deferring_signals() as stop:
+            yield _Setup(config, model, callbacks, stop)
 
 
-class _Stretch:
-    """One process's part of a run."""
-
-    def __init__(self, config: Config, model: Any, callbacks: list[Any], folder: RunFolder, *, is_first: bool) -> None:
-        self._config, self._model, self._folder, self._is_first = config, model, folder, is_first
-        settings = config.settings
-        store = Store(folder.checkpoints)
-        self._session = Session(
-            model,
-            settings.n_timesteps,
-            store,
-            callbacks,
-            settings.checkpoint_interval,
-            # A checkpoint would overrule a change to these. One to the env does take effect, and may be a moved file.
-            settings={name: str(getattr(settings, name)) for name in ("policy", "vec_env_wrapper", "callback")},
-            conditions={"env": without_module(config.env_id)}
-            | {name: str(getattr(settings, name)) for name in ("env_kwargs", "env_wrapper")},
-        )
-
-    def train(self, stop: StopRequest, progress_bar: bool, listener: Listener | None) -> None:
-        # SB3's own classes find many a wrong option only once they use it.
-        config = self._config
-        late = (AssertionError, RuntimeError, TypeError, ValueError, ZeroDivisionError) if config.algorithm.like else ()
-        context = f"{config.algorithm.name} cannot train on {config.env_id} with these settings"
-        try:
-            with blaming_input(lambda _: context, *late), reporting_nan_outputs():
-                self._train(stop, progress_bar, listener)
-        except BaseException as error:
-            self._report(error)
-            raise
-        shutil.rmtree(self._folder.checkpoints, ignore_errors=True)
-
-    def _train(self, stop: StopRequest, progress_bar: bool, listener: Listener | None) -> None:
-        config, model, folder, session = self._config, self._model, self._folder, self._session
-        if not self._is_first:
-            where = f"Going on from step {session.start:,}" if session.start else "With no checkpoint, starting again"
-            logger.warning("%s.", where)
-            session.once_restored = self._record_resume
-        with ExitStack() as stack:
-            model.set_logger(stack.enter_context(closing(open_logger(config, folder, session.start))))
-            judge = stack.enter_context(closing(Judge(config, model, folder, session.start, listener)))
-            session.between_rollouts = judge.between_rollouts
-            if progress_bar:
-                stack.enter_context(showing_progress(model, session.start, config.settings.n_timesteps))
+def _train(setup: _Setup, folder: RunFolder, progress_bar: bool, listener: Listener | None, is_resumed: bool) -> None:
+    """Train from the folder's newest checkpoint, or from the start, until the run ends or is stopped."""
+    config, model, callbacks, stop = setup
+    settings = config.settings
+    session = Session(
+        model,
+        settings.n_timesteps,
+        Store(folder.checkpoints),
+        callbacks,
+        settings.checkpoint_interval,
+        # A checkpoint would override an edit to these settings, so such an edit is refused.
+        settings={name: str(getattr(settings, name)) for name in ("policy", "vec_env_wrapper", "callback")},
+        # An edit to the env does take effect, and may only point to a moved file, so it gets a warning.
+        conditions={"env": without_module(config.env_id)}
+        | {name: str(getattr(settings, name)) for name in ("env_kwargs", "env_wrapper")},
+    )
+    if is_resumed:
+        where = f"Going on from step {session.start:,}" if session.start else "With no checkpoint, starting again"
+        logger.warning("%s.", where)
+        session.once_restored = partial(_record_resume, folder, session)
+    with _reporting_errors(config, model, folder, session.start):
+        with (
+            closing(open_logger(config, folder, session.start)) as run_logger,
+            closing(Evaluator(config, model, folder, session.start, listener)) as evaluator,
+            showing_progress(model, session.start, settings.n_timesteps) if progress_bar else nullcontext(),
+        ):
+            model.set_logger(run_logger)
+            session.between_rollouts = evaluator.evaluate_if_due
             session.learn(stop, keep_end=False)
             model.dump_logs()  # SB3 writes a row only every so many rollouts or episodes.
             mean_reward = None
             try:
-                mean_reward = judge.at_end()
-            finally:  # An evaluation that fails must not take the training with it.
+                mean_reward = evaluator.evaluate().mean_reward if settings.eval_freq else None
+            finally:  # The trained model is saved even if its evaluation fails.
                 save_model(model, folder.model(), mean_reward)
         folder.update(status="finished", timesteps=model.num_timesteps, finished=now())
+    shutil.rmtree(folder.checkpoints, ignore_errors=True)
 
-    def _record_resume(self) -> None:
-        session, record = self._session, self._folder.record()
-        resume = {"at": now(), "timesteps": session.start, "exact": session.is_exact, "versions": identity.versions()}
-        self._folder.update(status="running", error=None, resumes=[*record["resumes"], resume])
 
-    def _report(self, error: BaseException) -> None:
-        steps, failed = max(self._model.num_timesteps, self._session.start), isinstance(error, Exception)
+def _record_resume(folder: RunFolder, session: Session) -> None:
+    entry = {"at": now(), "timesteps": session.start, "exact": session.is_exact, "versions": identity.versions()}
+    folder.update(status="running", error=None, resumes=[*folder.record()["resumes"], entry])
+
+
+@contextmanager
+def _reporting_errors(config: Config, model: Any, folder: RunFolder, start: int) -> Iterator[None]:
+    """Write a failure or an interruption into the run's record, and tell the user how to resume."""
+    # SB3's own classes find many wrong options only when they first use them.
+    late = (AssertionError, RuntimeError, TypeError, ValueError, ZeroDivisionError) if config.algorithm.like else ()
+    context = f"{config.algorithm.name} cannot train on {config.env_id} with these settings"
+    try:
+        with blaming_input(lambda _: context, *late), reporting_nan_outputs():
+            yield
+    except BaseException as error:
+        steps, failed = max(model.num_timesteps, start), isinstance(error, Exception)
         with suppress(OSError):  # The disk may be full.
             reason = f"{type(error).__name__}: {error}" if failed else None
-            self._folder.update(status="failed" if failed else "interrupted", timesteps=steps, error=reason)
-        # A NaN would come again, and a launch that failed leaves no folder.
+            folder.update(status="failed" if failed else "interrupted", timesteps=steps, error=reason)
+        # Resuming would meet the same NaN again, and a failed launch leaves no folder to resume.
         if not isinstance(error, NonFiniteError) and (steps or not failed):
-            command = f"sb3-ext resume {shlex.quote(str(self._folder.path))}"
-            logger.warning("Stopped at step %s. To go on: %s", f"{steps:,}", command)
+            logger.warning("Stopped at step %s. To go on: %s", f"{steps:,}", folder.resume_command())
+        raise

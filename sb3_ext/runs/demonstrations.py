@@ -9,7 +9,7 @@ import numpy as np
 from sb3_ext._errors import UsageError
 from sb3_ext.demonstrations import sources
 from sb3_ext.runs.agent import EVALUATION_SEED, Agent
-from sb3_ext.runs.evaluation import check_request, most_steps, own_randomness, takes_masks
+from sb3_ext.runs.evaluation import check_episodes_and_seed, isolated_rng, step_limit, uses_action_masks
 
 
 def record_demonstrations(
@@ -25,38 +25,37 @@ def record_demonstrations(
 
     :param out: a file that does not exist yet; by default ``demonstrations.npz`` in the run's folder
     """
-    check_request(episodes, seed)
+    check_episodes_and_seed(episodes, seed)
     agent = run if isinstance(run, Agent) else Agent.load(run, best=best)
     path = Path("" if isinstance(run, Agent) else run, "demonstrations.npz") if out is None else Path(out)
     if path.exists():
         raise UsageError(f"{path} already exists. Delete it, or choose another name with --out.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    with own_randomness(agent.model, seed), closing(agent.make_env()) as env:
-        steps = [
-            step for index in range(episodes) for step in _episode(agent, env, None if index else seed, deterministic)
-        ]
+    with isolated_rng(agent.model, seed), closing(agent.make_env()) as env:
+        seeds = [seed] + [None] * (episodes - 1)
+        steps = [step for each in seeds for step in _play_episode(agent, env, each, deterministic)]
     sources.write(path, {name: np.array([step[name] for step in steps]) for name in steps[0]})
     return path
 
 
-def _episode(agent: Agent, env: Any, seed: int | None, deterministic: bool) -> list[dict[str, Any]]:
+def _play_episode(agent: Agent, env: Any, seed: int | None, deterministic: bool) -> list[dict[str, Any]]:
+    is_masked = uses_action_masks(agent.model)
+
     def masks(name: str) -> dict[str, Any]:
-        return (
-            {name: np.array(env.get_wrapper_attr("action_masks")(), bool).ravel()} if takes_masks(agent.model) else {}
-        )
+        return {name: np.array(env.get_wrapper_attr("action_masks")(), bool).ravel()} if is_masked else {}
 
     def copied(name: str) -> dict[str, Any]:  # An env may write each observation into the same array.
         return {key: np.array(part) for key, part in sources.named(name, observation).items()}
 
     observation, _ = env.reset(seed=seed)
-    steps, state, limit = list[dict[str, Any]](), None, most_steps(agent._config, env)
+    steps, state, limit = list[dict[str, Any]](), None, step_limit(agent._config, env)
     while not steps or not (steps[-1]["terminations"] or steps[-1]["truncations"]):
         before, legal = copied("observations"), masks("action_masks")
         action, state = agent.predict(observation, state, not steps, deterministic, **legal)
         observation, reward, terminated, truncated, _ = env.step(action[()])
         ends = {"terminations": bool(terminated), "truncations": bool(truncated) or len(steps) + 1 == limit}
-        # As in training, a terminal state is not asked: an env may have no mask for it.
-        nothing = {f"next_{name}": np.zeros_like(mask) for name, mask in legal.items()}
-        after = copied("next_observations") | (nothing if terminated else masks("next_action_masks"))
+        # As in training, the env is not asked for the mask of a terminal state, since it may have none.
+        no_masks = {f"next_{name}": np.zeros_like(mask) for name, mask in legal.items()}
+        after = copied("next_observations") | (no_masks if terminated else masks("next_action_masks"))
         steps.append({**before, **legal, "actions": action, "rewards": float(reward), **after, **ends})
     return steps

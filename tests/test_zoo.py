@@ -6,8 +6,10 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from sb3_ext import DualClipPPO, Rainbow
+from sb3_ext.config.catalogue import shipped_document
 from sb3_ext.config.registry import OURS
 from tests.support.processes import Process
 
@@ -38,11 +40,8 @@ def test_the_zoo_trains_replays_and_tunes_our_classes():
     assert "Number of finished trials" in process.out
 
 
+@pytest.mark.quick
 def test_every_shipped_entry_holds_what_the_zoo_needs():
-    import yaml
-
-    from sb3_ext.config.catalogue import shipped_document
-
     for algorithm in OURS:
         document = shipped_document(algorithm)
         assert yaml.safe_load(Path(document.source).read_text()) == document.data

@@ -16,6 +16,7 @@ def test_peak_memory_is_not_that_of_the_parent():
     assert 1 < float(subprocess.check_output([sys.executable, "-c", program], cwd=ROOT)) < 100
 
 
+@pytest.mark.quick
 def test_default_threads_are_not_those_of_the_shell(monkeypatch):
     started = {}
     monkeypatch.setenv("OMP_NUM_THREADS", "1")

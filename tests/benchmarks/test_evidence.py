@@ -1,4 +1,4 @@
-"""The committed scores are those of the committed sweeps, and the configs and the manual tell the truth about them."""
+"""The committed scores are those of the committed sweeps, and the configs and the manual report them correctly."""
 
 import json
 import re
@@ -35,17 +35,18 @@ def test_every_run_of_a_suite_has_its_score(suite):
 def test_each_shipped_entry_says_whether_it_was_measured(path):
     in_suites = {run[:2] for runs in learning.SUITES.values() for run in runs if run.shipped}
     measured = in_suites | shipped.scores().keys()
-    marks = dict(re.findall(r"^([\w-]+):.*  # (Measured|Untested)", path.read_text(encoding="utf-8"), re.MULTILINE))
+    labels = dict(re.findall(r"^([\w-]+):.*  # (Measured|Untested)", path.read_text(encoding="utf-8"), re.MULTILINE))
     envs = list_configs(path.stem)[path.stem]
-    assert marks == {env: "Measured" if (path.stem, env) in measured else "Untested" for env in envs}
+    assert labels == {env: "Measured" if (path.stem, env) in measured else "Untested" for env in envs}
 
 
+@pytest.mark.quick
 def test_the_manual_has_the_shipped_configs_scores():
     table = "\n".join(f"| {' | '.join(row)} |" for row in list(shipped.rows())[1:])
     assert table in (ROOT / "docs/results.md").read_text(encoding="utf-8")
 
 
-def test_no_shipped_config_asks_for_more_steps_than_the_score_it_is_set_beside():
+def test_no_shipped_config_asks_for_more_steps_than_the_published_score_it_is_compared_with():
     for (algorithm, env), runs in shipped.scores().items():
         thousands = 300 if algorithm in {"discrete-sac", "rainbow"} else shipped.published(algorithm, env)[2]
         assert max(int(run["timesteps"]) for run in runs) <= 1000 * thousands, (algorithm, env)

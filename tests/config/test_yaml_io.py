@@ -1,4 +1,4 @@
-"""Reading YAML and RL Zoo's expressions."""
+"""Reading and writing YAML."""
 
 import math
 
@@ -7,18 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sb3_ext import UsageError
-from sb3_ext.config.expressions import parse_expression
 from sb3_ext.config.yaml_io import MOST_BYTES, parse_document, to_yaml
+from tests.support.config_data import TEXTS, nested
 
-TRICKY = ["None", "yes", "Off", "null", "~", "3e-4", "1_000", "0x1F", "2024-01-01", "<<", "=", "a: b", "# c", " d", ""]
-TEXTS = st.sampled_from(TRICKY) | st.text(max_size=8)
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | TEXTS
-
-
-def nested(scalars):
-    return st.recursive(
-        scalars, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXTS, inner, max_size=3), max_leaves=10
-    )
 
 
 def read(content):
@@ -40,6 +32,7 @@ def test_any_content_is_read_or_refused_by_name(content):
         assert repr(read(to_yaml(data))) == repr(data)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("text", "value"),
     [
@@ -62,6 +55,7 @@ def test_values_as_people_type_them(text, value):
     assert repr(read(f"key: {text}")["key"]) == repr(value)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_files_as_editors_save_them(encoding, newline):
@@ -71,6 +65,7 @@ def test_files_as_editors_save_them(encoding, newline):
     assert document.place("Env-v0", "gamma") == "file.yml, line 4"
 
 
+@pytest.mark.quick
 def test_merges_follow_yaml_and_keep_their_lines():
     text = "a: &a\n  x: 1\n  y: [1]\nb: &b\n  x: 2\n  z: 2\nc:\n  z: 3\n  <<: [*a, *b]\n"
     document = parse_document(text, "file.yml")
@@ -79,6 +74,7 @@ def test_merges_follow_yaml_and_keep_their_lines():
     assert [document.place("c", key) for key in "xz"] == ["file.yml, line 2", "file.yml, line 8"]
 
 
+# Each alias expands to nine of the one before it, as in the "billion laughs" file.
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 12))
 MERGED_LAUGHS = "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {{<<: [{f'*a{n - 1}, ' * 9}]}}\n" for n in range(1, 12))
 
@@ -106,38 +102,3 @@ MERGED_LAUGHS = "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {{<<: [{f'*a{n - 1}, 
 def test_a_bad_file_is_refused_with_its_place(content, message):
     with pytest.raises(UsageError, match=f"^file.yml.*{message}"):
         read(content)
-
-
-@given(nested(st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | TEXTS))
-def test_an_expression_of_literals_means_what_it_does_in_python(data):
-    assert parse_expression(repr(data)) == data
-
-
-def test_an_expression_holds_dicts_tuples_arithmetic_and_the_names_of_classes():
-    text = " dict(activation_fn=nn.ReLU,\n  optimizer_kwargs={'betas': (0.9, 1 - 1/4)}, )"
-    assert parse_expression(text) == {"activation_fn": "nn.ReLU", "optimizer_kwargs": {"betas": [0.9, 0.75]}}
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "open('made', 'w')",
-        "dict(activation_fn=open('made', 'w').close)",
-        "dict(net_arch=widths)",
-        "dict(**other)",
-        "dict(a=1, a=2)",
-        "[x for x in ()]",
-        "9**9**9",
-        "[0] * 99999999999",
-        "1/0",
-        "dict(",
-        "[" * 150 + "]" * 150,
-        "-" * 3000 + "1",
-        "[" + "1," * 9999 + "]",
-    ],
-    ids=lambda text: text[:30],
-)
-def test_nothing_in_an_expression_is_run(text, tmp_path):
-    with pytest.raises(ValueError, match=r"\w"):
-        parse_expression(text)
-    assert not list(tmp_path.iterdir())

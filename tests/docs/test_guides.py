@@ -1,4 +1,4 @@
-"""The examples of the README and the guides run as they are printed, but for their length."""
+"""The examples of the README and the guides run as they are printed, but with fewer steps."""
 
 import inspect
 import re
@@ -71,12 +71,14 @@ def test_the_commands_of_a_page_run(command, page):
         command(f"{line.replace('OWNER/NAME', 'you/agent')} {cheaper}")
 
 
+@pytest.mark.quick
 def test_the_example_of_a_config_is_right():
     (config,) = blocks("configs", "yaml")
     Path("config.yml").write_text(config)
     assert runs.check_config("config.yml", "dual-clip-ppo") == {"CartPole-v1": [], "Acrobot-v1": []}
 
 
+@pytest.mark.quick
 def test_the_table_of_discrete_sacs_defaults_is_the_codes():
     rows = re.findall(r"^\| `(\S+)` \| `?(.+?)`? \|", PAGES["discrete-sac"], re.MULTILINE)
     table = {name: literal_eval(value) for name, value in rows}

@@ -11,7 +11,7 @@ from tests.support import ROOT
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["tests.support.preloaded"])
-_PATIENCE = 120
+_TIMEOUT = 120
 # The server starts in a test's scratch folder, and must find this package from there.
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")]))
 
@@ -32,7 +32,7 @@ def run_command(*words):
 
 
 class Process:
-    """Calls a module-level function in a process of its own, in the present folder."""
+    """Calls a module-level function in a process of its own, in the working folder."""
 
     def __init__(self, function, *arguments, environment=None):
         self._files = [tempfile.NamedTemporaryFile() for _ in range(2)]  # noqa: SIM115
@@ -56,15 +56,15 @@ class Process:
         os.kill(self._process.pid, signal)
 
     def wait_for(self, condition):
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT
         while not condition():
             assert self._process.is_alive() or condition(), self.err
             assert time.monotonic() < deadline, self.err
             time.sleep(0.005)
 
     def wait(self):
-        """The exit status; minus the signal's number if one killed it."""
-        self._process.join(_PATIENCE)
+        """Return the exit status, which is minus the signal's number if a signal killed the process."""
+        self._process.join(_TIMEOUT)
         if self._process.is_alive():
             self._process.kill()
             raise AssertionError(f"the process did not end:\n{self.err}")

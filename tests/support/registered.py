@@ -1,4 +1,4 @@
-"""A user's own module, as configs and ``tests.support.registered:Env-v0`` name it."""
+"""Envs, wrappers and a callback that tests name as a user would, as in ``tests.support.registered:Paying-v0``."""
 
 import os
 import resource
@@ -68,7 +68,7 @@ class Unrepeatable(Paying):
 
 
 class Goals(BitFlippingEnv):
-    """SB3's draws its goals from a space, whose generator no checkpoint knows of."""
+    """SB3's env draws its goals from a space's generator, which no checkpoint saves, so this seeds it on each reset."""
 
     def reset(self, *, seed=None, options=None):
         gym.Env.reset(self, seed=seed)
@@ -82,23 +82,23 @@ gym.register("Unrepeatable-v0", Unrepeatable)
 gym.register("Pictures-v0", lambda: Noise(IMAGE, spaces.Discrete(2)))
 
 
-class Tripwire(gym.Wrapper):
-    """With ``TRIP=SIGKILL@300``, the process's first env does that on its 300th step."""
+class FaultInjector(gym.Wrapper):
+    """With ``FAULT=SIGKILL@300``, the first env of the process raises that signal on its 300th step."""
 
     is_taken = False
 
     def __init__(self, env):
         super().__init__(env)
-        self.event, _, step = ("" if Tripwire.is_taken else os.environ.get("TRIP", "")).partition("@")
-        self.steps_left, Tripwire.is_taken = int(step or -1), True
+        self.event, _, step = ("" if FaultInjector.is_taken else os.environ.get("FAULT", "")).partition("@")
+        self.steps_left, FaultInjector.is_taken = int(step or -1), True
 
     def step(self, action):
         self.steps_left -= 1
         if self.steps_left == 0:
-            self._trip()
+            self._inject()
         return self.env.step(action)
 
-    def _trip(self):
+    def _inject(self):
         if self.event == "full disk":
             resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
         elif self.event == "kill in mid-write":
@@ -122,7 +122,7 @@ class Scaled(gym.RewardWrapper):
 
 
 class Annealing(BaseCallback):
-    """Has state of its own, and changes the model's."""
+    """A callback that has state of its own, and that changes the model's discount."""
 
     def __init__(self, every=50):
         super().__init__()

@@ -21,7 +21,7 @@ import psutil
 from optuna.distributions import CategoricalDistribution, FloatDistribution
 
 from benchmarks.tables import Rows, print_table, ratio
-from sb3_ext.tuning.marks import WORKER
+from sb3_ext.tuning.study.trial_attrs import WORKER
 
 EVALUATIONS = 4
 ZOO_NETWORKS = {"[64]": "tiny", "[64, 64]": "small", "[256, 256]": "medium"}

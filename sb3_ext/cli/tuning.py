@@ -81,7 +81,7 @@ def tune(
     out: Runs = None,
 ) -> None:
     """Search for the best settings. Run it again to continue."""
-    from sb3_ext.tuning import database, marks
+    from sb3_ext.tuning.study import database, trial_attrs
 
     with _working():
         study = tuning.tune(
@@ -104,7 +104,7 @@ def tune(
             out=out,
             progress_bar=True,
         )
-    if not (ranking := marks.ranked(study.get_trials(deepcopy=False))):
+    if not (ranking := trial_attrs.ranked(study.get_trials(deepcopy=False))):
         print("No trial is complete.")
         return
     place = shlex.join(["--storage", database.without_password(storage), "--study-name", study.study_name])
@@ -139,7 +139,7 @@ def trial(
 ) -> None:
     """Run the trial that `optuna ask` pipes in, and tell the result."""
     from sb3_ext.config.yaml_io import MOST_BYTES
-    from sb3_ext.tuning import marks
+    from sb3_ext.tuning.study import trial_attrs
 
     asked = b"" if sys.stdin is None or sys.stdin.isatty() else sys.stdin.buffer.read(MOST_BYTES + 1)
     with _working():
@@ -160,8 +160,8 @@ def trial(
             progress_bar=True,
         )
     print(json.dumps({"number": told.number, "state": told.state.name, "value": told.value}))
-    if told.state not in marks.COUNTED:
-        _fail(f"Trial {told.number} has no result. {told.user_attrs.get(marks.ERROR, '')}".strip())
+    if told.state not in trial_attrs.COUNTED:
+        _fail(f"Trial {told.number} has no result. {told.user_attrs.get(trial_attrs.ERROR, '')}".strip())
 
 
 @app.command()

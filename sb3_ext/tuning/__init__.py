@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 from sb3_ext._lazy import lazy_names
 
 if TYPE_CHECKING:
-    from sb3_ext.tuning.asked import run_trial
-    from sb3_ext.tuning.choosing import Best, best_trial
     from sb3_ext.tuning.errors import TrialsFailedError
-    from sb3_ext.tuning.reports.writing import report
-    from sb3_ext.tuning.spaces import search_space
-    from sb3_ext.tuning.sweeping import sweep
-    from sb3_ext.tuning.tuner import tune
+    from sb3_ext.tuning.reports.writer import report
+    from sb3_ext.tuning.search.ask_tell import run_trial
+    from sb3_ext.tuning.search.best import Best, best_trial
+    from sb3_ext.tuning.search.tuner import tune
+    from sb3_ext.tuning.space.space_files import search_space
+    from sb3_ext.tuning.sweeps.runner import sweep
 
 __all__ = ["Best", "TrialsFailedError", "best_trial", "report", "run_trial", "search_space", "sweep", "tune"]
 
@@ -19,12 +19,12 @@ if not TYPE_CHECKING:
     __getattr__, __dir__ = lazy_names(
         globals(),
         {
-            "asked": ["run_trial"],
-            "choosing": ["Best", "best_trial"],
+            "search.ask_tell": ["run_trial"],
+            "search.best": ["Best", "best_trial"],
             "errors": ["TrialsFailedError"],
-            "reports.writing": ["report"],
-            "spaces": ["search_space"],
-            "sweeping": ["sweep"],
-            "tuner": ["tune"],
+            "reports.writer": ["report"],
+            "space.space_files": ["search_space"],
+            "sweeps.runner": ["sweep"],
+            "search.tuner": ["tune"],
         },
     )

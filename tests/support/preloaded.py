@@ -6,7 +6,7 @@ import torch
 
 import sb3_ext.cli
 import sb3_ext.runs.training
-import sb3_ext.tuning.sweeping
+import sb3_ext.tuning.sweeps.runner
 from tests.support.algorithms import SUBJECTS
 
 torch.set_num_threads(1)

@@ -13,7 +13,9 @@ import pytest
 from optuna.storages import RetryHeartbeatStaleTrialCallback
 
 from sb3_ext import Agent
-from sb3_ext.tuning import crew, database, run_trial, search_space
+from sb3_ext.tuning import run_trial, search_space
+from sb3_ext.tuning.study import database
+from sb3_ext.tuning.workers import pool
 from tests.support.algorithms import assert_identical, weights
 from tests.support.processes import Process, run_command
 from tests.support.studies import (
@@ -50,7 +52,7 @@ def resumed_at(run):
 
 
 def _hurried(*words):
-    database.HEARTBEAT_SECONDS, crew.START_METHOD = 0.02, "fork"
+    database.HEARTBEAT_SECONDS, pool.START_METHOD = 0.02, "fork"
     run_command(*words)
 
 

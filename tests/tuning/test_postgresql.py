@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from sb3_ext.tuning import database, ledger
+from sb3_ext.tuning.study import database, trial_queue
 from tests.support import ROOT
 from tests.support.postgresql import Server, find_programs
 from tests.support.processes import Process, run_command
@@ -83,7 +83,7 @@ def test_a_worker_gives_up_on_a_long_outage_and_its_result_is_kept_for_the_next(
 
 
 def _impatient(line):
-    database.PATIENCE_SECONDS = ledger._PARTING_SECONDS = 0.1
+    database.PATIENCE_SECONDS = trial_queue._PARTING_SECONDS = 0.1
     run_command(*line.split())
 
 

@@ -19,12 +19,12 @@ from sb3_ext import UsageError
 from sb3_ext.config.yaml_io import to_yaml
 from sb3_ext.tuning import report
 from sb3_ext.tuning.reports.baselines import pair_with_baselines
-from sb3_ext.tuning.reports.comparing import compare
+from sb3_ext.tuning.reports.comparison import compare
+from sb3_ext.tuning.reports.curve_plot import stacked
 from sb3_ext.tuning.reports.estimates import estimate, improvement, iqm
-from sb3_ext.tuning.reports.learning import stacked
-from sb3_ext.tuning.reports.reading import Contender, read_results
-from sb3_ext.tuning.reports.text import to_markdown
-from sb3_ext.tuning.sweep_folders import COLUMNS
+from sb3_ext.tuning.reports.markdown import to_markdown
+from sb3_ext.tuning.reports.results_csv import Contender, read_results
+from sb3_ext.tuning.sweeps.folder_format import COLUMNS
 from tests.support.studies import ENV, write_files
 
 INF = math.inf

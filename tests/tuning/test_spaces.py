@@ -18,10 +18,10 @@ from sb3_ext.config.registry import ALGORITHMS, OURS, find_algorithm
 from sb3_ext.config.yaml_io import Document, to_yaml
 from sb3_ext.runs.environments import make_vec_env
 from sb3_ext.tuning import search_space
-from sb3_ext.tuning.labels import from_label, to_label
-from sb3_ext.tuning.parameters import check_space, config_for, params_of
-from sb3_ext.tuning.scoring import rehearsed
-from sb3_ext.tuning.spaces import load_space, parse_space
+from sb3_ext.tuning.space.choices import from_label, to_label
+from sb3_ext.tuning.space.configs import check_space, config_for, params_of
+from sb3_ext.tuning.space.space_files import load_space, parse_space
+from sb3_ext.tuning.workers.objective import rehearsed
 from tests.support import ROOT
 from tests.support.runs import needed_by
 

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from sb3_ext import Agent, UsageError
 from sb3_ext.config.yaml_io import to_yaml
-from sb3_ext.tuning.naming import folder_name
-from sb3_ext.tuning.spaces import load_space
-from sb3_ext.tuning.sweep_files import read_sweep
+from sb3_ext.tuning.paths import folder_name
+from sb3_ext.tuning.space.space_files import load_space
+from sb3_ext.tuning.sweeps.sweep_files import read_sweep
 from tests.support import ROOT
 from tests.support.processes import Process
 from tests.support.studies import ENV, held, let_go, run_folders, states, write_files

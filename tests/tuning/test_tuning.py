@@ -22,10 +22,11 @@ import sb3_ext.tuning
 from sb3_ext import Agent, UsageError
 from sb3_ext.config.yaml_io import parse_document
 from sb3_ext.runs import model_factory
-from sb3_ext.tuning import charts, marks, seeds, strategies
-from sb3_ext.tuning.asked import parse_asked
-from sb3_ext.tuning.database import without_password
-from sb3_ext.tuning.proposing import Proposer
+from sb3_ext.tuning.search import plots, seeds, strategies
+from sb3_ext.tuning.search.ask_tell import parse_asked
+from sb3_ext.tuning.search.sampling import Proposer
+from sb3_ext.tuning.study import trial_attrs
+from sb3_ext.tuning.study.database import without_password
 from tests.support import ROOT
 from tests.support.algorithms import assert_identical, weights
 from tests.support.studies import (
@@ -241,7 +242,10 @@ def test_samplers_learn_from_the_study_in_spite_of_a_baseline_without_parameters
 def test_a_worker_proposes_the_same_whenever_it_joined_the_study():
     space, history = evidence(30)
     running = optuna.create_trial(
-        state=TrialState.RUNNING, params={"a": 0.8, "b": 0.5}, distributions=space, system_attrs={marks.WORKER: "other"}
+        state=TrialState.RUNNING,
+        params={"a": 0.8, "b": 0.5},
+        distributions=space,
+        system_attrs={trial_attrs.WORKER: "other"},
     )
     early = Proposer("tpe", space)
     for count in (5, 20):
@@ -265,9 +269,9 @@ def test_the_sampler_learns_from_a_baseline_that_lacks_a_parameter():
 
 def test_importances_find_the_parameter_that_matters():
     _, history = evidence(30)
-    shares = charts.importances(history, ["a", "b"])
+    shares = plots.importances(history, ["a", "b"])
     assert shares["a"] > shares["b"]
-    assert charts.importances(history[:2], ["a", "b"]) == {}
+    assert plots.importances(history[:2], ["a", "b"]) == {}
 
 
 def test_the_picture_shows_pruned_and_diverged_trials_and_importances_count_them():
@@ -275,7 +279,7 @@ def test_the_picture_shows_pruned_and_diverged_trials_and_importances_count_them
     for trial in history[:20] + history[28:]:
         trial.state = TrialState.PRUNED
     history[0].values, history[0].user_attrs["diverged"] = None, "a NaN"
-    left, right = charts.draw("$title$", history, ["a", "b"]).axes
+    left, right = plots.draw("$title$", history, ["a", "b"]).axes
     lines = {line.get_label(): line for line in left.lines}
     assert [len(lines[label].get_xdata()) for label in ("Complete", "Pruned", "Diverged")] == [8, 21, 1]
     assert list(lines["Best so far"].get_xydata()[-1]) == [29, 0]
@@ -293,7 +297,7 @@ def test_a_diverging_trial_is_recorded_and_the_study_goes_on(command, algo):
 def test_a_learning_rate_that_blows_the_weights_up_is_divergence_too(command):
     write_files("learning_rate: [1.0e+30]")
     command(f"{TUNE} --trials 2 --set env_kwargs.luck=1")
-    assert marks.status_of(trials()[1]) == "diverged"
+    assert trial_attrs.status_of(trials()[1]) == "diverged"
 
 
 def test_bugs_fail_with_their_tracebacks_stop_the_worker_and_use_no_budget(command):

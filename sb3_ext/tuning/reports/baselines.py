@@ -3,7 +3,7 @@
 import re
 
 from sb3_ext._errors import UsageError, suggestion
-from sb3_ext.tuning.reports.reading import Contender
+from sb3_ext.tuning.reports.results_csv import Contender
 
 # A sweep joins a variant's name and its options by commas, and an option's value may hold commas of its own.
 _BEFORE_AN_OPTION = re.compile(r",(?=[\w.]+=)")

@@ -7,9 +7,9 @@ from contextlib import contextmanager, nullcontext
 from optuna.trial import FrozenTrial, TrialState
 
 from sb3_ext.runs.progress import reporting
-from sb3_ext.tuning import marks
-from sb3_ext.tuning.ledger import Ledger
-from sb3_ext.tuning.plans import Plan
+from sb3_ext.tuning.study import trial_attrs
+from sb3_ext.tuning.study.trial_queue import Ledger
+from sb3_ext.tuning.workers.plan import Plan
 
 logger = logging.getLogger("sb3_ext")
 
@@ -17,8 +17,8 @@ logger = logging.getLogger("sb3_ext")
 def describe(title: str, trial: FrozenTrial) -> str:
     if trial.state == TrialState.COMPLETE:
         return f"{title} scored {trial.value:,.2f}."
-    if marks.DIVERGED in trial.user_attrs:
-        return f"{title} diverged: {trial.user_attrs[marks.DIVERGED]}"
+    if trial_attrs.DIVERGED in trial.user_attrs:
+        return f"{title} diverged: {trial.user_attrs[trial_attrs.DIVERGED]}"
     return f"{title} was pruned at step {trial.last_step or 0:,}."
 
 
@@ -36,9 +36,9 @@ def showing_progress(plan: Plan, ledger: Ledger) -> Iterator[None]:
                 announced.add(trial.number)
                 logger.warning("%s", describe(plan.title(trial), trial))
         parts = [f"{len(settled):,} of {plan.total:,} {plan.unit}"]
-        if running := sum(map(marks.is_attended, trials)):
+        if running := sum(map(trial_attrs.is_attended, trials)):
             parts.append(f"{running} running")
-        if plan.has_a_best and (ranking := marks.ranked(settled)):
+        if plan.has_a_best and (ranking := trial_attrs.ranked(settled)):
             parts.append(f"best {ranking[0].value:,.2f} (trial {ranking[0].number})")
         return len(settled), ", ".join(parts)
 

@@ -9,14 +9,15 @@ from optuna.trial import FrozenTrial
 
 from sb3_ext.config.loading import stored_config
 from sb3_ext.config.yaml_io import parse_document
-from sb3_ext.tuning import marks, seeds
-from sb3_ext.tuning.crew import carry_out
-from sb3_ext.tuning.database import Database
-from sb3_ext.tuning.definitions import KEY, agree, open_study
-from sb3_ext.tuning.grid import Cell, Grid
-from sb3_ext.tuning.ledger import Ledger
-from sb3_ext.tuning.naming import require_folder_or_nothing, study_folder
-from sb3_ext.tuning.scoring import rehearsed
+from sb3_ext.tuning.paths import require_folder_or_nothing, study_folder
+from sb3_ext.tuning.search import seeds
+from sb3_ext.tuning.study import trial_attrs
+from sb3_ext.tuning.study.database import Database
+from sb3_ext.tuning.study.definition import KEY, agree, open_study
+from sb3_ext.tuning.study.trial_queue import Ledger
+from sb3_ext.tuning.sweeps.grid import Cell, Grid
+from sb3_ext.tuning.workers.objective import rehearsed
+from sb3_ext.tuning.workers.pool import carry_out
 
 
 def run_again(
@@ -31,7 +32,9 @@ def run_again(
     """Each trial's new scores, best first. All get the same seeds, so that they are compared in pairs."""
     definition = study.user_attrs[KEY]
     require_folder_or_nothing(folder := study_folder(out, study.study_name, definition) / "reruns")
-    stored = {each.number: parse_document(each.system_attrs[marks.CONFIG], f"Trial {each.number}") for each in trials}
+    stored = {
+        each.number: parse_document(each.system_attrs[trial_attrs.CONFIG], f"Trial {each.number}") for each in trials
+    }
     configs = {f"trial-{number}": rehearsed(stored_config(document)) for number, document in stored.items()}
     cells = [
         Cell(f"{name}/seed-{seed}", config.with_settings(seed=seed), name)

@@ -10,10 +10,10 @@ from optuna.exceptions import UpdateFinishedTrialError
 from optuna.trial import FrozenTrial, TrialState
 
 from sb3_ext._errors import UsageError
-from sb3_ext.tuning import marks
-from sb3_ext.tuning.database import Database
 from sb3_ext.tuning.errors import SupersededError
-from sb3_ext.tuning.liveness import is_known_dead, new_identity
+from sb3_ext.tuning.study import trial_attrs
+from sb3_ext.tuning.study.database import Database
+from sb3_ext.tuning.study.heartbeat import is_known_dead, new_identity
 
 MOST_RETRIES = 3  # A trial may be what kills its workers, by running out of memory.
 _PARTING_SECONDS = 10
@@ -47,7 +47,7 @@ class Ledger:
         return self.database.patiently(locked, seconds)
 
     def _is_mine(self, trial: FrozenTrial) -> bool:
-        return marks.is_attended(trial) and trial.system_attrs[marks.WORKER] == self._me
+        return trial_attrs.is_attended(trial) and trial.system_attrs[trial_attrs.WORKER] == self._me
 
     def claim(self, choose: Callable[[list[FrozenTrial]], FrozenTrial | None]) -> FrozenTrial | None:
         """Start the waiting or new trial that is chosen. No other worker adds one between the count and the start."""
@@ -72,12 +72,12 @@ class Ledger:
             )
         self._sign(trial_id)
         if not self._storage.set_trial_state_values(trial_id, TrialState.RUNNING):  # `optuna ask` came first.
-            self._storage.set_trial_system_attr(trial_id, marks.WORKER, None)
+            self._storage.set_trial_system_attr(trial_id, trial_attrs.WORKER, None)
 
     def _sign(self, trial_id: int) -> None:
         self._unsent = {}
         self.database.storage.record_heartbeat(trial_id)
-        self._storage.set_trial_system_attr(trial_id, marks.WORKER, self._me)
+        self._storage.set_trial_system_attr(trial_id, trial_attrs.WORKER, self._me)
 
     def attach(self, number: int) -> None:
         """Take on a trial that ``optuna ask`` has started."""
@@ -85,7 +85,7 @@ class Ledger:
         def attempt() -> None:
             if (trial := self._retry_abandoned()[number]).state != TrialState.RUNNING:
                 raise UsageError(f"Trial {number} is {trial.state.name}, not RUNNING. Ask for a new one.")
-            if marks.is_attended(trial) and not self._is_mine(trial):
+            if trial_attrs.is_attended(trial) and not self._is_mine(trial):
                 raise UsageError(f"Another process is already running trial {number}.")
             self._sign(trial._trial_id)
 
@@ -97,20 +97,22 @@ class Ledger:
 
     def _retry_abandoned(self) -> list[FrozenTrial]:
         trials = self.trials()
-        if not (others := [each for each in trials if marks.is_attended(each) and not self._is_mine(each)]):
+        if not (others := [each for each in trials if trial_attrs.is_attended(each) and not self._is_mine(each)]):
             return trials
         silent = (
             [] if self.database.was_lately_out else self.database.storage._get_stale_trial_ids(self.study._study_id)
         )
-        dead = [each for each in others if each._trial_id in silent or is_known_dead(each.system_attrs[marks.WORKER])]
+        dead = [
+            each for each in others if each._trial_id in silent or is_known_dead(each.system_attrs[trial_attrs.WORKER])
+        ]
         for trial in dead:
-            attempts = [*trial.system_attrs.get(marks.EARLIER_ATTEMPTS, ()), trial.number]
+            attempts = [*trial.system_attrs.get(trial_attrs.EARLIER_ATTEMPTS, ()), trial.number]
             if (is_retried := len(attempts) <= MOST_RETRIES) and _retry_of(trial, trials) is None:
                 self._storage.create_new_trial(self.study._study_id, _as_retry(trial, attempts))
             fate = (
                 "It is tried again." if is_retried else f"That has happened {len(attempts)} times, so it is given up."
             )
-            self._write(trial, Outcome(TrialState.FAIL, attributes={marks.ERROR: f"Its worker died. {fate}"}))
+            self._write(trial, Outcome(TrialState.FAIL, attributes={trial_attrs.ERROR: f"Its worker died. {fate}"}))
             logger.warning("The worker of trial %d died. %s", trial.number, fate)
         return self.trials() if dead else trials
 
@@ -152,7 +154,7 @@ class Ledger:
             for key, value in outcome.attributes.items():
                 self._storage.set_trial_user_attr(trial._trial_id, key, value)
             if outcome.config is not None:
-                self._storage.set_trial_system_attr(trial._trial_id, marks.CONFIG, outcome.config)
+                self._storage.set_trial_system_attr(trial._trial_id, trial_attrs.CONFIG, outcome.config)
             values = None if outcome.value is None else [outcome.value]
             self._storage.set_trial_state_values(trial._trial_id, outcome.state, values)
         except UpdateFinishedTrialError:  # `optuna tell` does not wait for its turn.
@@ -164,7 +166,7 @@ class Ledger:
         def attempt() -> None:
             for trial in filter(self._is_mine, self._retry_abandoned()):
                 self._storage.set_trial_state_values(trial._trial_id, TrialState.WAITING)
-                self._storage.set_trial_system_attr(trial._trial_id, marks.WORKER, None)
+                self._storage.set_trial_system_attr(trial._trial_id, trial_attrs.WORKER, None)
                 logger.warning("Trial %d is back in the queue. Run the command again to go on with it.", trial.number)
 
         try:
@@ -175,17 +177,17 @@ class Ledger:
 
 def _retry_of(trial: FrozenTrial, trials: list[FrozenTrial]) -> FrozenTrial | None:
     return next(
-        (each for each in trials[::-1] if trial.number in each.system_attrs.get(marks.EARLIER_ATTEMPTS, ())), None
+        (each for each in trials[::-1] if trial.number in each.system_attrs.get(trial_attrs.EARLIER_ATTEMPTS, ())), None
     )
 
 
 def _as_retry(trial: FrozenTrial, attempts: list[int]) -> FrozenTrial:
-    kept = {key: value for key, value in trial.system_attrs.items() if key == marks.CONFIG}
+    kept = {key: value for key, value in trial.system_attrs.items() if key == trial_attrs.CONFIG}
     return optuna.create_trial(
         state=TrialState.WAITING,
         params=trial.params,
         distributions=trial.distributions,
         intermediate_values=trial.intermediate_values,
-        user_attrs={key: value for key, value in trial.user_attrs.items() if key != marks.ERROR},
-        system_attrs={**kept, marks.FIRST_ATTEMPT: attempts[0], marks.EARLIER_ATTEMPTS: attempts},
+        user_attrs={key: value for key, value in trial.user_attrs.items() if key != trial_attrs.ERROR},
+        system_attrs={**kept, trial_attrs.FIRST_ATTEMPT: attempts[0], trial_attrs.EARLIER_ATTEMPTS: attempts},
     )

@@ -13,8 +13,8 @@ from matplotlib.ticker import MaxNLocator
 from optuna.trial import FrozenTrial, TrialState
 
 from sb3_ext.runs.plots import literal, picture_format, save_picture
-from sb3_ext.tuning import marks
-from sb3_ext.tuning.definitions import without_optuna_notices
+from sb3_ext.tuning.study import trial_attrs
+from sb3_ext.tuning.study.definition import without_optuna_notices
 
 _LEAST_TRIALS = 20  # The best tenth is compared with the rest, and that should be more than one.
 
@@ -42,13 +42,13 @@ def _draw_history(panel: Axes, trials: list[FrozenTrial]) -> None:
         if group:
             points = [(trial.number, trial.values[0]) for trial in group]
             panel.plot(*zip(*points, strict=True), marker, color=colour, label=label)
-    if diverged := [trial.number for trial in trials if marks.DIVERGED in trial.user_attrs]:
+    if diverged := [trial.number for trial in trials if trial_attrs.DIVERGED in trial.user_attrs]:
         on_the_floor = panel.get_xaxis_transform()  # They have no score.
         panel.plot(diverged, [0.02] * len(diverged), "v", color="C3", label="Diverged", transform=on_the_floor)
     best = list(itertools.accumulate((trial.values[0] for trial in complete), max))
     numbers = [*(trial.number for trial in complete), trials[-1].number]
     panel.step(numbers, [*best, best[-1]], where="post", color="C1", label="Best so far")
-    for trial in filter(marks.is_baseline, complete):
+    for trial in filter(trial_attrs.is_baseline, complete):
         panel.axhline(trial.values[0], color="C2", linestyle="--", label="The config as it stands")
     panel.set(xlabel="Trial", ylabel="Score")
     panel.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -58,7 +58,7 @@ def _draw_history(panel: Axes, trials: list[FrozenTrial]) -> None:
 
 def importances(trials: list[FrozenTrial], names: list[str]) -> dict[str, float]:
     """Optuna's, which sum to 1. Empty if there is too little to go by."""
-    usable = [each for each in trials if each.state in marks.COUNTED and each.params.keys() >= set(names)]
+    usable = [each for each in trials if each.state in trial_attrs.COUNTED and each.params.keys() >= set(names)]
     merits = sorted(set(map(_merit, usable)))
     if len(usable) < _LEAST_TRIALS or len(merits) == 1:
         return {}

@@ -10,9 +10,9 @@ from optuna.exceptions import ExperimentalWarning
 from optuna.samplers import BaseSampler, RandomSampler
 from optuna.trial import FrozenTrial, TrialState
 
-from sb3_ext.tuning import marks
-from sb3_ext.tuning.definitions import without_optuna_notices
-from sb3_ext.tuning.strategies import SAMPLERS
+from sb3_ext.tuning.search.strategies import SAMPLERS
+from sb3_ext.tuning.study import trial_attrs
+from sb3_ext.tuning.study.definition import without_optuna_notices
 
 
 class Proposer:
@@ -25,10 +25,10 @@ class Proposer:
         with without_optuna_notices(), warnings.catch_warnings():
             warnings.simplefilter("ignore", ExperimentalWarning)
             for trial in trials:
-                if trial.state in marks.COUNTED and trial.number not in self._copied:
+                if trial.state in trial_attrs.COUNTED and trial.number not in self._copied:
                     self._copied.add(trial.number)
                     self._add(trial)
-            for trial in filter(marks.is_attended, trials):  # Samplers keep away from what is being tried.
+            for trial in filter(trial_attrs.is_attended, trials):  # Samplers keep away from what is being tried.
                 self._add(trial)
             params = self._ask(self._copy, SAMPLERS[self._sampler](seed=seed), fixed)
             for trial in self._copy.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
@@ -50,7 +50,11 @@ class Proposer:
             # Optuna models only the parameters that all trials have, and the baseline, often the best, lacks a few.
             params = self._ask(_new_study(), RandomSampler(trial.number), params)
         # TPE ranks pruned trials by how far they came, and one without reports lowest, where divergence belongs.
-        last = trial.last_step if trial.state == TrialState.PRUNED and marks.DIVERGED not in trial.user_attrs else None
+        last = (
+            trial.last_step
+            if trial.state == TrialState.PRUNED and trial_attrs.DIVERGED not in trial.user_attrs
+            else None
+        )
         reports = {} if last is None else {last: trial.intermediate_values[last]}
         self._copy.add_trial(
             optuna.create_trial(

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sb3_ext.tuning.ledger import Ledger
+from sb3_ext.tuning.study.trial_queue import Ledger
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 

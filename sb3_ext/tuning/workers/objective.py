@@ -23,10 +23,10 @@ from sb3_ext.runs.environments import make_vec_env
 from sb3_ext.runs.evaluation import Score
 from sb3_ext.runs.folder import RunFolder
 from sb3_ext.runs.logs import check_logs
-from sb3_ext.tuning import marks
 from sb3_ext.tuning.errors import SupersededError
-from sb3_ext.tuning.ledger import Ledger, Outcome
-from sb3_ext.tuning.plans import Job, Plan
+from sb3_ext.tuning.study import trial_attrs
+from sb3_ext.tuning.study.trial_queue import Ledger, Outcome
+from sb3_ext.tuning.workers.plan import Job, Plan
 
 logger = logging.getLogger("sb3_ext")
 
@@ -47,14 +47,14 @@ def outcome_of(plan: Plan, trial: FrozenTrial, ledger: Ledger) -> Outcome:
         raise
     except Exception as error:
         told = (outcome := failure(error, ledger)).attributes
-        reason = told[marks.ERROR] if isinstance(error, UsageError) else f"\n{told[marks.TRACEBACK]}"
+        reason = told[trial_attrs.ERROR] if isinstance(error, UsageError) else f"\n{told[trial_attrs.TRACEBACK]}"
         logger.warning("%s failed: %s", plan.title(trial), reason)
         return outcome
 
 
 def failure(error: Exception, ledger: Ledger) -> Outcome:
     summary = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
-    texts = {marks.ERROR: summary, marks.TRACEBACK: "".join(traceback.format_exception(error))}
+    texts = {trial_attrs.ERROR: summary, trial_attrs.TRACEBACK: "".join(traceback.format_exception(error))}
     return Outcome(TrialState.FAIL, attributes={key: ledger.database.redacted(text) for key, text in texts.items()})
 
 
@@ -81,7 +81,7 @@ class _Attempt:
         except NonFiniteError as error:
             shutil.rmtree(RunFolder(folder).checkpoints, ignore_errors=True)
             # Samplers ignore a FAIL, and would propose such parameters again.
-            return Outcome(TrialState.PRUNED, None, attributes | {marks.DIVERGED: str(error)}, config)
+            return Outcome(TrialState.PRUNED, None, attributes | {trial_attrs.DIVERGED: str(error)}, config)
         means = [score.mean_reward for score in self._scores]
         attributes |= {"scores": means, "spreads": [score.std_reward for score in self._scores]}
         attributes["threads"] = torch.get_num_threads()  # Sums are rounded differently on each number of them.

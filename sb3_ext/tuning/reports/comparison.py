@@ -7,7 +7,7 @@ import numpy as np
 
 from sb3_ext.tuning.reports.baselines import pair_with_baselines
 from sb3_ext.tuning.reports.estimates import Estimate, estimate, improvement, iqm
-from sb3_ext.tuning.reports.reading import Contender, Result
+from sb3_ext.tuning.reports.results_csv import Contender, Result
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sb3_ext._errors import UsageError
-from sb3_ext.tuning.sweep_folders import COLUMNS
+from sb3_ext.tuning.sweeps.folder_format import COLUMNS
 
 COMPLETE, DIVERGED = "complete", "diverged"
 _STATUSES = (COMPLETE, DIVERGED, "failed", "running", "waiting")

@@ -11,12 +11,12 @@ from optuna.trial import FrozenTrial, TrialState
 from sb3_ext._errors import UsageError
 from sb3_ext._files import replacing
 from sb3_ext._options import Number, Rule, check_values
-from sb3_ext.tuning import marks
-from sb3_ext.tuning.crew import check_crew
-from sb3_ext.tuning.database import DEFAULT_STORAGE, Database
-from sb3_ext.tuning.definitions import KEY, definition_of, open_study
-from sb3_ext.tuning.labels import from_label
-from sb3_ext.tuning.seeds import MOST_SEEDS, TRIAL_EVALUATION
+from sb3_ext.tuning.search.seeds import MOST_SEEDS, TRIAL_EVALUATION
+from sb3_ext.tuning.space.choices import from_label
+from sb3_ext.tuning.study import trial_attrs
+from sb3_ext.tuning.study.database import DEFAULT_STORAGE, Database
+from sb3_ext.tuning.study.definition import KEY, definition_of, open_study
+from sb3_ext.tuning.workers.pool import check_crew
 
 _RULES: dict[str, Rule] = {
     "trial": Number(at_least=0, whole=True, optional=True),
@@ -80,19 +80,21 @@ def best_trial(
         trials = study.get_trials(deepcopy=False)
         ranking = _candidates(study.study_name, trials, trial)
         if plot is not None:
-            from sb3_ext.tuning.charts import draw_study
+            from sb3_ext.tuning.search.plots import draw_study
 
             draw_study(study, definition, Path(plot))
         chosen, reruns = ranking[0], {}
         if rerun:
-            from sb3_ext.tuning.rerunning import run_again
+            from sb3_ext.tuning.search.reruns import run_again
 
-            contenders = ranking[:rerun] + [each for each in ranking[rerun:] if marks.is_baseline(each)]
+            contenders = ranking[:rerun] + [each for each in ranking[rerun:] if trial_attrs.is_baseline(each)]
             reruns = run_again(database, study, contenders, seeds, workers, runs, progress_bar)
             chosen = trials[next(iter(reruns))]
     params = {name: from_label(value) for name, value in chosen.params.items()}
-    params = {name: value for name, value in params.items() if name not in chosen.user_attrs.get(marks.IGNORED, ())}
-    text = _heading(study.study_name, chosen, definition["episodes"], reruns) + chosen.system_attrs[marks.CONFIG]
+    params = {
+        name: value for name, value in params.items() if name not in chosen.user_attrs.get(trial_attrs.IGNORED, ())
+    }
+    text = _heading(study.study_name, chosen, definition["episodes"], reruns) + chosen.system_attrs[trial_attrs.CONFIG]
     if out is not None:
         Path(out).parent.mkdir(parents=True, exist_ok=True)
         with replacing(Path(out)) as stream:
@@ -115,15 +117,15 @@ def _is_a_grid(definition: Any) -> bool:
 
 def _candidates(study_name: str, trials: list[FrozenTrial], number: int | None) -> list[FrozenTrial]:
     # One whose value was told by hand has no config.
-    scored = [trial for trial in marks.ranked(trials) if marks.CONFIG in trial.system_attrs]
+    scored = [trial for trial in trial_attrs.ranked(trials) if trial_attrs.CONFIG in trial.system_attrs]
     if number is None and not scored:
         raise UsageError(f"No trial of the study {study_name!r} is complete.")
     if number is None:
         return scored
     if number >= len(trials):
         raise UsageError(f"The study {study_name!r} has no trial {number}.")
-    if (trial := trials[number]).state != TrialState.COMPLETE or marks.CONFIG not in trial.system_attrs:
-        raise UsageError(f"sb3-ext has no score for trial {number}, whose status is: {marks.status_of(trial)}.")
+    if (trial := trials[number]).state != TrialState.COMPLETE or trial_attrs.CONFIG not in trial.system_attrs:
+        raise UsageError(f"sb3-ext has no score for trial {number}, whose status is: {trial_attrs.status_of(trial)}.")
     return [trial]
 
 

@@ -15,8 +15,8 @@ from sb3_ext._errors import UsageError, suggestion
 from sb3_ext.config.catalogue import shipped_folder
 from sb3_ext.config.registry import find_algorithm
 from sb3_ext.config.yaml_io import Document, read_document
-from sb3_ext.tuning.formats import dotted, is_within, leaves, require_mapping
-from sb3_ext.tuning.labels import from_label, to_label
+from sb3_ext.tuning.space.choices import from_label, to_label
+from sb3_ext.tuning.validation import dotted, is_within, leaves, require_mapping
 
 FORMAT_VERSION = 1
 SCHEDULE = ".schedule"

@@ -14,15 +14,15 @@ from optuna.trial import FrozenTrial, TrialState
 from sb3_ext._errors import UsageError
 from sb3_ext._files import replacing
 from sb3_ext.runs.agent import EVALUATION_SEED
-from sb3_ext.tuning import marks
-from sb3_ext.tuning.crew import carry_out, check_crew
-from sb3_ext.tuning.database import Database
-from sb3_ext.tuning.definitions import agree, check_name, open_study
-from sb3_ext.tuning.grid import Grid, check_existing_runs
-from sb3_ext.tuning.ledger import Ledger
-from sb3_ext.tuning.naming import folder_name, require_folder_or_nothing
-from sb3_ext.tuning.sweep_files import read_sweep
-from sb3_ext.tuning.sweep_folders import COLUMNS, FORMAT_VERSION, RECORD, RESULTS, read_record
+from sb3_ext.tuning.paths import folder_name, require_folder_or_nothing
+from sb3_ext.tuning.study import trial_attrs
+from sb3_ext.tuning.study.database import Database
+from sb3_ext.tuning.study.definition import agree, check_name, open_study
+from sb3_ext.tuning.study.trial_queue import Ledger
+from sb3_ext.tuning.sweeps.folder_format import COLUMNS, FORMAT_VERSION, RECORD, RESULTS, read_record
+from sb3_ext.tuning.sweeps.grid import Grid, check_existing_runs
+from sb3_ext.tuning.sweeps.sweep_files import read_sweep
+from sb3_ext.tuning.workers.pool import carry_out, check_crew
 
 logger = logging.getLogger("sb3_ext")
 
@@ -98,7 +98,7 @@ def _results(grid: Grid, trials: list[FrozenTrial]) -> str:
     writer.writerow(COLUMNS)
     for run, attempts in grid.attempts(trials).items():
         cell, last = grid.cells[run], attempts[-1] if attempts else None
-        config, status = cell.config, marks.status_of(last) if last else "waiting"
+        config, status = cell.config, trial_attrs.status_of(last) if last else "waiting"
         score = (last.value, *last.user_attrs["spreads"]) if last and last.state == TrialState.COMPLETE else ("", "")
         identity = config.algorithm.name, config.env_id, cell.variant, config.settings.seed
         writer.writerow((*identity, config.settings.n_timesteps, status, *score, run))

@@ -14,9 +14,9 @@ from sb3_ext.config.loading import checked_config, override
 from sb3_ext.config.settings import BOOKKEEPING
 from sb3_ext.config.yaml_io import Document
 from sb3_ext.runs.model_factory import check_buildable
-from sb3_ext.tuning.formats import dotted, leaves
-from sb3_ext.tuning.labels import from_label, to_label
-from sb3_ext.tuning.spaces import SCHEDULE, Space
+from sb3_ext.tuning.space.choices import from_label, to_label
+from sb3_ext.tuning.space.space_files import SCHEDULE, Space
+from sb3_ext.tuning.validation import dotted, leaves
 
 _NOT_TUNABLE = BOOKKEEPING | {"n_timesteps"}
 

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 
 from optuna.trial import FrozenTrial
 
-from sb3_ext.tuning import marks
 from sb3_ext.tuning.errors import SupersededError, TrialsFailedError
-from sb3_ext.tuning.ledger import Ledger
-from sb3_ext.tuning.liveness import beating
-from sb3_ext.tuning.plans import Plan
-from sb3_ext.tuning.scoring import outcome_of
+from sb3_ext.tuning.study import trial_attrs
+from sb3_ext.tuning.study.heartbeat import beating
+from sb3_ext.tuning.study.trial_queue import Ledger
+from sb3_ext.tuning.workers.objective import outcome_of
+from sb3_ext.tuning.workers.plan import Plan
 
 MOST_FAILURES_IN_A_ROW = 3
 
@@ -35,9 +35,9 @@ def work(plan: Plan, ledger: Ledger, goes_on: Callable[[], bool] = lambda: True)
                 continue
             recorded, pause = perform(plan, trial, ledger), 0.0
             collect()
-            failures = failures + 1 if marks.TRACEBACK in recorded.user_attrs else 0
+            failures = failures + 1 if trial_attrs.TRACEBACK in recorded.user_attrs else 0
             if failures == MOST_FAILURES_IN_A_ROW:
-                last = recorded.user_attrs[marks.ERROR]
+                last = recorded.user_attrs[trial_attrs.ERROR]
                 raise TrialsFailedError(
                     f"{failures} {plan.unit} in a row failed, so the worker stops. The last: {last}"
                 )
@@ -46,13 +46,13 @@ def work(plan: Plan, ledger: Ledger, goes_on: Callable[[], bool] = lambda: True)
 def _is_over(plan: Plan, trials: list[FrozenTrial]) -> bool:
     if len(plan.settled(trials)) >= plan.total:
         return True
-    return not any(map(marks.is_attended, trials)) and plan.next_trial(trials) is None
+    return not any(map(trial_attrs.is_attended, trials)) and plan.next_trial(trials) is None
 
 
 def perform(plan: Plan, trial: FrozenTrial, ledger: Ledger) -> FrozenTrial:
     """Run a trial that is this worker's, and return it as the study then has it."""
     ledger.study.pruner = plan.pruner()
-    if trial.intermediate_values or marks.FIRST_ATTEMPT in trial.system_attrs:
+    if trial.intermediate_values or trial_attrs.FIRST_ATTEMPT in trial.system_attrs:
         logger.warning("%s was interrupted, and goes on from its checkpoint if it has one here.", plan.title(trial))
     with beating(ledger.database, trial._trial_id):
         try:

@@ -12,10 +12,10 @@ from optuna.study import StudyDirection
 from sb3_ext._errors import UsageError, require_known_format, suggestion
 from sb3_ext.config.config import HEADER
 from sb3_ext.config.yaml_io import parse_document
-from sb3_ext.tuning.database import Database
-from sb3_ext.tuning.formats import dotted, leaves
-from sb3_ext.tuning.marks import COUNTED
-from sb3_ext.tuning.spaces import Space
+from sb3_ext.tuning.space.space_files import Space
+from sb3_ext.tuning.study.database import Database
+from sb3_ext.tuning.study.trial_attrs import COUNTED
+from sb3_ext.tuning.validation import dotted, leaves
 
 FORMAT_VERSION = 1
 KEY = "sb3-ext"

@@ -5,12 +5,12 @@ from pathlib import Path
 from sb3_ext._errors import UsageError
 from sb3_ext._files import replacing
 from sb3_ext.runs.plots import save_picture
-from sb3_ext.tuning.reports.comparing import compare
-from sb3_ext.tuning.reports.intervals import draw_intervals
-from sb3_ext.tuning.reports.learning import draw_learning
-from sb3_ext.tuning.reports.reading import read_results
-from sb3_ext.tuning.reports.text import to_markdown
-from sb3_ext.tuning.sweep_folders import RESULTS, read_record
+from sb3_ext.tuning.reports.comparison import compare
+from sb3_ext.tuning.reports.curve_plot import draw_learning
+from sb3_ext.tuning.reports.interval_plot import draw_intervals
+from sb3_ext.tuning.reports.markdown import to_markdown
+from sb3_ext.tuning.reports.results_csv import read_results
+from sb3_ext.tuning.sweeps.folder_format import RESULTS, read_record
 
 
 def report(folder: str | Path, *, baseline: str | None = None, out: str | Path | None = None) -> Path:

@@ -10,10 +10,10 @@ from optuna.trial import FrozenTrial, TrialState
 from sb3_ext._errors import UsageError
 from sb3_ext.config.config import Config
 from sb3_ext.runs.folder import RunFolder
-from sb3_ext.tuning import marks
-from sb3_ext.tuning.definitions import config_differences
 from sb3_ext.tuning.errors import TrialsFailedError
-from sb3_ext.tuning.plans import Job, Plan
+from sb3_ext.tuning.study import trial_attrs
+from sb3_ext.tuning.study.definition import config_differences
+from sb3_ext.tuning.workers.plan import Job, Plan
 
 _RUN = "run"
 
@@ -39,7 +39,7 @@ class Grid(Plan):
         self._folder, self._scoring = folder.absolute(), (episodes, evaluation_seed)
         for run, attempts in self.attempts(trials).items():
             if attempts and attempts[-1].state != TrialState.FAIL:
-                _require_same(attempts[-1].system_attrs[marks.CONFIG], self.cells[run], "The study has")
+                _require_same(attempts[-1].system_attrs[trial_attrs.CONFIG], self.cells[run], "The study has")
 
     def attempts(self, trials: list[FrozenTrial]) -> dict[str, list[FrozenTrial]]:
         """Each cell's trials, oldest first."""
@@ -49,7 +49,7 @@ class Grid(Plan):
         return {run: by_run[run] for run in self.cells}
 
     def settled(self, trials: list[FrozenTrial]) -> list[FrozenTrial]:
-        return [each[-1] for each in self.attempts(trials).values() if each and each[-1].state in marks.COUNTED]
+        return [each[-1] for each in self.attempts(trials).values() if each and each[-1].state in trial_attrs.COUNTED]
 
     def next_trial(self, trials: list[FrozenTrial]) -> FrozenTrial | None:
         attempts = self.attempts(trials)
@@ -62,13 +62,13 @@ class Grid(Plan):
         return optuna.create_trial(
             state=TrialState.WAITING,
             user_attrs=shown | {"variant": cell.variant},
-            system_attrs={marks.CONFIG: cell.config.to_yaml()},
+            system_attrs={trial_attrs.CONFIG: cell.config.to_yaml()},
         )
 
     def require_no_failures(self, trials: list[FrozenTrial]) -> None:
         latest = (each[-1] for each in self.attempts(trials).values() if not self._is_open(each))
         if failed := [trial for trial in latest if trial.state == TrialState.FAIL]:
-            first = f"{self.title(failed[0])}: {failed[0].user_attrs.get(marks.ERROR)}"
+            first = f"{self.title(failed[0])}: {failed[0].user_attrs.get(trial_attrs.ERROR)}"
             raise TrialsFailedError(f"{len(failed)} of {self.total} runs failed. The first, {first}")
 
     def job(self, trial: FrozenTrial) -> Job:

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from sb3_ext.runs.plots import colour_of, literal, make_panels
-from sb3_ext.tuning.reports.comparing import Comparison, Entry
-from sb3_ext.tuning.reports.reading import Contender
+from sb3_ext.tuning.reports.comparison import Comparison, Entry
+from sb3_ext.tuning.reports.results_csv import Contender
 
 _OVERALL = "All envs"
 

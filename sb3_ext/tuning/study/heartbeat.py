@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil
 
-from sb3_ext.tuning.database import Database
+from sb3_ext.tuning.study.database import Database
 
 
 @cache

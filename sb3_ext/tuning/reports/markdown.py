@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from sb3_ext._markdown import escaped
-from sb3_ext.tuning.reports.comparing import Comparison, Entry
+from sb3_ext.tuning.reports.comparison import Comparison, Entry
 from sb3_ext.tuning.reports.estimates import RESAMPLES, Estimate
-from sb3_ext.tuning.reports.reading import COMPLETE, DIVERGED, Contender, Result
+from sb3_ext.tuning.reports.results_csv import COMPLETE, DIVERGED, Contender, Result
 
 _ENOUGH_RUNS = 10
 _SEEDS_ACROSS = 10

@@ -15,16 +15,17 @@ from sb3_ext._errors import UsageError, suggestion
 from sb3_ext._options import COUNT, Number, Rule, check_values
 from sb3_ext.config.config import Config
 from sb3_ext.config.loading import Overrides, load_config
-from sb3_ext.tuning import marks, seeds, strategies
-from sb3_ext.tuning.database import Database
-from sb3_ext.tuning.definitions import agree, described
-from sb3_ext.tuning.labels import from_label
-from sb3_ext.tuning.naming import require_folder_or_nothing, study_folder
-from sb3_ext.tuning.parameters import check_space, config_for, covering_configs, lying_in, params_of
-from sb3_ext.tuning.plans import Job, Plan
-from sb3_ext.tuning.proposing import Proposer
-from sb3_ext.tuning.scoring import rehearsed
-from sb3_ext.tuning.spaces import Space
+from sb3_ext.tuning.paths import require_folder_or_nothing, study_folder
+from sb3_ext.tuning.search import seeds, strategies
+from sb3_ext.tuning.search.sampling import Proposer
+from sb3_ext.tuning.space.choices import from_label
+from sb3_ext.tuning.space.configs import check_space, config_for, covering_configs, lying_in, params_of
+from sb3_ext.tuning.space.space_files import Space
+from sb3_ext.tuning.study import trial_attrs
+from sb3_ext.tuning.study.database import Database
+from sb3_ext.tuning.study.definition import agree, described
+from sb3_ext.tuning.workers.objective import rehearsed
+from sb3_ext.tuning.workers.plan import Job, Plan
 
 _RULES: dict[str, Rule] = {"seeds": Number(at_least=1, at_most=seeds.MOST_SEEDS, whole=True), "episodes": COUNT}
 
@@ -78,7 +79,7 @@ def _given(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def _turn(trial: FrozenTrial) -> tuple[bool, bool]:
     """The budget must not run out before the baseline, nor before a retry whose first worker may yet finish."""
-    return not marks.is_baseline(trial), marks.FIRST_ATTEMPT not in trial.system_attrs
+    return not trial_attrs.is_baseline(trial), trial_attrs.FIRST_ATTEMPT not in trial.system_attrs
 
 
 class Search(Plan):
@@ -95,15 +96,15 @@ class Search(Plan):
         self.folder = study_folder(request.out, study.study_name, self._definition)
 
     def settled(self, trials: list[FrozenTrial]) -> list[FrozenTrial]:
-        return [trial for trial in trials if trial.state in marks.COUNTED]
+        return [trial for trial in trials if trial.state in trial_attrs.COUNTED]
 
     def next_trial(self, trials: list[FrozenTrial]) -> FrozenTrial | None:
-        if len(self.settled(trials)) + sum(map(marks.is_attended, trials)) >= self.total:
+        if len(self.settled(trials)) + sum(map(trial_attrs.is_attended, trials)) >= self.total:
             return None
-        if self._is_open([trial for trial in trials if marks.is_baseline(trial)]):
-            return self._new(self.baseline_params, {marks.BASELINE: True})
+        if self._is_open([trial for trial in trials if trial_attrs.is_baseline(trial)]):
+            return self._new(self.baseline_params, {trial_attrs.BASELINE: True})
         waiting = min((trial for trial in trials if trial.state == TrialState.WAITING), key=_turn, default=None)
-        if waiting is not None and marks.is_baseline(waiting):
+        if waiting is not None and trial_attrs.is_baseline(waiting):
             return waiting
         fixed = {} if waiting is None else self._enqueued(waiting) | waiting.params
         seed = seeds.for_sampler(self._definition["seed"], len(trials) if waiting is None else waiting.number)
@@ -116,12 +117,12 @@ class Search(Plan):
 
     def _enqueued(self, trial: FrozenTrial) -> dict[str, Any]:
         """A trial that a user has enqueued may fix some parameters and leave the others."""
-        given = trial.system_attrs.get(marks.ENQUEUED, {})
+        given = trial.system_attrs.get(trial_attrs.ENQUEUED, {})
         return lying_in(self._space, {name: from_label(value) for name, value in given.items()})
 
     def _check_enqueued(self, trial: FrozenTrial) -> None:
         pinned = trial.params.keys() - self._space.distributions.keys()
-        for name, value in trial.system_attrs.get(marks.ENQUEUED, {}).items():
+        for name, value in trial.system_attrs.get(trial_attrs.ENQUEUED, {}).items():
             if name not in self._enqueued(trial) and name not in pinned:
                 hint = "" if name in self._space.distributions else suggestion(name, self._space.distributions)
                 raise UsageError(f"The trial was enqueued with {name}={value}, which is not in the search space.{hint}")
@@ -134,7 +135,7 @@ class Search(Plan):
 
     def job(self, trial: FrozenTrial) -> Job:
         self._check_enqueued(trial)
-        is_baseline, number = marks.is_baseline(trial), marks.first_number(trial)
+        is_baseline, number = trial_attrs.is_baseline(trial), trial_attrs.first_number(trial)
         config = self._base if is_baseline else config_for(self._base, self._space, trial.params)
         folder = self.folder / f"trial-{number}{'-baseline' * is_baseline}"
         runs = {
@@ -148,4 +149,4 @@ class Search(Plan):
         return make(settings.eval_freq or 0, settings.n_timesteps, settings.n_timesteps * self._definition["seeds"])
 
     def title(self, trial: FrozenTrial) -> str:
-        return f"Trial {trial.number}{' (the config as it stands)' * marks.is_baseline(trial)}"
+        return f"Trial {trial.number}{' (the config as it stands)' * trial_attrs.is_baseline(trial)}"

@@ -15,13 +15,13 @@ import psutil
 
 from sb3_ext._errors import UsageError
 from sb3_ext._options import Number, Rule, check_values
-from sb3_ext.tuning.database import Database
-from sb3_ext.tuning.definitions import open_study
 from sb3_ext.tuning.errors import TrialsFailedError
-from sb3_ext.tuning.ledger import Ledger
-from sb3_ext.tuning.plans import Plan
-from sb3_ext.tuning.stopping import handing_back, limited_to, stop_main_thread
-from sb3_ext.tuning.watching import showing_progress
+from sb3_ext.tuning.study.database import Database
+from sb3_ext.tuning.study.definition import open_study
+from sb3_ext.tuning.study.trial_queue import Ledger
+from sb3_ext.tuning.workers.plan import Plan
+from sb3_ext.tuning.workers.progress import showing_progress
+from sb3_ext.tuning.workers.signals import handing_back, limited_to, stop_main_thread
 
 START_METHOD = "spawn"  # A fork would inherit thread pools and CUDA's state, in no condition to be used.
 _RULES: dict[str, Rule] = {
@@ -44,7 +44,7 @@ def carry_out(
     progress_bar: bool,
     between_trials: Callable[[], None] = lambda: None,
 ) -> None:
-    from sb3_ext.tuning.worker import work  # It imports torch, which `best` needs only to run trials again.
+    from sb3_ext.tuning.workers.worker import work  # It imports torch, which `best` needs only to run trials again.
 
     workers = min(workers, max(plan.total - len(plan.settled(ledger.database.patiently(ledger.trials))), 1))
 
@@ -93,7 +93,7 @@ def _assist(url: str, study_name: str, pickled_plan: bytes, workers: int, keep_s
         os.dup2(2, 1)
     try:
         with suppress(KeyboardInterrupt), closing(Database(url)) as database:
-            from sb3_ext.tuning.worker import work
+            from sb3_ext.tuning.workers.worker import work
 
             plan, ledger = pickle.loads(pickled_plan), Ledger(database, open_study(database, study_name))
             with handing_back(ledger), _sharing_cores(workers):

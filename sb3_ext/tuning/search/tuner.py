@@ -10,13 +10,13 @@ import optuna
 from sb3_ext._options import COUNT, check_values
 from sb3_ext.config.env_ids import without_module
 from sb3_ext.config.loading import Overrides
-from sb3_ext.tuning import marks
-from sb3_ext.tuning.crew import carry_out, check_crew
-from sb3_ext.tuning.database import DEFAULT_STORAGE, Database
-from sb3_ext.tuning.definitions import check_name, open_study
-from sb3_ext.tuning.ledger import Ledger
-from sb3_ext.tuning.search import Request, Search
-from sb3_ext.tuning.spaces import load_space
+from sb3_ext.tuning.search.search_plan import Request, Search
+from sb3_ext.tuning.space.space_files import load_space
+from sb3_ext.tuning.study import trial_attrs
+from sb3_ext.tuning.study.database import DEFAULT_STORAGE, Database
+from sb3_ext.tuning.study.definition import check_name, open_study
+from sb3_ext.tuning.study.trial_queue import Ledger
+from sb3_ext.tuning.workers.pool import carry_out, check_crew
 
 logger = logging.getLogger("sb3_ext")
 
@@ -86,6 +86,6 @@ def tune(
             logger.warning("Tuning the study %r in %s, with runs in %s.", name, database.shown, search.folder)
         carry_out(search, ledger := Ledger(database, study), workers, time_limit, progress_bar)
         settled = search.settled(database.patiently(ledger.trials))
-    if len(settled) >= trials and not any(map(marks.is_baseline, settled)):
+    if len(settled) >= trials and not any(map(trial_attrs.is_baseline, settled)):
         logger.warning("The config as it stands has no score, and may beat every trial. Raise --trials to try it.")
     return study

@@ -12,13 +12,13 @@ from optuna.trial import FrozenTrial
 
 from sb3_ext._errors import UsageError
 from sb3_ext.config.yaml_io import parse_document
-from sb3_ext.tuning import marks
-from sb3_ext.tuning.database import Database
-from sb3_ext.tuning.definitions import open_study
-from sb3_ext.tuning.ledger import Ledger, Outcome
-from sb3_ext.tuning.liveness import beating
-from sb3_ext.tuning.spaces import Space
-from sb3_ext.tuning.stopping import handing_back
+from sb3_ext.tuning.space.space_files import Space
+from sb3_ext.tuning.study import trial_attrs
+from sb3_ext.tuning.study.database import Database
+from sb3_ext.tuning.study.definition import open_study
+from sb3_ext.tuning.study.heartbeat import beating
+from sb3_ext.tuning.study.trial_queue import Ledger, Outcome
+from sb3_ext.tuning.workers.signals import handing_back
 
 logger = logging.getLogger("sb3_ext")
 
@@ -54,10 +54,11 @@ def run_trial(
             ledger.attach(number)
             with beating(database, trial._trial_id):
                 # Only now, since importing torch takes seconds in which a signal would leave the trial RUNNING.
-                from sb3_ext.tuning import scoring, search, watching, worker
+                from sb3_ext.tuning.search import search_plan
+                from sb3_ext.tuning.workers import objective, progress, worker
 
                 try:
-                    request = search.Request.checked(
+                    request = search_plan.Request.checked(
                         algo,
                         env,
                         _space_of(trial),
@@ -71,19 +72,19 @@ def run_trial(
                         pruner=pruner,
                         out=out,
                     )
-                    plan = search.Search(request, database, study, total=1)
+                    plan = search_plan.Search(request, database, study, total=1)
                     plan.job(trial)
                 except Exception as error:
-                    _refuse(ledger, trial, scoring.failure(error, ledger))
+                    _refuse(ledger, trial, objective.failure(error, ledger))
                     raise
             if pinned := [name for name in trial.params if name not in request.space.distributions]:
                 logger.warning(
                     "Pinned, so not taken from the trial: %s. Give `space` the --set too.", ", ".join(pinned)
                 )
-                ledger.mark(trial, marks.IGNORED, pinned)
-            if marks.is_baseline(trial) and trial.params != plan.baseline_params:  # `ask` has filled its gaps.
-                ledger.mark(trial, marks.BASELINE, False)
-            with watching.showing_reports(plan, ledger, trial, enabled=progress_bar):
+                ledger.mark(trial, trial_attrs.IGNORED, pinned)
+            if trial_attrs.is_baseline(trial) and trial.params != plan.baseline_params:  # `ask` has filled its gaps.
+                ledger.mark(trial, trial_attrs.BASELINE, False)
+            with progress.showing_reports(plan, ledger, trial, enabled=progress_bar):
                 return worker.perform(plan, trial, ledger)
 
 
@@ -120,5 +121,5 @@ def _space_of(trial: FrozenTrial) -> Space:
 
 def _refuse(ledger: Ledger, trial: FrozenTrial, outcome: Outcome) -> None:
     """A trial that has work behind it goes back in the queue. Any other would come again at each ``ask``."""
-    if not trial.intermediate_values and marks.FIRST_ATTEMPT not in trial.system_attrs:
+    if not trial.intermediate_values and trial_attrs.FIRST_ATTEMPT not in trial.system_attrs:
         ledger.finish(trial, outcome)

@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from sb3_ext._errors import UsageError
 from sb3_ext.runs.folder import RunFolder
 from sb3_ext.runs.plots import TRAINING_RETURN, aligned, draw_curve, label_curves, make_panels, read_curve
-from sb3_ext.tuning.reports.comparing import Comparison, Entry
+from sb3_ext.tuning.reports.comparison import Comparison, Entry
 from sb3_ext.tuning.reports.estimates import bootstrap, iqm
-from sb3_ext.tuning.reports.reading import COMPLETE, DIVERGED, Contender, Result
+from sb3_ext.tuning.reports.results_csv import COMPLETE, DIVERGED, Contender, Result
 
 _EVALUATION_RETURN = "eval/mean_reward"
 _RESAMPLES = 2000

@@ -1,0 +1,1 @@
+"""Hyperparameter search: the ``tune``, ``trial`` and ``best`` commands."""

@@ -1,0 +1,1 @@
+"""An Optuna study that many workers share: its database, its definition, and its queue of trials."""

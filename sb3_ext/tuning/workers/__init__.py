@@ -1,0 +1,1 @@
+"""The processes that claim trials from a study, train them, and record their scores."""

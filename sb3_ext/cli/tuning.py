@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -52,7 +52,7 @@ def _fail(message: str) -> NoReturn:
 
 
 @contextmanager
-def _working() -> Iterator[None]:
+def _reporting_failed_trials() -> Iterator[None]:
     try:
         with keeping_stdout_clean():
             yield
@@ -60,8 +60,14 @@ def _working() -> Iterator[None]:
         _fail(str(error))
 
 
+def _arguments(context: typer.Context) -> dict[str, Any]:
+    """Return the command's arguments as keywords for its function in ``sb3_ext.tuning``, which has the same names."""
+    return {name: value for name, value in context.params.items() if value is not None} | {"progress_bar": True}
+
+
 @app.command()
 def tune(
+    context: typer.Context,
     algo: Algo,
     env: EnvId,
     storage: Annotated[str, _STORAGE] = _DEFAULT_STORAGE,
@@ -83,27 +89,8 @@ def tune(
     """Search for the best settings. Run it again to continue."""
     from sb3_ext.tuning.study import database, trial_attrs
 
-    with _working():
-        study = tuning.tune(
-            algo,
-            env,
-            storage=storage,
-            study_name=study_name,
-            trials=trials,
-            workers=workers,
-            time_limit=time_limit,
-            timesteps=timesteps,
-            config=config,
-            overrides=overrides or (),
-            space=space,
-            sampler=sampler,
-            pruner=pruner,
-            seeds=seeds,
-            episodes=episodes,
-            seed=seed,
-            out=out,
-            progress_bar=True,
-        )
+    with _reporting_failed_trials():
+        study = tuning.tune(**_arguments(context))
     if not (ranking := trial_attrs.ranked(study.get_trials(deepcopy=False))):
         print("No trial is complete.")
         return
@@ -124,6 +111,7 @@ def space(algo: Algo, space: SpaceFile = None, overrides: Pins = None) -> None:
 
 @app.command()
 def trial(
+    context: typer.Context,
     algo: Algo,
     env: EnvId,
     storage: Annotated[str, _STORAGE],
@@ -142,30 +130,16 @@ def trial(
     from sb3_ext.tuning.study import trial_attrs
 
     asked = b"" if sys.stdin is None or sys.stdin.isatty() else sys.stdin.buffer.read(MOST_BYTES + 1)
-    with _working():
-        told = tuning.run_trial(
-            algo,
-            env,
-            asked,
-            storage=storage,
-            study_name=study_name,
-            timesteps=timesteps,
-            config=config,
-            overrides=overrides or (),
-            pruner=pruner,
-            seeds=seeds,
-            episodes=episodes,
-            seed=seed,
-            out=out,
-            progress_bar=True,
-        )
-    print(json.dumps({"number": told.number, "state": told.state.name, "value": told.value}))
-    if told.state not in trial_attrs.COUNTED:
-        _fail(f"Trial {told.number} has no result. {told.user_attrs.get(trial_attrs.ERROR, '')}".strip())
+    with _reporting_failed_trials():
+        result = tuning.run_trial(asked=asked, **_arguments(context))
+    print(json.dumps({"number": result.number, "state": result.state.name, "value": result.value}))
+    if result.state not in trial_attrs.COUNTED:
+        _fail(f"Trial {result.number} has no result. {result.user_attrs.get(trial_attrs.ERROR, '')}".strip())
 
 
 @app.command()
 def best(
+    context: typer.Context,
     storage: Annotated[str, _STORAGE] = _DEFAULT_STORAGE,
     study_name: Annotated[str | None, typer.Option(help="Needed if there are several studies.")] = None,
     out: Annotated[Path | None, typer.Option(help="Write the config here, and print this path.")] = None,
@@ -177,19 +151,8 @@ def best(
     plot: Annotated[Path | None, typer.Option(help="Draw the history and importances: .png, .svg, .pdf.")] = None,
 ) -> None:
     """Print the config of a study's best trial, for `train --config`."""
-    with _working():
-        chosen = tuning.best_trial(
-            storage=storage,
-            study_name=study_name,
-            out=out,
-            trial=trial,
-            rerun=rerun,
-            seeds=seeds,
-            workers=workers,
-            runs=runs,
-            plot=plot,
-            progress_bar=True,
-        )
+    with _reporting_failed_trials():
+        chosen = tuning.best_trial(**_arguments(context))
     for number, scores in chosen.reruns.items():
         each = ", ".join(f"{score:.2f}" for score in scores)
         print(f"Trial {number} on fresh seeds: mean {fmean(scores):.2f} of {each}", file=sys.stderr)
@@ -199,6 +162,7 @@ def best(
 
 @app.command()
 def sweep(
+    context: typer.Context,
     file: Annotated[Path, typer.Argument(help="A YAML file of algorithms, envs, options and seeds.")],
     storage: Annotated[str | None, _STORAGE] = None,
     study_name: Annotated[str | None, typer.Option(help="By default the file's name.")] = None,
@@ -207,16 +171,8 @@ def sweep(
     out: Annotated[Path | None, typer.Option(help="The sweep's folder; by default runs/STUDY_NAME.")] = None,
 ) -> None:
     """Train a grid of runs, and print its folder. Run it again to continue."""
-    with _working():
-        folder = tuning.sweep(
-            file,
-            storage=storage,
-            study_name=study_name,
-            workers=workers,
-            time_limit=time_limit,
-            out=out,
-            progress_bar=True,
-        )
+    with _reporting_failed_trials():
+        folder = tuning.sweep(**_arguments(context))
     print(folder)
 
 
@@ -233,5 +189,5 @@ def report(
 ) -> None:
     """Print a sweep's interquartile means and intervals, and plot them."""
     written = tuning.report(folder, baseline=baseline, out=out)
-    typer.echo(written.read_bytes(), nl=False)  # As UTF-8, since the locale may lack the letters of a name.
+    typer.echo(written.read_bytes(), nl=False)  # Print UTF-8, since the locale may lack a name's letters.
     print(f"The report and its plots are in {written.parent}.", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""How a trial or a worker ends early."""
+"""The exceptions that end a trial or a worker early."""
 
 
 class TrialsFailedError(RuntimeError):
@@ -6,4 +6,4 @@ class TrialsFailedError(RuntimeError):
 
 
 class SupersededError(Exception):
-    """Another process ended this worker's trial: it took the worker for dead, or a user told a result."""
+    """Another process ended this worker's trial, because the worker seemed dead or a user ran ``optuna tell``."""

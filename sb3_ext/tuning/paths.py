@@ -1,4 +1,4 @@
-"""Folder names from users' text."""
+"""Naming, checking and writing the files and folders of studies, sweeps and reports."""
 
 import hashlib
 import re
@@ -6,22 +6,30 @@ from pathlib import Path
 from typing import Any
 
 from sb3_ext._errors import UsageError
+from sb3_ext._files import replacing
 
-_LONGEST = 80
+_MAX_NAME_LENGTH = 80
 
 
 def folder_name(text: str) -> str:
-    """The text itself if it is safe on any system. Otherwise a likeness, with a hash that keeps it apart."""
-    safe = re.sub(r"[^\w=,+.-]+", "_", text, flags=re.ASCII)[:_LONGEST].strip("._")
+    """Return the text if it is a safe name on every system, or else a cleaned copy that a hash keeps unique."""
+    safe = re.sub(r"[^\w=,+.-]+", "_", text, flags=re.ASCII)[:_MAX_NAME_LENGTH].strip("._")
     return safe if safe == text else f"{safe}-{hashlib.sha256(text.encode()).hexdigest()[:6]}".lstrip("-")
 
 
 def study_folder(out: str | Path | None, study_name: str, definition: dict[str, Any]) -> Path:
-    """The id keeps a study away from the runs of another, or an earlier one, of the same name."""
+    """The id in the folder's name keeps apart the runs of two studies that have the same name."""
     return Path("runs" if out is None else out, folder_name(f"{study_name}_{definition['id']}")).absolute()
 
 
-def require_folder_or_nothing(path: Path) -> None:
+def require_folder_or_nothing(path: Path, purpose: str = "keep runs in") -> None:
     nearest = next(each for each in (path, *path.absolute().parents) if each.exists())
     if not nearest.is_dir():
-        raise UsageError(f"Cannot keep runs in {path}: {nearest} is a file.")
+        raise UsageError(f"Cannot {purpose} {path}: {nearest} is a file.")
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace the file atomically, and create its folder if that is missing."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as stream:
+        stream.write(text.encode())

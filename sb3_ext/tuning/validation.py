@@ -1,43 +1,61 @@
-"""What space files and sweep files have in common."""
+"""Checking space files and sweep files against Pydantic models, with errors that name the file and the line."""
 
-import re
 import reprlib
-from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
-from sb3_ext._errors import require_known_format
-from sb3_ext.config.yaml_io import Document, Keys
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+
+from sb3_ext._errors import require_known_format, suggestion
+from sb3_ext.config.yaml_io import Document
+
+_Model = TypeVar("_Model", bound=BaseModel)
 
 
-def require_mapping(document: Document, kind: str, example: str, newest_format: int) -> dict[Any, Any]:
-    """The file's keys but for ``format``, which is optional."""
+def as_number(value: Any) -> Any:
+    """Read a number that was written in quotes, and refuse a boolean, which Pydantic would take for 0 or 1."""
+    if isinstance(value, bool):
+        raise ValueError("a boolean is not a number")
+    if isinstance(value, str):
+        return int(value) if value.isdigit() else float(value)
+    return value
+
+
+def as_names(value: Any) -> list[str]:
+    """A list with one item may be written without brackets."""
+    return [] if value is None else [str(each) for each in (value if isinstance(value, list) else [value])]
+
+
+WholeNumber = Annotated[int, BeforeValidator(as_number)]
+
+
+class _Header(BaseModel):
+    format: WholeNumber = Field(1, ge=1, le=1000, description="a whole number from 1 to 1,000")
+
+
+def read_body(document: Document, kind: str, example: str, newest_format: int) -> dict[Any, Any]:
+    """Check the file's optional ``format``, and return its other keys."""
     if not isinstance(document.data, dict) or not document.data:
         raise document.error((), f"a {kind} is a mapping, with lines such as `{example}`.")
-    data = dict(document.data)
-    version = whole_number(document, "format", data.pop("format", newest_format), 1, 1000)
-    require_known_format(document.place("format"), kind, version, newest_format)
-    return data
+    version = validate(_Header, document.data, document, f"A {kind}").format
+    require_known_format(f"{document.place('format')}: this file", kind, version, newest_format)
+    return {key: value for key, value in document.data.items() if key != "format"}
 
 
-def whole_number(document: Document, key: str, value: Any, least: int, most: int) -> int:
-    number = int(value) if isinstance(value, str) and re.fullmatch(r"\d{1,12}", value) else value
-    if type(number) not in (int, float) or not least <= number <= most or number % 1:
-        raise document.error((key,), f"{key} takes whole numbers from {least} to {most:,}; got {reprlib.repr(value)}.")
-    return int(number)
+def validate(model: type[_Model], data: dict[Any, Any], document: Document, subject: str) -> _Model:
+    """Build the model, or raise a ``UsageError`` for the first mistake. Each field's description says what it takes.
 
-
-def leaves(mapping: dict[Any, Any], whole_if_has: Collection[str] = (), keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
-    """The values of a nested mapping, so that indenting a key below another means what a dot between them does."""
-    for key, value in mapping.items():
-        if isinstance(value, dict) and value and value.keys().isdisjoint(whole_if_has):
-            yield from leaves(value, whole_if_has, (*keys, key))
-        else:
-            yield (*keys, key), value
-
-
-def dotted(keys: Keys) -> str:
-    return ".".join(map(str, keys))
-
-
-def is_within(name: str, outer: str) -> bool:
-    return f"{name}.".startswith(f"{outer}.")
+    :param subject: the words that begin the message, such as ``"A sweep"``
+    """
+    fields = model.model_fields
+    try:
+        return model.model_validate(data)
+    except ValidationError as errors:
+        # A misspelt key is both unknown and missing, and only the first of these errors can suggest the cure.
+        error = min(errors.errors(), key=lambda each: each["loc"][0] in fields)
+    if (key := error["loc"][0]) not in fields:
+        problem = f"has no key {key!r}.{suggestion(str(key), fields)} It takes: {', '.join(fields)}."
+    elif error["type"] == "missing":
+        problem = f"needs `{key}`, which is {fields[key].description}."
+    else:
+        problem = f"needs `{key}` to be {fields[key].description}; got {reprlib.repr(error['input'])}."
+    raise document.error(error["loc"], f"{subject} {problem}")

@@ -1,1 +1,1 @@
-"""From a sweep's results to tables and plots. Nothing here imports torch or Optuna."""
+"""Tables and plots of a sweep's results. Nothing here imports torch or Optuna."""

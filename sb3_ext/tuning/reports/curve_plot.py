@@ -1,4 +1,4 @@
-"""Drawing IQM learning curves, for the runs that lie beside the results."""
+"""Plotting IQM learning curves, if the runs' folders are beside the results."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -12,32 +12,32 @@ from sb3_ext.runs.folder import RunFolder
 from sb3_ext.runs.plots import TRAINING_RETURN, aligned, draw_curve, label_curves, make_panels, read_curve
 from sb3_ext.tuning.reports.comparison import Comparison, Entry
 from sb3_ext.tuning.reports.estimates import bootstrap, iqm
-from sb3_ext.tuning.reports.results_csv import COMPLETE, DIVERGED, Contender, Result
+from sb3_ext.tuning.reports.results_csv import COMPLETE, DIVERGED, Method, Result
 
 _EVALUATION_RETURN = "eval/mean_reward"
 _RESAMPLES = 2000
 _Curves = dict[Result, tuple[np.ndarray, np.ndarray]]
 
 
-def draw_learning(comparison: Comparison, folder: Path) -> Figure | None:
-    """``None`` if no complete run is there with a curve."""
+def draw_curves(comparison: Comparison, folder: Path) -> Figure | None:
+    """Return ``None`` if no complete run with a curve is found."""
     chosen = {env: _chosen_curves(entries, folder) for env, entries in comparison.by_env.items()}
     envs = [env for env, (_, curves) in chosen.items() if any(each.status == COMPLETE for each in curves)]
     if not envs:
         return None
-    figure, panels = make_panels(envs, height=4.2 + 0.25 * len(comparison.contenders))
+    figure, panels = make_panels(envs, height=4.2 + 0.25 * len(comparison.methods))
     for env, panel in panels.items():
         metric, curves = chosen[env]
         logged = np.concatenate([values for _, values in curves.values()])
         floor = logged[np.isfinite(logged)].min(initial=np.inf)
-        for contender, entry in comparison.by_env[env].items():
-            _draw_entry(panel, contender, entry, curves, comparison.contenders.index(contender), floor)
+        for method, entry in comparison.by_env[env].items():
+            _draw_entry(panel, method, entry, curves, comparison.methods.index(method), floor)
         label_curves(panel, metric, "Line: IQM of the runs. Band: 95% interval.")
     return figure
 
 
-def _chosen_curves(entries: dict[Contender, Entry], folder: Path) -> tuple[str, _Curves]:
-    """Evaluations measure what the score does, but a short run may have too few for a curve."""
+def _chosen_curves(entries: dict[Method, Entry], folder: Path) -> tuple[str, _Curves]:
+    """Prefer evaluations, which measure the same as the score. Use the training return if a run has too few."""
     runs = {}
     for result in (each for entry in entries.values() for each in entry.results):
         if result.score is not None and result.run and RunFolder.is_at(folder / result.run):
@@ -58,24 +58,24 @@ def _read(runs: dict[Result, RunFolder], metric: str) -> _Curves:
 
 
 def stacked(results: list[Result], curves: _Curves) -> tuple[np.ndarray, np.ndarray]:
-    """Steps, and a column of values for each run that has a curve or diverged."""
+    """Return the steps, and a column of values for each run that has a curve or has diverged."""
     if not (complete := [curves[each] for each in results if each.status == COMPLETE and each in curves]):
         return np.empty(0), np.empty((0, 0))
     steps, values = aligned(complete)
-    lost = [
+    diverged = [
         np.interp(steps, *curves[each], right=-np.inf) if each in curves else np.full(len(steps), -np.inf)
         for each in results
         if each.status == DIVERGED
     ]
-    return steps, np.nan_to_num(np.column_stack([*values, *lost]), nan=-np.inf, neginf=-np.inf)
+    return steps, np.nan_to_num(np.column_stack([*values, *diverged]), nan=-np.inf, neginf=-np.inf)
 
 
-def _draw_entry(panel: Axes, contender: Contender, entry: Entry, curves: _Curves, number: int, floor: float) -> None:
+def _draw_entry(panel: Axes, method: Method, entry: Entry, curves: _Curves, number: int, floor: float) -> None:
     steps, values = stacked(entry.results, curves)
     diverged = sum(each.status == DIVERGED for each in entry.results)
     drawn, total = values.shape[1] if len(steps) else 0, len(entry.results)
     count = f"runs: {total}" if drawn == total else f"runs: {drawn} of {total}"
-    label = f"{contender} ({count}{f', {diverged} diverged' if diverged else ''})"
+    label = f"{method} ({count}{f', {diverged} diverged' if diverged else ''})"
     if not len(steps):
         draw_curve(panel, label, number, steps, steps, None)
         return

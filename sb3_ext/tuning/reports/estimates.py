@@ -10,7 +10,7 @@ import numpy as np
 from scipy import stats
 
 RESAMPLES = 10_000
-_MOST_VALUES = 2_000_000  # Resampled at a time, to bound the memory.
+_MAX_VALUES = 2_000_000  # At most this many values are resampled at a time, to bound the memory.
 _Statistic = Callable[[Sequence[np.ndarray]], np.ndarray]
 
 
@@ -25,27 +25,28 @@ def iqm(strata: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def improvement(strata: Sequence[np.ndarray]) -> np.ndarray:
-    """The mean chance that a run beats a baseline's, with ties as half. Strata alternate: runs, baseline, runs..."""
+    """The mean probability that a run beats a baseline's, with ties as half. Strata alternate: method, baseline."""
     chances = []
     for ours, theirs in zip(strata[::2], strata[1::2], strict=True):
         n, m = ours.shape[-1], theirs.shape[-1]
         ranks = stats.rankdata(np.concatenate([ours, theirs], axis=-1), axis=-1)
-        chances.append((ranks[..., :n].sum(axis=-1) - n * (n + 1) / 2) / (n * m))  # Mann and Whitney's U, over n m.
+        chances.append((ranks[..., :n].sum(axis=-1) - n * (n + 1) / 2) / (n * m))  # This is Mann-Whitney U / (n m).
     return np.asarray(np.mean(chances, axis=0))
 
 
 def bootstrap(
     statistic: _Statistic, strata: Sequence[np.ndarray], resamples: int = RESAMPLES
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """The ends of a 95% percentile interval, resampling within each stratum. ``None`` if one has a single run.
+    """Return a 95% percentile interval from a stratified bootstrap, or ``None`` if a stratum has a single run.
 
-    SciPy's ``bootstrap`` interpolates between resamples, which gives NaN beside an infinity.
+    SciPy's ``bootstrap`` is not used, since it interpolates between resamples and so gives NaN beside an infinity.
     """
     if min(each.shape[-1] for each in strata) < 2:
         return None
-    generator = np.random.default_rng(0)  # Afresh, so that an interval does not depend on what else is in the report.
-    strata = [np.sort(each) if each.ndim == 1 else each for each in strata]  # Nor on the order of the rows.
-    batch, values = max(1, _MOST_VALUES // sum(each.size for each in strata)), []
+    # A new generator and sorted runs keep an interval independent of the rest of the report and of the rows' order.
+    generator = np.random.default_rng(0)
+    strata = [np.sort(each) if each.ndim == 1 else each for each in strata]
+    batch, values = max(1, _MAX_VALUES // sum(each.size for each in strata)), []
     for done in range(0, resamples, batch):
         count = min(batch, resamples - done)
         picks = [generator.integers(each.shape[-1], size=(count, each.shape[-1])) for each in strata]
@@ -55,7 +56,7 @@ def bootstrap(
 
 
 def estimate(statistic: _Statistic, strata: Sequence[np.ndarray]) -> Estimate | None:
-    """``None`` if a stratum has no runs: a figure for the others alone would not compare with anything."""
+    """Return ``None`` if a stratum has no runs, since a figure for the other strata would not be comparable."""
     if not strata or not all(len(each) for each in strata):
         return None
     ends = bootstrap(statistic, strata)

@@ -1,4 +1,4 @@
-"""A comparison as Markdown."""
+"""Formatting a comparison as Markdown."""
 
 import math
 from collections import Counter
@@ -9,16 +9,16 @@ import numpy as np
 from sb3_ext._markdown import escaped
 from sb3_ext.tuning.reports.comparison import Comparison, Entry
 from sb3_ext.tuning.reports.estimates import RESAMPLES, Estimate
-from sb3_ext.tuning.reports.results_csv import COMPLETE, DIVERGED, Contender, Result
+from sb3_ext.tuning.reports.results_csv import COMPLETE, DIVERGED, Method, Result
 
 _ENOUGH_RUNS = 10
-_SEEDS_ACROSS = 10
-_NOTHING = "-"
-_Entries = dict[Contender, Entry]
+_SEEDS_PER_TABLE = 10
+_MISSING = "-"
+_Entries = dict[Method, Entry]
 
 
 def to_markdown(title: str, comparison: Comparison, pictures: dict[str, str]) -> str:
-    """:param pictures: captions by file name"""
+    """Return the report's text. ``pictures`` maps file names to captions."""
     blocks = [f"# {escaped(title)}", *_introduction(comparison)]
     if comparison.overall:
         blocks += _overall_section(comparison)
@@ -49,50 +49,50 @@ def _overall_section(comparison: Comparison) -> Iterator[str]:
     if unscored := [escaped(env) for env in comparison.by_env if env not in comparison.scored_envs]:
         yield f"Left out, since no run there has a score: {', '.join(unscored)}."
     counts = {}
-    for contender, entry in comparison.overall.items():
+    for method, entry in comparison.overall.items():
         scored = Counter(each.env for each in entry.results if each.score is not None)
-        counts[escaped(str(contender))] = {scored[env] for env in comparison.scored_envs}
+        counts[escaped(str(method))] = {scored[env] for env in comparison.scored_envs}
     if lacking := [name for name, each in counts.items() if 0 in each]:
         yield f"No figures, for lack of a score on every env: {'; '.join(lacking)}."
     if uneven := [name for name, each in counts.items() if 0 not in each and len(each) > 1]:
         yield f"Envs with more scored runs weigh more in the IQM, median and mean of: {'; '.join(uneven)}."
-    yield from _cautions(comparison.overall, [min(each) for each in counts.values()])
+    yield from _warnings(comparison.overall, [min(each) for each in counts.values()])
 
 
-def _env_section(env: str, entries: _Entries, baselines: dict[Contender, Contender]) -> Iterator[str]:
+def _env_section(env: str, entries: _Entries, baselines: dict[Method, Method]) -> Iterator[str]:
     scores = np.concatenate([entry.scores for entry in entries.values()])
     largest = np.abs(scores[np.isfinite(scores)]).max(initial=0) or 1
-    decimals = max(1, 3 - math.floor(math.log10(largest)))  # Four digits of the largest, whatever the rewards' scale.
+    decimals = max(1, 3 - math.floor(math.log10(largest)))  # The largest score gets four digits at any scale.
     yield f"## {escaped(env)}"
     yield _summary(entries, baselines, decimals, has_steps=True)
-    yield from _cautions(entries, [len(entry.scores) for entry in entries.values()])
+    yield from _warnings(entries, [len(entry.scores) for entry in entries.values()])
     seeds = sorted({each.seed for entry in entries.values() for each in entry.results})
     cells = {name: {each.seed: _score(each, decimals) for each in entry.results} for name, entry in entries.items()}
-    for start in range(0, len(seeds), _SEEDS_ACROSS):
-        shown = seeds[start : start + _SEEDS_ACROSS]
-        yield _table(_names(name) | {f"Seed {n}": row.get(n, _NOTHING) for n in shown} for name, row in cells.items())
+    for start in range(0, len(seeds), _SEEDS_PER_TABLE):
+        shown = seeds[start : start + _SEEDS_PER_TABLE]
+        yield _table(_names(name) | {f"Seed {n}": row.get(n, _MISSING) for n in shown} for name, row in cells.items())
 
 
-def _summary(entries: _Entries, baselines: dict[Contender, Contender], decimals: int, *, has_steps: bool) -> str:
+def _summary(entries: _Entries, baselines: dict[Method, Method], decimals: int, *, has_steps: bool) -> str:
     rows = []
-    for contender, entry in entries.items():
-        row = _names(contender)
+    for method, entry in entries.items():
+        row = _names(method)
         if has_steps:
             budgets = sorted({each.timesteps for each in entry.results if each.timesteps})
             row["Steps"] = " or ".join(f"{steps:,}" for steps in budgets)
         row["Runs"] = _count(entry.results)
         row["IQM"] = _estimate(entry.iqm, decimals)
         for name, statistic in (("Median", np.median), ("Mean", np.mean)):
-            row[name] = _NOTHING if entry.iqm is None else _number(float(statistic(entry.scores)), decimals)
+            row[name] = _MISSING if entry.iqm is None else _number(float(statistic(entry.scores)), decimals)
         if baselines:
-            rival = baselines.get(contender)
-            row["P(improvement)"] = "baseline" if rival is None else _estimate(entry.improvement, 2)
-            row["Over"] = "" if rival is None else escaped(str(rival))
+            baseline = baselines.get(method)
+            row["P(improvement)"] = "baseline" if baseline is None else _estimate(entry.improvement, 2)
+            row["Over"] = "" if baseline is None else escaped(str(baseline))
         rows.append(row)
     return _table(rows)
 
 
-def _cautions(entries: _Entries, counts: list[int]) -> Iterator[str]:
+def _warnings(entries: _Entries, counts: list[int]) -> Iterator[str]:
     results = [each for entry in entries.values() for each in entry.results]
     if unscored := [each for each in results if each.score is None]:
         yield f"**Incomplete:** {_tally(unscored)}. Such runs have no score, and are in no figure."
@@ -106,8 +106,8 @@ def _cautions(entries: _Entries, counts: list[int]) -> Iterator[str]:
         )
 
 
-def _names(contender: Contender) -> dict[str, str]:
-    return {"Algorithm": escaped(contender.algorithm), "Variant": escaped(contender.variant)}
+def _names(method: Method) -> dict[str, str]:
+    return {"Algorithm": escaped(method.algorithm), "Variant": escaped(method.variant)}
 
 
 def _tally(results: list[Result]) -> str:
@@ -131,13 +131,13 @@ def _number(value: float, decimals: int) -> str:
 
 def _estimate(estimate: Estimate | None, decimals: int) -> str:
     if estimate is None:
-        return _NOTHING
+        return _MISSING
     ends = ", ".join(_number(end, decimals) for end in estimate.interval or ())
     return _number(estimate.value, decimals) + (f" [{ends}]" if ends else "")
 
 
 def _table(rows: Iterable[dict[str, str]]) -> str:
-    """Padded, since it is also read in a terminal. A column with nothing in it is left out."""
+    """Pad the columns, since the table is also read in a terminal, and leave out those that are empty."""
     rows = list(rows)
     columns = []
     for name in rows[0]:

@@ -19,7 +19,9 @@ _NEEDED = ("algorithm", "env", "variant", "seed", "status", "mean_reward")
 _Line = tuple[int, list[str]]
 
 
-class Contender(NamedTuple):
+class Method(NamedTuple):
+    """An algorithm with one variant of its settings. Each is a row in the report's tables."""
+
     algorithm: str
     variant: str
 
@@ -28,41 +30,41 @@ class Contender(NamedTuple):
 
 
 class Result(NamedTuple):
-    contender: Contender
+    method: Method
     env: str
     seed: int
     timesteps: int | None
     status: str
     score: float | None
-    """Minus infinity if the run diverged, since any number could flatter it. ``None`` if it has not ended."""
+    """It is ``-inf`` if the run diverged, since any number could be too high, and ``None`` if it has no result."""
     run: str
 
 
 def read_results(path: Path) -> list[Result]:
-    text = _text(path)
+    text = _read_text(path)
     delimiter, header_line, header = _find_header(path, text)
     rows = [
         (number, cells)
-        for number, cells in _lines(path, text, delimiter, strict=True)  # Or an open quote would swallow rows.
-        if number > header_line and _names(cells) != header  # Files that are concatenated repeat it.
+        for number, cells in _lines(path, text, delimiter, strict=True)  # Otherwise an open quote would hide rows.
+        if number > header_line and _column_names(cells) != header  # Concatenated files repeat the header.
     ]
     if not rows:
         raise UsageError(f"{path}, line {header_line}: there are no runs below the header.")
-    # Where semicolons separate cells, commas mark decimals. One such score tells it for the whole file.
+    # With semicolons between cells, commas may mark decimals. One such score decides it for the whole file.
     column = header.index("mean_reward")
     has_decimal_commas = delimiter == ";" and any("," in cells[column] for _, cells in rows if len(cells) > column)
-    results, first_lines = [], dict[tuple[Contender, str, int], int]()
+    results, first_lines = [], dict[tuple[Method, str, int], int]()
     for number, cells in rows:
         try:
-            results.append(result := _result(_named(header, cells), has_decimal_commas))
-            if (first := first_lines.setdefault((result.contender, result.env, result.seed), number)) != number:
-                raise UsageError(f"seed {result.seed} of {result.contender} on {result.env} is also on line {first}.")
+            results.append(result := _parse_row(_cells_by_column(header, cells), has_decimal_commas))
+            if (first := first_lines.setdefault((result.method, result.env, result.seed), number)) != number:
+                raise UsageError(f"seed {result.seed} of {result.method} on {result.env} is also on line {first}.")
         except UsageError as error:
             raise UsageError(f"{path}, line {number}: {error}") from None
     return results
 
 
-def _text(path: Path) -> str:
+def _read_text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -73,7 +75,7 @@ def _text(path: Path) -> str:
 
 
 def _lines(path: Path, text: str, delimiter: str, *, strict: bool = False) -> Iterator[_Line]:
-    """The rows that hold anything, each with the number of its first line."""
+    """Yield the rows that are not blank, each with the number of its first line."""
     reader, number = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict), 1
     try:
         for row in reader:
@@ -84,14 +86,14 @@ def _lines(path: Path, text: str, delimiter: str, *, strict: bool = False) -> It
         raise UsageError(f"{path}, line {number}: this is not CSV: {error}. Check its quotes.") from None
 
 
-def _names(cells: list[str]) -> list[str]:
+def _column_names(cells: list[str]) -> list[str]:
     return [cell.lstrip("\ufeff").lower().replace(" ", "_") for cell in cells]
 
 
 def _find_header(path: Path, text: str) -> tuple[str, int, list[str]]:
-    """The line and the delimiter that give the most of the columns: a title may stand above it."""
+    """Find the delimiter and the line that give the most of the needed columns, since a title may come first."""
     top = "\n".join(text.split("\n")[:50])
-    candidates = [(each, number, _names(cells)) for each in ",;\t" for number, cells in _lines(path, top, each)]
+    candidates = [(each, number, _column_names(cells)) for each in ",;\t" for number, cells in _lines(path, top, each)]
     if not candidates:
         raise UsageError(f"{path} is empty.")
     delimiter, number, header = max(candidates, key=lambda each: len(set(each[2]).intersection(_NEEDED)))
@@ -104,8 +106,8 @@ def _find_header(path: Path, text: str) -> tuple[str, int, list[str]]:
     return delimiter, number, header
 
 
-def _named(header: list[str], cells: list[str]) -> dict[str, str]:
-    # Some programs leave out empty cells at a row's end. A complete run has none, so its row was cut off.
+def _cells_by_column(header: list[str], cells: list[str]) -> dict[str, str]:
+    # Some programs omit empty cells at the end of a row. A complete run has none, so its short row was cut off.
     row = dict.fromkeys(COLUMNS, "") | dict(zip(header, cells, strict=False))
     is_cut = row["status"].lower() in (COMPLETE, "") and any(name in COLUMNS for name in header[len(cells) :])
     if is_cut or any(cells[len(header) :]):
@@ -113,7 +115,7 @@ def _named(header: list[str], cells: list[str]) -> dict[str, str]:
     return row
 
 
-def _result(row: dict[str, str], has_decimal_commas: bool) -> Result:
+def _parse_row(row: dict[str, str], has_decimal_commas: bool) -> Result:
     for name in ("algorithm", "env"):
         if not row[name]:
             raise UsageError(f"{name} is empty.")
@@ -124,7 +126,7 @@ def _result(row: dict[str, str], has_decimal_commas: bool) -> Result:
         score = _number(row, "mean_reward", has_decimal_commas)
     seed = _whole_number(row, "seed", has_decimal_commas)
     timesteps = _whole_number(row, "timesteps", has_decimal_commas) if row["timesteps"] else None
-    return Result(Contender(row["algorithm"], row["variant"]), row["env"], seed, timesteps, status, score, row["run"])
+    return Result(Method(row["algorithm"], row["variant"]), row["env"], seed, timesteps, status, score, row["run"])
 
 
 def _number(row: dict[str, str], name: str, has_decimal_commas: bool) -> float:

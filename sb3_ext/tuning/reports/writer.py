@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-from sb3_ext._errors import UsageError
-from sb3_ext._files import replacing
 from sb3_ext.runs.plots import save_picture
+from sb3_ext.tuning.paths import require_folder_or_nothing, write_text
 from sb3_ext.tuning.reports.comparison import compare
-from sb3_ext.tuning.reports.curve_plot import draw_learning
+from sb3_ext.tuning.reports.curve_plot import draw_curves
 from sb3_ext.tuning.reports.interval_plot import draw_intervals
 from sb3_ext.tuning.reports.markdown import to_markdown
 from sb3_ext.tuning.reports.results_csv import read_results
@@ -16,7 +15,7 @@ from sb3_ext.tuning.sweeps.folder_format import RESULTS, read_record
 def report(folder: str | Path, *, baseline: str | None = None, out: str | Path | None = None) -> Path:
     """Write a sweep's interquartile means and bootstrap intervals as ``report.md`` and plots, and return that file.
 
-    A diverged run counts as minus infinity. Failed and unfinished runs are listed, and are in no figure.
+    A diverged run counts as minus infinity. Failed and unfinished runs are listed, and count in no statistic.
 
     :param folder: a sweep's folder, with or without its runs, or its ``results.csv`` under any name
     :param baseline: a variant, an option's ``KEY=VALUE``, an algorithm or ``ALGO/VARIANT``, for the probability of
@@ -25,26 +24,24 @@ def report(folder: str | Path, *, baseline: str | None = None, out: str | Path |
     :raises UsageError: for a mistake in the results or the arguments, before anything is written
     """
     path = Path(folder, RESULTS) if Path(folder).is_dir() else Path(folder)
-    read_record(path.parent)
+    read_record(path.parent)  # This refuses a newer format.
     comparison = compare(read_results(path), baseline)
     title, default = (
         (path.resolve().parent.name, "report") if path.name == RESULTS else (path.stem, f"{path.stem}-report")
     )
     out = path.parent / default if out is None else Path(out)
-    if not (nearest := next(each for each in (out, *out.absolute().parents) if each.exists())).is_dir():
-        raise UsageError(f"Cannot write the report into {out}: {nearest} is a file.")
+    require_folder_or_nothing(out, "write the report into")
 
     pictures = {}
     if comparison.scored_envs:
         pictures["intervals.png"] = "IQMs and their intervals", draw_intervals(comparison)
-    if (curves := draw_learning(comparison, path.parent)) is not None:
+    if (curves := draw_curves(comparison, path.parent)) is not None:
         pictures["curves.png"] = "IQM learning curves", curves
     text = to_markdown(title, comparison, {name: caption for name, (caption, _) in pictures.items()})
     out.mkdir(parents=True, exist_ok=True)
-    for name in {"intervals.png", "curves.png"} - pictures.keys():  # An earlier report's.
+    for name in {"intervals.png", "curves.png"} - pictures.keys():  # An earlier report may have left these.
         (out / name).unlink(missing_ok=True)
     for name, (_, figure) in pictures.items():
         save_picture(figure, out / name)
-    with replacing(out / "report.md") as stream:
-        stream.write(text.encode())
+    write_text(out / "report.md", text)
     return out / "report.md"

@@ -1,9 +1,9 @@
-"""Running one trial that ``optuna ask`` has begun."""
+"""Running one trial that ``optuna ask`` has started, and telling the study its result."""
 
 import json
 import logging
 from collections.abc import Iterable, Mapping
-from contextlib import closing, suppress
+from contextlib import nullcontext, suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,10 @@ from sb3_ext._errors import UsageError
 from sb3_ext.config.yaml_io import parse_document
 from sb3_ext.tuning.space.space_files import Space
 from sb3_ext.tuning.study import trial_attrs
-from sb3_ext.tuning.study.database import Database
-from sb3_ext.tuning.study.definition import open_study
-from sb3_ext.tuning.study.heartbeat import beating
-from sb3_ext.tuning.study.trial_queue import Ledger, Outcome
-from sb3_ext.tuning.workers.signals import handing_back
+from sb3_ext.tuning.study.definition import open_queue
+from sb3_ext.tuning.study.heartbeat import sending_heartbeats
+from sb3_ext.tuning.study.trial_queue import TrialQueue
+from sb3_ext.tuning.workers.signals import requeue_on_exit
 
 logger = logging.getLogger("sb3_ext")
 
@@ -40,52 +39,42 @@ def run_trial(
     out: str | Path | None = None,
     progress_bar: bool = False,
 ) -> FrozenTrial:
-    """Train and score a trial that was asked for, tell the study, and return the trial. See ``tune`` for the options.
+    """Train and score a trial from ``optuna ask``, record its result, and return it. See ``tune`` for the options.
 
     :param asked: the trial's number, or what ``optuna ask`` printed
-    :raises UsageError: for a mistake. The trial, if it can be found, is then FAIL with the reason.
+    :raises UsageError: for a mistake. If the trial can be found, it is marked FAIL with the reason.
     """
     number, params = (asked, None) if isinstance(asked, int) else parse_asked(asked)
-    overrides = overrides if isinstance(overrides, Mapping | str) else list(overrides)
-    with closing(Database(storage)) as database:
-        ledger = Ledger(database, study := open_study(database, study_name))
-        trial = _find(ledger, number, params)
-        with handing_back(ledger):
-            ledger.attach(number)
-            with beating(database, trial._trial_id):
-                # Only now, since importing torch takes seconds in which a signal would leave the trial RUNNING.
-                from sb3_ext.tuning.search import search_plan
+    with open_queue(storage, study_name) as queue:
+        trial = _find_trial(queue, number, params)
+        with requeue_on_exit(queue):
+            queue.attach(number)
+            with sending_heartbeats(queue.database, trial._trial_id):
+                # These import torch, which takes seconds, so they wait until a signal would requeue the trial.
+                from sb3_ext.tuning.search.request import Problem, SearchOptions
+                from sb3_ext.tuning.search.search_plan import SearchPlan
                 from sb3_ext.tuning.workers import objective, progress, worker
 
                 try:
-                    request = search_plan.Request.checked(
-                        algo,
-                        env,
-                        _space_of(trial),
-                        config=config,
-                        overrides=overrides,
-                        timesteps=timesteps,
-                        seeds=seeds,
-                        episodes=episodes,
-                        seed=seed,
-                        sampler=None,
-                        pruner=pruner,
-                        out=out,
-                    )
-                    plan = search_plan.Search(request, database, study, total=1)
+                    space = _space_of(trial)
+                    options = SearchOptions(seeds=seeds, episodes=episodes, pruner=pruner, out=out)
+                    problem = Problem(algo, env, space, config, overrides, timesteps, seed)
+                    plan = SearchPlan(problem, options, queue, total=1)
                     plan.job(trial)
                 except Exception as error:
-                    _refuse(ledger, trial, objective.failure(error, ledger))
+                    # A trial with earlier work is requeued. Any other must fail, or each `ask` would return it again.
+                    if not trial_attrs.is_resumed(trial):
+                        queue.finish(trial, objective.failed_outcome(error, queue))
                     raise
-            if pinned := [name for name in trial.params if name not in request.space.distributions]:
-                logger.warning(
-                    "Pinned, so not taken from the trial: %s. Give `space` the --set too.", ", ".join(pinned)
-                )
-                ledger.mark(trial, trial_attrs.IGNORED, pinned)
-            if trial_attrs.is_baseline(trial) and trial.params != plan.baseline_params:  # `ask` has filled its gaps.
-                ledger.mark(trial, trial_attrs.BASELINE, False)
-            with progress.showing_reports(plan, ledger, trial, enabled=progress_bar):
-                return worker.perform(plan, trial, ledger)
+            if pinned := [name for name in trial.params if name not in problem.space.distributions]:
+                names = ", ".join(pinned)
+                logger.warning("Pinned, so not taken from the trial: %s. Give `space` the --set too.", names)
+                queue.set_attr(trial, trial_attrs.IGNORED, pinned)
+            # If `ask` has sampled the parameters that the baseline lacked, the trial is no longer the baseline.
+            if trial_attrs.is_baseline(trial) and trial.params != plan.baseline_params:
+                queue.set_attr(trial, trial_attrs.BASELINE, False)
+            with progress.showing_trial_progress(plan, queue, trial) if progress_bar else nullcontext():
+                return worker.execute_trial(plan, trial, queue)
 
 
 def parse_asked(text: str | bytes) -> tuple[int, dict[str, Any] | None]:
@@ -95,7 +84,7 @@ def parse_asked(text: str | bytes) -> tuple[int, dict[str, Any] | None]:
     data = None
     with suppress(UsageError):
         data = parse_document(text, "The input").data
-        with suppress(ValueError):  # To YAML, the Infinity of Optuna's JSON is a text.
+        with suppress(ValueError):  # Optuna's JSON may hold Infinity, which YAML reads as a string.
             data = json.loads(text)
     match data:
         case {"number": int(number), **rest} if type(number) is int and isinstance(rest.get("params", {}), dict):
@@ -103,9 +92,9 @@ def parse_asked(text: str | bytes) -> tuple[int, dict[str, Any] | None]:
     raise UsageError(f"The input is not {expected}.")
 
 
-def _find(ledger: Ledger, number: int, params: dict[str, Any] | None) -> FrozenTrial:
-    with ledger.database.refusing_errors():
-        trials, name = ledger.trials(), ledger.study.study_name
+def _find_trial(queue: TrialQueue, number: int, params: dict[str, Any] | None) -> FrozenTrial:
+    with queue.database.raising_usage_errors():
+        trials, name = queue.trials(), queue.study.study_name
     if not 0 <= number < len(trials):
         raise UsageError(f"The study {name!r} has no trial {number}. Was it asked of another study?")
     if params is not None and params != trials[number].params:
@@ -117,9 +106,3 @@ def _space_of(trial: FrozenTrial) -> Space:
     if not trial.distributions:
         raise UsageError(f'Trial {trial.number} has no parameters. Ask with --search-space "$(sb3-ext space ALGO)".')
     return Space(trial.distributions, dict.fromkeys(trial.distributions, "The asked search space"))
-
-
-def _refuse(ledger: Ledger, trial: FrozenTrial, outcome: Outcome) -> None:
-    """A trial that has work behind it goes back in the queue. Any other would come again at each ``ask``."""
-    if not trial.intermediate_values and trial_attrs.FIRST_ATTEMPT not in trial.system_attrs:
-        ledger.finish(trial, outcome)

@@ -9,19 +9,19 @@ from typing import Any
 from optuna.trial import FrozenTrial, TrialState
 
 from sb3_ext._errors import UsageError
-from sb3_ext._files import replacing
 from sb3_ext._options import Number, Rule, check_values
-from sb3_ext.tuning.search.seeds import MOST_SEEDS, TRIAL_EVALUATION
-from sb3_ext.tuning.space.choices import from_label
+from sb3_ext.tuning.paths import write_text
+from sb3_ext.tuning.search.seeds import SEED_COUNT, TRIAL_EVALUATION
+from sb3_ext.tuning.space.choices import decode_choice
 from sb3_ext.tuning.study import trial_attrs
 from sb3_ext.tuning.study.database import DEFAULT_STORAGE, Database
 from sb3_ext.tuning.study.definition import KEY, definition_of, open_study
-from sb3_ext.tuning.workers.pool import check_crew
+from sb3_ext.tuning.workers.pool import check_pool_options
 
 _RULES: dict[str, Rule] = {
     "trial": Number(at_least=0, whole=True, optional=True),
     "rerun": Number(at_least=0, whole=True),
-    "seeds": Number(at_least=1, at_most=MOST_SEEDS, whole=True),
+    "seeds": SEED_COUNT,
 }
 
 
@@ -32,7 +32,7 @@ class Best:
     number: int
     """Its number in the study."""
     value: float
-    """Its score in the study. The highest of many noisy scores is too high."""
+    """Its score in the study. As the highest of many noisy scores, it overestimates the true one."""
     params: dict[str, Any]
     """Its parameters, as Optuna shows them."""
     config: str
@@ -54,60 +54,56 @@ def best_trial(
     plot: str | Path | None = None,
     progress_bar: bool = False,
 ) -> Best:
-    """The best complete trial. Running trials again imports what their configs name: do it only to studies you trust.
+    """Return the best complete trial. A rerun imports what the trials' configs name, so rerun only studies you trust.
 
     :param study_name: needed if the storage holds more than one tuning study
     :param out: a file to write the config to
     :param trial: take the trial with this number
     :param rerun: train this many of the top trials and the baseline again, and choose by their new scores alone
-    :param seeds: fresh seeds for each of those
+    :param seeds: the number of fresh seeds for each trial that is run again
     :param workers: as for ``tune``
-    :param runs: where the folder of those runs is made; by default ``runs``
+    :param runs: where the folder of the reruns is made; by default ``runs``
     :param plot: a ``.png``, ``.svg``, ``.pdf`` or ``.jpg`` file for the history and the parameters' importances
     """
     check_values(_RULES, {"trial": trial, "rerun": rerun, "seeds": seeds})
-    check_crew(workers, None)
+    check_pool_options(workers, None)
     if trial is not None and rerun:
         raise UsageError("Give a trial, or a number of trials to run again, but not both.")
     if out is not None and Path(out).is_dir():
         raise UsageError(f"{out} is a folder. Name a file for the config, such as best.yml.")
-    with closing(Database(storage)) as database, database.refusing_errors():
-        if out is not None and database.is_in(Path(out)):
+    with closing(Database(storage)) as database, database.raising_usage_errors():
+        if out is not None and database.is_stored_at(Path(out)):
             raise UsageError(f"{out} holds the study. Name another file for the config, such as best.yml.")
-        study = open_study(database, _only_search(database) if study_name is None else study_name)
+        study = open_study(database, _only_search_name(database) if study_name is None else study_name)
         if (definition := definition_of(study)) is None or definition["kind"] != "search":
             raise UsageError(f"The study {study.study_name!r} has no trials from `sb3-ext tune` or `sb3-ext trial`.")
         trials = study.get_trials(deepcopy=False)
         ranking = _candidates(study.study_name, trials, trial)
         if plot is not None:
-            from sb3_ext.tuning.search.plots import draw_study
+            from sb3_ext.tuning.search.plots import plot_study
 
-            draw_study(study, definition, Path(plot))
+            plot_study(study.study_name, trials, list(definition["space"]), Path(plot))
         chosen, reruns = ranking[0], {}
         if rerun:
-            from sb3_ext.tuning.search.reruns import run_again
+            from sb3_ext.tuning.search.reruns import rerun_trials
 
-            contenders = ranking[:rerun] + [each for each in ranking[rerun:] if trial_attrs.is_baseline(each)]
-            reruns = run_again(database, study, contenders, seeds, workers, runs, progress_bar)
+            finalists = ranking[:rerun] + [each for each in ranking[rerun:] if trial_attrs.is_baseline(each)]
+            reruns = rerun_trials(database, study, finalists, seeds, workers, runs, progress_bar)
             chosen = trials[next(iter(reruns))]
-    params = {name: from_label(value) for name, value in chosen.params.items()}
-    params = {
-        name: value for name, value in params.items() if name not in chosen.user_attrs.get(trial_attrs.IGNORED, ())
-    }
+    ignored = chosen.user_attrs.get(trial_attrs.IGNORED, ())
+    params = {name: decode_choice(value) for name, value in chosen.params.items() if name not in ignored}
     text = _heading(study.study_name, chosen, definition["episodes"], reruns) + chosen.system_attrs[trial_attrs.CONFIG]
     if out is not None:
-        Path(out).parent.mkdir(parents=True, exist_ok=True)
-        with replacing(Path(out)) as stream:
-            stream.write(text.encode())
+        write_text(Path(out), text)
     return Best(chosen.number, chosen.values[0], params, text, reruns)
 
 
-def _only_search(database: Database) -> str:
+def _only_search_name(database: Database) -> str:
     studies = database.storage.get_all_studies()
     names = [each.study_name for each in studies if not _is_a_grid(each.user_attrs.get(KEY))]
     if len(names) != 1:
         listed = f"Choose one with --study-name: {', '.join(map(repr, names))}." if names else "Run `sb3-ext tune`."
-        raise UsageError(f"{database.shown} holds {len(names)} tuning studies. {listed}")
+        raise UsageError(f"{database.name} holds {len(names)} tuning studies. {listed}")
     return names[0]
 
 
@@ -116,7 +112,7 @@ def _is_a_grid(definition: Any) -> bool:
 
 
 def _candidates(study_name: str, trials: list[FrozenTrial], number: int | None) -> list[FrozenTrial]:
-    # One whose value was told by hand has no config.
+    # A trial whose value came from `optuna tell` has no config.
     scored = [trial for trial in trial_attrs.ranked(trials) if trial_attrs.CONFIG in trial.system_attrs]
     if number is None and not scored:
         raise UsageError(f"No trial of the study {study_name!r} is complete.")

@@ -1,10 +1,9 @@
-"""Drawing a study: its history, and which parameters mattered."""
+"""Plotting a study's history and the importances of its parameters."""
 
 import itertools
 import math
 import warnings
 from pathlib import Path
-from typing import Any
 
 import optuna
 from matplotlib.axes import Axes
@@ -14,14 +13,14 @@ from optuna.trial import FrozenTrial, TrialState
 
 from sb3_ext.runs.plots import literal, picture_format, save_picture
 from sb3_ext.tuning.study import trial_attrs
-from sb3_ext.tuning.study.definition import without_optuna_notices
+from sb3_ext.tuning.study.definition import quiet_optuna
 
-_LEAST_TRIALS = 20  # The best tenth is compared with the rest, and that should be more than one.
+_MIN_TRIALS = 20  # PED-ANOVA compares the best tenth with the rest, and that should be several trials.
 
 
-def draw_study(study: optuna.Study, definition: dict[str, Any], out: Path) -> None:
-    picture_format(out)
-    save_picture(draw(study.study_name, study.get_trials(deepcopy=False), list(definition["space"])), out)
+def plot_study(title: str, trials: list[FrozenTrial], names: list[str], out: Path) -> None:
+    picture_format(out)  # Refuse an unknown suffix before the work of drawing.
+    save_picture(draw(title, trials, names), out)
 
 
 def draw(title: str, trials: list[FrozenTrial], names: list[str]) -> Figure:
@@ -43,8 +42,8 @@ def _draw_history(panel: Axes, trials: list[FrozenTrial]) -> None:
             points = [(trial.number, trial.values[0]) for trial in group]
             panel.plot(*zip(*points, strict=True), marker, color=colour, label=label)
     if diverged := [trial.number for trial in trials if trial_attrs.DIVERGED in trial.user_attrs]:
-        on_the_floor = panel.get_xaxis_transform()  # They have no score.
-        panel.plot(diverged, [0.02] * len(diverged), "v", color="C3", label="Diverged", transform=on_the_floor)
+        at_the_bottom = panel.get_xaxis_transform()  # These trials have no score.
+        panel.plot(diverged, [0.02] * len(diverged), "v", color="C3", label="Diverged", transform=at_the_bottom)
     best = list(itertools.accumulate((trial.values[0] for trial in complete), max))
     numbers = [*(trial.number for trial in complete), trials[-1].number]
     panel.step(numbers, [*best, best[-1]], where="post", color="C1", label="Best so far")
@@ -57,23 +56,23 @@ def _draw_history(panel: Axes, trials: list[FrozenTrial]) -> None:
 
 
 def importances(trials: list[FrozenTrial], names: list[str]) -> dict[str, float]:
-    """Optuna's, which sum to 1. Empty if there is too little to go by."""
+    """Return Optuna's importances, which sum to 1, or nothing if there are too few trials or all scores are equal."""
     usable = [each for each in trials if each.state in trial_attrs.COUNTED and each.params.keys() >= set(names)]
-    merits = sorted(set(map(_merit, usable)))
-    if len(usable) < _LEAST_TRIALS or len(merits) == 1:
+    keys = sorted(set(map(_sort_key, usable)))
+    if len(usable) < _MIN_TRIALS or len(keys) == 1:
         return {}
-    ranks = {merit: rank for rank, merit in enumerate(merits)}  # PED-ANOVA goes by the order alone.
-    with without_optuna_notices(), warnings.catch_warnings():
+    ranks = {key: rank for rank, key in enumerate(keys)}  # PED-ANOVA uses only the order of the values.
+    with quiet_optuna(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         study = optuna.create_study(direction="maximize")
         for each in usable:
-            rank = ranks[_merit(each)]
+            rank = ranks[_sort_key(each)]
             study.add_trial(optuna.create_trial(value=rank, params=each.params, distributions=each.distributions))
         return optuna.importance.get_param_importances(study, params=names)
 
 
-def _merit(trial: FrozenTrial) -> tuple[float, float]:
-    """Without the pruned and the diverged, a parameter that ruins trials would seem not to matter."""
+def _sort_key(trial: FrozenTrial) -> tuple[float, float]:
+    """Rank pruned and diverged trials too. Otherwise a parameter that ruins trials would seem unimportant."""
     if trial.value is None:
         return -math.inf, 0
     return math.inf if trial.state == TrialState.COMPLETE else trial.last_step or 0, trial.value
@@ -81,7 +80,7 @@ def _merit(trial: FrozenTrial) -> tuple[float, float]:
 
 def _draw_importances(panel: Axes, shares: dict[str, float]) -> None:
     if not shares:
-        note = f"Importances need {_LEAST_TRIALS} trials besides the baseline,\nwith scores that differ."
+        note = f"Importances need {_MIN_TRIALS} trials besides the baseline,\nwith scores that differ."
         panel.text(0.5, 0.5, note, ha="center", va="center", transform=panel.transAxes)
         panel.set_axis_off()
         return

@@ -1,22 +1,25 @@
-"""Seeds from ranges that do not meet, so that nothing is judged on what it was trained or chosen on.
+"""Seeds from disjoint ranges, so that no policy is scored on seeds that it was trained or selected on.
 
-People train with small seeds. ``evaluate`` plays from 1,000,000, and periodic evaluations from 2,000,000.
+Users train with small seeds. ``evaluate`` starts from 1,000,000, and periodic evaluations from 2,000,000.
 """
 
 import numpy as np
 
+from sb3_ext._options import Number
+
 TRIAL_EVALUATION, RERUN_EVALUATION = 3_000_000, 4_000_000
-MOST_SEEDS = 1000
+MAX_SEEDS = 1000
+SEED_COUNT = Number(at_least=1, at_most=MAX_SEEDS, whole=True)
 _TRIALS, _RERUNS = range(100_000, 500_000), range(510_000, 990_000)  # Each env adds its index, up to 10,000.
 
 
 def _draw(among: range, count: int, *entropy: int) -> list[int]:
-    """A longer list begins with the shorter one."""
-    return [among[index] for index in np.random.default_rng(entropy).choice(len(among), MOST_SEEDS, False)[:count]]
+    """Draw distinct seeds. A larger ``count`` extends the list that a smaller one gives."""
+    return [among[index] for index in np.random.default_rng(entropy).choice(len(among), MAX_SEEDS, False)[:count]]
 
 
 def for_trial(study_seed: int, number: int, count: int) -> list[int]:
-    """Each trial has its own, or the search would fit one seed's luck."""
+    """Each trial has its own seeds, so that the search does not overfit to one of them."""
     return _draw(_TRIALS, count, study_seed, number, 1)
 
 

@@ -1,43 +1,53 @@
-"""Search spaces: from a YAML file to Optuna's distributions. Nothing here imports torch."""
+"""Reading a search space from a YAML file into Optuna's distributions. Nothing here imports torch."""
 
 import math
 import reprlib
 import warnings
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from pydantic import BaseModel, BeforeValidator, Field, StrictBool
 
 from sb3_ext._errors import UsageError, suggestion
 from sb3_ext.config.catalogue import shipped_folder
 from sb3_ext.config.registry import find_algorithm
 from sb3_ext.config.yaml_io import Document, read_document
-from sb3_ext.tuning.space.choices import from_label, to_label
-from sb3_ext.tuning.validation import dotted, is_within, leaves, require_mapping
+from sb3_ext.tuning.nested_keys import dotted, is_within, leaves
+from sb3_ext.tuning.space.choices import decode_choice, encode_choice
+from sb3_ext.tuning.validation import as_names, as_number, read_body, validate
 
 FORMAT_VERSION = 1
 SCHEDULE = ".schedule"
-_RANGE_KEYS = ("low", "high", "log", "step", "type")
 _OPTUNA_TYPES = {"FloatDistribution": "float", "IntDistribution": "int"}
 _LARGEST = 2**53  # Optuna stores every value as a float.
+_Finite = Annotated[int | float, Field(ge=-_LARGEST, le=_LARGEST), BeforeValidator(as_number)]
+
+
+class _Range(BaseModel, extra="forbid"):
+    low: _Finite = Field(description="a finite number")
+    high: _Finite = Field(description="a finite number")
+    log: StrictBool = Field(False, description="true or false")
+    step: _Finite | None = Field(None, description="a finite number")
+    type: Literal["int", "float"] | None = Field(None, description="int or float")
 
 
 @dataclass
 class Space:
     distributions: dict[str, BaseDistribution] = field(default_factory=dict)
     places: dict[str, str] = field(default_factory=dict)
-    """Where each was written."""
+    """The file and line of each parameter."""
 
     def without(self, names: Iterable[str]) -> "Space":
-        """Less these settings, and all that lies within them."""
+        """Return the space without these settings and those nested in them."""
         names = list(names)
         kept = [name for name in self.distributions if not any(is_within(name, outer) for outer in names)]
         return Space({name: self.distributions[name] for name in kept}, self.places)
 
-    def pinning(self, overrides: Mapping[str, Any] | Iterable[str]) -> "Space":
+    def without_pinned(self, overrides: Mapping[str, Any] | Iterable[str]) -> "Space":
+        """Return the space without the settings that the overrides pin."""
         texts = [overrides] if isinstance(overrides, str) else overrides
         rest = self.without(pinned := [text.partition("=")[0].strip() for text in texts])
         for name in rest.distributions:
@@ -53,12 +63,12 @@ class Space:
 def search_space(
     algo: str, *, space: str | Path | None = None, overrides: Mapping[str, Any] | Iterable[str] = ()
 ) -> dict[str, BaseDistribution]:
-    """The distributions to ask Optuna for, by the dotted key of the setting that each varies.
+    """Return the distributions to ask Optuna for, by the dotted key of the setting that each one varies.
 
-    :param space: a space file; by default the algorithm's shipped one
-    :param overrides: pinned settings, which are left out
+    :param space: a space file; by default the one shipped for the algorithm
+    :param overrides: pinned settings, which are left out of the result
     """
-    return load_space(algo, space).pinning(overrides).distributions
+    return load_space(algo, space).without_pinned(overrides).distributions
 
 
 def load_space(algo: str, path: str | Path | None = None) -> Space:
@@ -67,16 +77,13 @@ def load_space(algo: str, path: str | Path | None = None) -> Space:
 
 
 def parse_space(document: Document) -> Space:
-    data = require_mapping(document, "search space", "gamma: [0.98, 0.99]", FORMAT_VERSION)
-    space, own = _inherited(document, data.pop("extends", None), data.pop("without", [])), set()
-    for keys, written in leaves(data, whole_if_has=(*_RANGE_KEYS, "choices", "attributes")):
+    data = read_body(document, "search space", "gamma: [0.98, 0.99]", FORMAT_VERSION)
+    space, own = _inherited(document, data.pop("extends", None), as_names(data.pop("without", None))), set()
+    for keys, written in leaves(data, leaf_keys=(*_Range.model_fields, "choices", "attributes")):
         if (name := dotted(keys)) in own:
             raise document.error(keys, f"{name} is given twice.")
-        try:
-            space.distributions[name] = _distribution(written)
-        except UsageError as error:
-            raise document.error(keys, f"{name} {error}") from None
-        space.places[name] = document.place(*keys)
+        space.places[name] = place = document.place(*keys)
+        space.distributions[name] = _distribution(name, Document(written, place))
         own.add(name)
     # A setting that is tuned as a whole would overwrite its parts, or they would overwrite it.
     for outer in own:
@@ -87,12 +94,11 @@ def parse_space(document: Document) -> Space:
     return space
 
 
-def _inherited(document: Document, algo: Any, dropped: Any) -> Space:
+def _inherited(document: Document, algo: Any, names: list[str]) -> Space:
     try:
         space = Space() if algo is None else load_space(str(algo))
     except UsageError as error:
         raise document.error(("extends",), f"extends names the algorithm whose space is changed. {error}") from None
-    names = [str(name) for name in (dropped if isinstance(dropped, list) else [dropped])]
     if names and algo is None:
         raise document.error(("without",), "without needs `extends`, with the algorithm whose space is changed.")
     for name in names:
@@ -102,67 +108,50 @@ def _inherited(document: Document, algo: Any, dropped: Any) -> Space:
     return space.without(names)
 
 
-def _distribution(written: Any) -> BaseDistribution:
-    match written:
+def _distribution(name: str, entry: Document) -> BaseDistribution:
+    match entry.data:
         case list() as choices:
-            return _choices(choices)
+            return _categorical(name, choices, entry)
         case {"choices": list(choices), **rest} if rest in ({}, {"type": "categorical"}):
-            return _choices(choices)
-        # What `sb3-ext space` prints.
-        case {"name": "CategoricalDistribution", "attributes": {"choices": list(labels)}}:
-            return _choices([from_label(label) for label in labels])
+            return _categorical(name, choices, entry)
+        # The next three cases are Optuna's JSON, which `sb3-ext space` prints.
+        case {"name": "CategoricalDistribution", "attributes": {"choices": list(encoded)}}:
+            return _categorical(name, [decode_choice(choice) for choice in encoded], entry)
         case {"name": str(kind), "attributes": dict(attributes)} if kind in _OPTUNA_TYPES:
-            return _range({**attributes, "type": _OPTUNA_TYPES[kind]})
+            return _numeric(name, {**attributes, "type": _OPTUNA_TYPES[kind]}, entry)
         case {"name": kind, "attributes": _}:
-            raise UsageError(f"cannot be read as Optuna's JSON of a {reprlib.repr(kind)}.")
-        case dict() if "choices" not in written:
-            return _range(written)
-    raise UsageError(
-        f"must be a list of choices, or a range such as {{low: 0.9, high: 0.99}}; got {reprlib.repr(written)}."
-    )
+            raise entry.error((), f"{name} cannot be read as Optuna's JSON of a {reprlib.repr(kind)}.")
+        case dict() if "choices" not in entry.data:
+            return _numeric(name, entry.data, entry)
+    expected = "a list of choices, or a range such as {low: 0.9, high: 0.99}"
+    raise entry.error((), f"{name} must be {expected}; got {reprlib.repr(entry.data)}.")
 
 
-def _choices(choices: list[Any]) -> CategoricalDistribution:
-    labels = [to_label(choice) for choice in choices]
-    if not labels:
-        raise UsageError("has no choices.")
-    for index, label in enumerate(labels):
-        if isinstance(label, float) and math.isnan(label):
-            raise UsageError("cannot be NaN.")
-        if label in labels[:index]:  # To Optuna, 1, 1.0 and true are one choice.
-            raise UsageError(f"has the choice {label} twice. A choice that is a list has its own brackets: [[64, 64]].")
-    return CategoricalDistribution(labels)
+def _categorical(name: str, values: list[Any], entry: Document) -> CategoricalDistribution:
+    if not (choices := [encode_choice(value) for value in values]):
+        raise entry.error((), f"{name} has no choices.")
+    for index, choice in enumerate(choices):
+        if isinstance(choice, float) and math.isnan(choice):
+            raise entry.error((), f"{name} cannot be NaN.")
+        if choice in choices[:index]:  # Optuna treats 1, 1.0 and true as the same choice.
+            advice = "A choice that is a list has its own brackets: [[64, 64]]."
+            raise entry.error((), f"{name} has the choice {choice} twice. {advice}")
+    return CategoricalDistribution(choices)
 
 
-def _range(written: dict[Any, Any]) -> FloatDistribution | IntDistribution:
-    for key in written:
-        if key not in _RANGE_KEYS:
-            hint = suggestion(str(key), _RANGE_KEYS)
-            raise UsageError(f"has no key {key!r}.{hint} A range takes low, high, log, step and type.")
-    low, high = _number(written, "low"), _number(written, "high")
-    step, log = None if written.get("step") is None else _number(written, "step"), written.get("log", False)
-    numbers = (low, high, 1 if step is None else step)
-    kind = written.get("type", "int" if all(isinstance(number, int) for number in numbers) else "float")
-    if kind not in ("int", "float") or not isinstance(log, bool):
-        raise UsageError("takes true or false for log, and int or float for type.")
-    if kind == "int" and any(number % 1 for number in numbers):
-        raise UsageError("has type int, so its low, high and step must be whole.")
+def _numeric(name: str, data: dict[Any, Any], entry: Document) -> FloatDistribution | IntDistribution:
+    given = validate(_Range, data, entry, name)
+    low, high, step = numbers = given.low, given.high, 1 if given.step is None else given.step
+    is_int = given.type == "int" if given.type else all(isinstance(number, int) for number in numbers)
+    if is_int and any(number % 1 for number in numbers):
+        raise entry.error((), f"{name} has type int, so its low, high and step must be whole.")
     with warnings.catch_warnings():
-        warnings.simplefilter("error")  # Optuna would lower `high` to fit the step.
+        warnings.simplefilter("error")  # Otherwise Optuna would only warn, and lower `high` to fit the step.
         try:
-            if kind == "int":
-                return IntDistribution(int(low), int(high), log, int(numbers[2]))
-            return FloatDistribution(low, high, log, step)
+            if is_int:
+                return IntDistribution(int(low), int(high), given.log, int(step))
+            return FloatDistribution(low, high, given.log, given.step)
         except (UserWarning, ArithmeticError):
-            raise UsageError(f"cannot go from {low} to {high} in steps of {step}.") from None
+            raise entry.error((), f"{name} cannot go from {low} to {high} in steps of {given.step}.") from None
         except ValueError as error:
-            raise UsageError(f"is not a range: {error}") from None
-
-
-def _number(written: dict[Any, Any], key: str) -> float:
-    if isinstance(value := written.get(key), str):  # It was written in quotes.
-        with suppress(ValueError):
-            value = int(value) if value.isdigit() else float(value)
-    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) <= _LARGEST:
-        raise UsageError(f"needs a finite number for {key}; got {reprlib.repr(value)}.")
-    return value
+            raise entry.error((), f"{name} is not a range: {error}") from None

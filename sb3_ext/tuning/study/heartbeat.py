@@ -1,4 +1,4 @@
-"""Telling a live worker from a dead one."""
+"""Heartbeats and process checks, which tell a live worker from a dead one."""
 
 import os
 import secrets
@@ -16,19 +16,19 @@ from sb3_ext.tuning.study.database import Database
 
 
 @cache
-def _machine() -> str:
-    """Alike only where a process id means the same. Machines and containers can share a host name."""
+def _machine_id() -> str:
+    """Identify where process ids are valid. A host name is not enough: machines and containers can share one."""
     namespace = Path("/proc/self/ns/pid")
     return f"{socket.gethostname()} {psutil.boot_time():.0f} {namespace.stat().st_ino if namespace.exists() else ''}"
 
 
-def new_identity() -> dict[str, Any]:
-    return {"machine": _machine(), "pid": os.getpid(), "token": secrets.token_hex(8)}
+def new_worker_id() -> dict[str, Any]:
+    return {"machine": _machine_id(), "pid": os.getpid(), "token": secrets.token_hex(8)}
 
 
 def is_known_dead(worker: dict[str, Any]) -> bool:
-    """On the worker's own machine there is no need to wait for its heartbeat to lapse."""
-    if worker["machine"] != _machine():
+    """On the worker's own machine, its death can be seen without waiting for its heartbeat to time out."""
+    if worker["machine"] != _machine_id():
         return False
     try:
         return bool(psutil.Process(worker["pid"]).status() == psutil.STATUS_ZOMBIE)
@@ -37,18 +37,18 @@ def is_known_dead(worker: dict[str, Any]) -> bool:
 
 
 @contextmanager
-def beating(database: Database, trial_id: int) -> Iterator[None]:
-    """Optuna's own thread runs only inside ``optimize``, and ends at the first outage."""
-    over = threading.Event()
+def sending_heartbeats(database: Database, trial_id: int) -> Iterator[None]:
+    """Send heartbeats from a thread. Optuna's own runs only inside ``optimize``, and ends at the first outage."""
+    stopped = threading.Event()
 
     def beat() -> None:
-        while not over.wait(database.storage.heartbeat_interval):
-            with database.skipping_outage():
+        while not stopped.wait(database.storage.heartbeat_interval):
+            with database.ignoring_outage():
                 database.storage.record_heartbeat(trial_id)
 
     (thread := threading.Thread(target=beat, daemon=True)).start()
     try:
         yield
     finally:
-        over.set()
+        stopped.set()
         thread.join()

@@ -1,8 +1,10 @@
-"""The format of a sweep's folder, for whoever writes or reads one."""
+"""The files in a sweep's folder, which a sweep writes and a report reads."""
 
 import json
 from pathlib import Path
 from typing import Any
+
+from pydantic import BaseModel
 
 from sb3_ext._errors import UsageError, require_known_format
 
@@ -11,14 +13,20 @@ RECORD, RESULTS = "sweep.json", "results.csv"
 COLUMNS = ("algorithm", "env", "variant", "seed", "timesteps", "status", "mean_reward", "std_reward", "run")
 
 
-def read_record(folder: Path) -> dict[str, Any] | None:
-    """``None`` if the folder has none. A newer format is refused."""
+class Record(BaseModel):
+    """The entries of ``sweep.json`` that are read back."""
+
+    format: int
+    study: Any = None
+
+
+def read_record(folder: Path) -> Record | None:
+    """Return ``None`` if the folder has no record, and refuse one of a newer format."""
     if not (path := folder / RECORD).exists():
         return None
     try:
-        record: dict[str, Any] = json.loads(path.read_bytes())
-        version = int(record["format"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise UsageError(f"{path} is damaged: {error}") from None
-    require_known_format(folder, "sweep", version, FORMAT_VERSION)
+        record = Record.model_validate(json.loads(path.read_bytes()))
+    except ValueError:
+        raise UsageError(f"{path} is damaged: it must be a JSON object with a number for `format`.") from None
+    require_known_format(folder, "sweep", record.format, FORMAT_VERSION)
     return record

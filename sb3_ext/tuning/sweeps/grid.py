@@ -1,4 +1,4 @@
-"""The plan of a fixed list of runs, each a trial of its own."""
+"""The plan of a fixed grid of runs, in which each run is one trial."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -21,15 +21,15 @@ _RUN = "run"
 @dataclass(frozen=True)
 class Cell:
     run: str
-    """Its folder within the grid's, which is also its identity."""
+    """The run's folder, relative to the grid's. It also identifies the cell."""
     config: Config
     variant: str
 
 
-class Grid(Plan):
-    """A cell is a trial's attribute and not its parameter, since Optuna lets no list of choices grow."""
+class GridPlan(Plan):
+    """A trial's cell is stored as an attribute and not a parameter, since Optuna cannot extend a list of choices."""
 
-    unit, has_a_best = "runs", False
+    unit, shows_best = "runs", False
 
     def __init__(
         self, cells: list[Cell], folder: Path, episodes: int, evaluation_seed: int, trials: list[FrozenTrial]
@@ -42,31 +42,31 @@ class Grid(Plan):
                 _require_same(attempts[-1].system_attrs[trial_attrs.CONFIG], self.cells[run], "The study has")
 
     def attempts(self, trials: list[FrozenTrial]) -> dict[str, list[FrozenTrial]]:
-        """Each cell's trials, oldest first."""
+        """Return each cell's trials, oldest first."""
         by_run = defaultdict(list)
         for trial in trials:
             by_run[trial.user_attrs.get(_RUN)].append(trial)
         return {run: by_run[run] for run in self.cells}
 
-    def settled(self, trials: list[FrozenTrial]) -> list[FrozenTrial]:
+    def counted(self, trials: list[FrozenTrial]) -> list[FrozenTrial]:
         return [each[-1] for each in self.attempts(trials).values() if each and each[-1].state in trial_attrs.COUNTED]
 
     def next_trial(self, trials: list[FrozenTrial]) -> FrozenTrial | None:
         attempts = self.attempts(trials)
         if waiting := [each[-1] for each in attempts.values() if each and each[-1].state == TrialState.WAITING]:
             return waiting[0]
-        if not (remaining := [run for run in attempts if self._is_open(attempts[run])]):
+        if not (remaining := [run for run in attempts if self._needs_attempt(attempts[run])]):
             return None
-        cell = self.cells[min(remaining, key=lambda run: len(attempts[run]))]  # What has failed before comes last.
-        shown = {_RUN: cell.run, "algorithm": cell.config.algorithm.name, "env": cell.config.env_id}
+        cell = self.cells[min(remaining, key=lambda run: len(attempts[run]))]  # Cells that failed before come last.
+        attrs = {_RUN: cell.run, "algorithm": cell.config.algorithm.name, "env": cell.config.env_id}
         return optuna.create_trial(
             state=TrialState.WAITING,
-            user_attrs=shown | {"variant": cell.variant},
+            user_attrs=attrs | {"variant": cell.variant},
             system_attrs={trial_attrs.CONFIG: cell.config.to_yaml()},
         )
 
     def require_no_failures(self, trials: list[FrozenTrial]) -> None:
-        latest = (each[-1] for each in self.attempts(trials).values() if not self._is_open(each))
+        latest = (each[-1] for each in self.attempts(trials).values() if not self._needs_attempt(each))
         if failed := [trial for trial in latest if trial.state == TrialState.FAIL]:
             first = f"{self.title(failed[0])}: {failed[0].user_attrs.get(trial_attrs.ERROR)}"
             raise TrialsFailedError(f"{len(failed)} of {self.total} runs failed. The first, {first}")
@@ -80,7 +80,7 @@ class Grid(Plan):
 
 
 def check_existing_runs(cells: list[Cell], folder: Path) -> None:
-    """A run that is already there is continued, so it must be the one that is asked for."""
+    """A run that already exists is continued, so its settings must be those that the sweep asks for."""
     for cell in cells:
         if RunFolder.is_at(folder / cell.run):
             _require_same(RunFolder(folder / cell.run).config.read_text(encoding="utf-8"), cell, f"{folder} holds")

@@ -1,31 +1,53 @@
-"""From a sweep file to the runs that it stands for."""
+"""Reading a sweep file, and expanding it into its runs."""
 
 import itertools
+import json
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from sb3_ext._errors import suggestion
+from pydantic import BaseModel, BeforeValidator, Field
+
+from sb3_ext._errors import UsageError
 from sb3_ext.config import env_ids
 from sb3_ext.config.loading import load_config
 from sb3_ext.config.options import located
 from sb3_ext.config.registry import find_algorithm
 from sb3_ext.config.settings import LARGEST_SEED
 from sb3_ext.config.yaml_io import Document, Keys, read_document
+from sb3_ext.tuning.nested_keys import dotted, leaves
 from sb3_ext.tuning.paths import folder_name
-from sb3_ext.tuning.space.choices import as_text
-from sb3_ext.tuning.space.configs import varied
+from sb3_ext.tuning.space.configs import with_values
 from sb3_ext.tuning.sweeps.grid import Cell
-from sb3_ext.tuning.validation import dotted, leaves, require_mapping, whole_number
-from sb3_ext.tuning.workers.objective import rehearsed
+from sb3_ext.tuning.validation import WholeNumber, as_names, read_body, validate
+from sb3_ext.tuning.workers.objective import dry_run
 
 FORMAT_VERSION = 1
-MOST_RUNS = 10_000
-_KEYS = ("algorithms", "envs", "seeds", "timesteps", "episodes", "config", "set", "options", "variants")
+MAX_RUNS = 10_000
+_MAPPING = "a mapping, with each of its keys on an indented line"
+_Names = Annotated[list[str], BeforeValidator(as_names), Field(min_length=1)]
+_SeedCount = Annotated[WholeNumber, Field(ge=1, le=MAX_RUNS)]
+_SeedList = Annotated[list[Annotated[WholeNumber, Field(ge=0, le=LARGEST_SEED)]], Field(min_length=1)]
+_Mapping = dict[Any, Any] | None
+
+
+class _Schema(BaseModel, extra="forbid"):
+    algorithms: _Names = Field(description="an algorithm or a list of them")
+    envs: _Names = Field(description="an env id or a list of them")
+    seeds: _SeedCount | _SeedList = Field(
+        description=f"a count from 1 to {MAX_RUNS:,}, or a list of whole numbers from 0 to {LARGEST_SEED:,}"
+    )
+    timesteps: Any = None  # It is checked as the config's n_timesteps.
+    episodes: WholeNumber = Field(20, ge=1, le=10**6, description="a whole number from 1 to 1,000,000")
+    config: str | None = Field(None, description="the path of a config file (settings go under `set`)")
+    set: _Mapping = Field(None, description=_MAPPING)
+    options: _Mapping = Field(None, description=_MAPPING)
+    variants: dict[Any, _Mapping] | None = Field(None, description="a mapping of names to mappings of settings")
 
 
 class _Variant(NamedTuple):
@@ -35,7 +57,7 @@ class _Variant(NamedTuple):
 
     def plus(self, other: "_Variant") -> "_Variant":
         label = ",".join(filter(None, (self.label, other.label)))
-        # Values are applied in order, and one may lie within another, so the winners must come last.
+        # Values are applied in order, and one may be nested in another, so those that win must come last.
         earlier = {name: value for name, value in self.values.items() if name not in other.values}
         return _Variant(label, earlier | other.values, self.places | other.places)
 
@@ -43,115 +65,75 @@ class _Variant(NamedTuple):
 @dataclass(frozen=True)
 class SweepFile:
     cells: list[Cell]
-    """Seed by seed, so that a sweep that is stopped has run every variant about as often."""
+    """They are ordered by seed, so that a sweep that is stopped has run each variant about equally often."""
     episodes: int
 
 
 def read_sweep(path: Path) -> SweepFile:
-    """Every config is built once, so that a mistake in the last does not wait for the first to be trained."""
+    """Read the file and build every config once, so that a mistake in any is found before training starts."""
     document = read_document(path)
-    data = require_mapping(document, "sweep", "algorithms: [dual-clip-ppo]", FORMAT_VERSION)
-    for key in data:
-        if key not in _KEYS:
-            hint = suggestion(str(key), _KEYS)
-            raise document.error((key,), f"A sweep has no key {key!r}.{hint} It takes: {', '.join(_KEYS)}.")
-    algorithms, envs, seeds = _algorithms(document), _envs(document), _seeds(document)
-    episodes = whole_number(document, "episodes", data.get("episodes", 20), 1, 10**6)
-    axes = [_named_variants(document), *_option_axes(document)]
-    if (count := len(algorithms) * len(envs) * len(seeds) * math.prod(map(len, axes))) > MOST_RUNS:
-        raise document.error((), f"This sweep has {count:,} runs, and the most is {MOST_RUNS:,}.")
-    if not isinstance(config := data.get("config"), str | None):
-        raise document.error(("config",), "config must be the path of a config file. Settings go under `set`.")
+    body = read_body(document, "sweep", "algorithms: [dual-clip-ppo]", FORMAT_VERSION)
+    sweep = validate(_Schema, body, document, "A sweep")
+    with located(document, ("algorithms",)):
+        algorithms = _distinct([find_algorithm(name).name for name in sweep.algorithms])
+    with located(document, ("envs",)):
+        _distinct([env_ids.find_env(name).id for name in sweep.envs])
+    with located(document, ("seeds",)):
+        seeds = range(sweep.seeds) if isinstance(sweep.seeds, int) else _distinct(sweep.seeds)
+    axes = [_named_variants(document, sweep.variants or {}), *_option_axes(document, sweep.options or {})]
+    if (count := len(algorithms) * len(sweep.envs) * len(seeds) * math.prod(map(len, axes))) > MAX_RUNS:
+        raise document.error((), f"This sweep has {count:,} runs, and the most is {MAX_RUNS:,}.")
+    common = _variant(document, ("set",), sweep.set)
+    if sweep.timesteps is not None:
+        places = {"n_timesteps": document.place("timesteps")}
+        common = common.plus(_Variant("", {"n_timesteps": sweep.timesteps}, places))
 
     experiments = []
-    for algo, env in itertools.product(algorithms, envs):
-        base = load_config(algo, env, None if config is None else path.parent / config)
-        for variant in _combined(_common(document), axes):
+    for algo, env in itertools.product(algorithms, sweep.envs):
+        base = load_config(algo, env, None if sweep.config is None else path.parent / sweep.config)
+        for variant in (reduce(_Variant.plus, parts, common) for parts in itertools.product(*axes)):
             if "seed" in variant.values:
                 raise document.error((), "Give the seeds under `seeds`.")
             names = algo, env_ids.without_module(env), variant.label or "default"
-            made = rehearsed(varied(base, variant.values, variant.places).with_settings(seed=None))
-            experiments.append(("/".join(map(folder_name, names)), made, variant.label))
-    _distinct(document, (), [folder.lower() for folder, _, _ in experiments])  # Some file systems ignore case.
+            config = dry_run(with_values(base, variant.values, variant.places).with_settings(seed=None))
+            experiments.append(("/".join(map(folder_name, names)), config, variant.label))
+    with located(document, ()):
+        _distinct([folder.lower() for folder, _, _ in experiments])  # Some file systems ignore case.
     cells = [
-        Cell(f"{folder}/seed-{seed}", made.with_settings(seed=seed), label)
+        Cell(f"{folder}/seed-{seed}", config.with_settings(seed=seed), label)
         for seed in seeds
-        for folder, made, label in experiments
+        for folder, config, label in experiments
     ]
-    return SweepFile(cells, episodes)
+    return SweepFile(cells, sweep.episodes)
 
 
-def _listed(document: Document, key: str) -> list[Any]:
-    if (written := document.data.get(key)) is None or written == []:
-        raise document.error((key,), f"A sweep needs `{key}`.")
-    return written if isinstance(written, list) else [written]
-
-
-def _distinct(document: Document, keys: Keys, values: list[Any]) -> list[Any]:
-    for value, group in itertools.groupby(sorted(values)):
-        if len(list(group)) > 1:
-            raise document.error(keys, f"{value} is given twice.")
+def _distinct(values: list[Any]) -> list[Any]:
+    if repeated := [value for value, count in Counter(values).items() if count > 1]:
+        raise UsageError(f"{min(repeated)} is given twice.")
     return values
 
 
-def _algorithms(document: Document) -> list[str]:
-    written = _listed(document, "algorithms")
-    with located(document, ("algorithms",)):
-        names = [find_algorithm(str(each)).name for each in written]
-    return _distinct(document, ("algorithms",), names)
+def _variant(document: Document, keys: Keys, settings: _Mapping, label: str = "") -> _Variant:
+    values = {str(name): value for name, value in (settings or {}).items()}
+    return _Variant(label, values, {str(name): document.place(*keys, name) for name in settings or {}})
 
 
-def _envs(document: Document) -> list[str]:
-    written = [str(each) for each in _listed(document, "envs")]
-    with located(document, ("envs",)):
-        names = [env_ids.find_env(each).id for each in written]
-    _distinct(document, ("envs",), names)
-    return written
-
-
-def _seeds(document: Document) -> list[int]:
-    written = _listed(document, "seeds")
-    if not isinstance(document.data["seeds"], list):
-        return list(range(whole_number(document, "seeds", written[0], 1, MOST_RUNS)))
-    return _distinct(document, ("seeds",), [whole_number(document, "seeds", each, 0, LARGEST_SEED) for each in written])
-
-
-def _mapping(document: Document, keys: Keys, written: Any) -> dict[Any, Any]:
-    if not isinstance(written, dict | None):
-        raise document.error(keys, f"{keys[-1]} must be a mapping, with each of its keys on an indented line.")
-    return written or {}
-
-
-def _settings(document: Document, keys: Keys, written: Any, label: str = "") -> _Variant:
-    values = _mapping(document, keys, written)
-    places = {str(name): document.place(*keys, name) for name in values}
-    return _Variant(label, {str(name): value for name, value in values.items()}, places)
-
-
-def _common(document: Document) -> _Variant:
-    common = _settings(document, ("set",), document.data.get("set"))
-    if (steps := document.data.get("timesteps")) is None:
-        return common
-    return common.plus(_Variant("", {"n_timesteps": steps}, {"n_timesteps": document.place("timesteps")}))
-
-
-def _named_variants(document: Document) -> list[_Variant]:
-    written = _mapping(document, ("variants",), document.data.get("variants"))
-    for name in written:
-        if not re.match(r"\w", str(name)) or not str(name).isprintable():  # A spreadsheet would run =, + or -.
+def _named_variants(document: Document, variants: dict[Any, _Mapping]) -> list[_Variant]:
+    for name in variants:
+        # A spreadsheet would run a name that begins with =, + or - as a formula.
+        if not re.match(r"\w", str(name)) or not str(name).isprintable():
             raise document.error(("variants", name), f"A variant's name must begin with a letter or a digit: {name!r}.")
-    named = [_settings(document, ("variants", name), values, str(name)) for name, values in written.items()]
+    named = [_variant(document, ("variants", name), settings, str(name)) for name, settings in variants.items()]
     return named or [_Variant("", {}, {})]
 
 
-def _option_axes(document: Document) -> Iterator[list[_Variant]]:
-    for keys, values in leaves(_mapping(document, ("options",), document.data.get("options")), keys=("options",)):
+def _option_axes(document: Document, options: dict[Any, Any]) -> Iterator[list[_Variant]]:
+    for keys, values in leaves(options, keys=("options",)):
         name, place = dotted(keys[1:]), document.place(*keys)
         if not isinstance(values, list) or not values:
             raise document.error(keys, f"{name} must be a list of values to try. One value for all goes under `set`.")
-        labels = _distinct(document, keys, [f"{name}={as_text(value)}" for value in values])
+        # A label has the form that --set takes.
+        texts = (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) for value in values)
+        with located(document, keys):
+            labels = _distinct([f"{name}={text}" for text in texts])
         yield [_Variant(label, {name: value}, {name: place}) for label, value in zip(labels, values, strict=True)]
-
-
-def _combined(common: _Variant, axes: list[list[_Variant]]) -> Iterator[_Variant]:
-    return (reduce(_Variant.plus, parts, common) for parts in itertools.product(*axes))

@@ -1,5 +1,6 @@
-"""Training a trial's runs, from their checkpoints if they have any, and scoring their final policies."""
+"""The objective of a trial: training its runs, from their checkpoints if they have any, and scoring them."""
 
+import itertools
 import logging
 import shutil
 import time
@@ -25,42 +26,42 @@ from sb3_ext.runs.folder import RunFolder
 from sb3_ext.runs.logs import check_logs
 from sb3_ext.tuning.errors import SupersededError
 from sb3_ext.tuning.study import trial_attrs
-from sb3_ext.tuning.study.trial_queue import Ledger, Outcome
+from sb3_ext.tuning.study.trial_queue import Outcome, TrialQueue
 from sb3_ext.tuning.workers.plan import Job, Plan
 
 logger = logging.getLogger("sb3_ext")
 
 
-def rehearsed(config: Config) -> Config:
-    """Build the env and the model once, to meet any mistake now. Returns the config with its defaults written out."""
+def dry_run(config: Config) -> Config:
+    """Build the env and the model once, to find mistakes early. Return the config with its defaults filled in."""
     check_logs(config)
     model_factory.check_buildable(config)
-    with _without_advice(), closing(make_vec_env(config, config.settings.n_envs, None)) as env:
+    with _without_training_hints(), closing(make_vec_env(config, config.settings.n_envs, None)) as env:
         model_factory.make_model(config := model_factory.completed(config, env), env)
     return config
 
 
-def outcome_of(plan: Plan, trial: FrozenTrial, ledger: Ledger) -> Outcome:
+def run_objective(plan: Plan, trial: FrozenTrial, queue: TrialQueue) -> Outcome:
     try:
-        return _Attempt(plan.job(trial), trial, ledger).outcome()
+        return _Objective(plan.job(trial), trial, queue).outcome()
     except SupersededError:
         raise
     except Exception as error:
-        told = (outcome := failure(error, ledger)).attributes
-        reason = told[trial_attrs.ERROR] if isinstance(error, UsageError) else f"\n{told[trial_attrs.TRACEBACK]}"
+        attrs = (outcome := failed_outcome(error, queue)).attributes
+        reason = attrs[trial_attrs.ERROR] if isinstance(error, UsageError) else f"\n{attrs[trial_attrs.TRACEBACK]}"
         logger.warning("%s failed: %s", plan.title(trial), reason)
         return outcome
 
 
-def failure(error: Exception, ledger: Ledger) -> Outcome:
+def failed_outcome(error: Exception, queue: TrialQueue) -> Outcome:
     summary = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
     texts = {trial_attrs.ERROR: summary, trial_attrs.TRACEBACK: "".join(traceback.format_exception(error))}
-    return Outcome(TrialState.FAIL, attributes={key: ledger.database.redacted(text) for key, text in texts.items()})
+    return Outcome(TrialState.FAIL, attributes={key: queue.database.redacted(text) for key, text in texts.items()})
 
 
-class _Attempt:
-    def __init__(self, job: Job, trial: FrozenTrial, ledger: Ledger) -> None:
-        self._job, self._trial, self._ledger = job, trial, ledger
+class _Objective:
+    def __init__(self, job: Job, trial: FrozenTrial, queue: TrialQueue) -> None:
+        self._job, self._trial, self._queue = job, trial, queue
         self._scores: list[Score] = []
         self._first = next(iter(job.runs.values()))
         self._latest: float | None = None
@@ -69,11 +70,11 @@ class _Attempt:
         job, config = self._job, self._first.to_yaml()
         attributes: dict[str, object] = {"seeds": [each.settings.seed for each in job.runs.values()]}
         try:
-            with _without_advice(), reporting_nan_outputs():
+            with _without_training_hints(), reporting_nan_outputs():
                 for folder in job.runs:
                     self._scores.append(self._score(folder))
         except TrialPruned:
-            for folder in job.runs:  # The study has the curve, and nobody wants the model.
+            for folder in job.runs:  # The study keeps the curve, and the model is of no use.
                 shutil.rmtree(folder, ignore_errors=True)
             with suppress(OSError):
                 folder.parent.rmdir()
@@ -84,11 +85,10 @@ class _Attempt:
             return Outcome(TrialState.PRUNED, None, attributes | {trial_attrs.DIVERGED: str(error)}, config)
         means = [score.mean_reward for score in self._scores]
         attributes |= {"scores": means, "spreads": [score.std_reward for score in self._scores]}
-        attributes["threads"] = torch.get_num_threads()  # Sums are rounded differently on each number of them.
-        with suppress(SupersededError):  # The result may still serve the retry.
-            self._ledger.report(
-                self._trial, len(means) * self._first.settings.n_timesteps, fmean(means), may_prune=False
-            )
+        attributes["threads"] = torch.get_num_threads()  # The number of threads affects how sums are rounded.
+        with suppress(SupersededError):  # The result can still be recorded on the trial's retry.
+            last_step = len(means) * self._first.settings.n_timesteps
+            self._queue.report(self._trial, last_step, fmean(means), may_prune=False)
         return Outcome(TrialState.COMPLETE, fmean(means), attributes, config)
 
     def _score(self, folder: Path) -> Score:
@@ -96,9 +96,9 @@ class _Attempt:
         try:
             if RunFolder.is_at(folder):
                 _wait_until_free(folder)
-                training.continue_run(folder, listener=self._hear)
+                training.continue_run(folder, listener=self._report)
             else:
-                training.start_run(config, folder, listener=self._hear)
+                training.start_run(config, folder, listener=self._report)
         except Exception:
             self._redact(RunFolder(folder))
             raise
@@ -106,36 +106,34 @@ class _Attempt:
         return agent.evaluate(self._job.episodes, seed=self._job.evaluation_seed)
 
     def _redact(self, run: RunFolder) -> None:
-        """A run records its error, and one from the user's code may repeat the storage's URL."""
+        """Remove passwords from the run's recorded error, since the user's code may have put the storage URL in it."""
         with suppress(OSError):
-            if (error := run.record().get("error")) and (clean := self._ledger.database.redacted(error)) != error:
+            if (error := run.record().get("error")) and (clean := self._queue.database.redacted(error)) != error:
                 run.update(error=clean)
 
-    def _hear(self, steps: int, score: Score) -> None:
+    def _report(self, steps: int, score: Score) -> None:
         settings = self._first.settings
         # Rollouts differ in length from trial to trial, and pruners compare only reports of the very same step.
         step = len(self._scores) * settings.n_timesteps + steps - steps % (settings.eval_freq or 1)
         self._latest = fmean(each.mean_reward for each in (*self._scores, score))
-        has_learned = steps > self._first.options.get("learning_starts", 0)  # Until then, a score is luck alone.
-        if self._ledger.report(self._trial, step, self._latest, may_prune=self._job.may_prune and has_learned):
+        has_learned = steps > self._first.options.get("learning_starts", 0)  # Before that, a score is only luck.
+        if self._queue.report(self._trial, step, self._latest, may_prune=self._job.may_prune and has_learned):
             raise TrialPruned
 
 
 def _wait_until_free(folder: Path) -> None:
-    """A worker that was taken for dead may still be training here. It lets go at its next evaluation."""
-    has_waited = False
-    while True:
+    """A worker that seemed dead may still be training in this folder. It stops at its next evaluation."""
+    for attempt in itertools.count():
         with suppress(UsageError), exclusively(folder):
             return
-        if not has_waited:
+        if attempt == 0:
             logger.warning("Waiting for another process to let go of %s.", folder)
-        has_waited = True
         time.sleep(0.2)
 
 
 @contextmanager
-def _without_advice() -> Iterator[None]:
-    """What helps someone who trains by hand is wrong here: nobody chose the batch size, or should resume the run."""
+def _without_training_hints() -> Iterator[None]:
+    """Hide the hints for manual training: in a study, nobody chose the batch size or should resume the run."""
 
     def is_wanted(record: logging.LogRecord) -> bool:
         return record.pathname != training.__file__

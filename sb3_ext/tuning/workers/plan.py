@@ -1,4 +1,4 @@
-"""What a worker needs to know of its work, whether that is a search or a grid."""
+"""The interface through which a worker gets its trials, from a search or from a grid."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from sb3_ext.config.config import Config
 
 @dataclass(frozen=True)
 class Job:
-    """A trial's work. Its value is the mean of its runs' scores."""
+    """The runs of one trial. The trial's value is the mean of their scores."""
 
     runs: dict[Path, Config]
     episodes: int
@@ -21,23 +21,23 @@ class Job:
 
 
 class Plan(ABC):
-    """It is pickled for the other workers on the machine."""
+    """Decides which trial runs next. It must be picklable, since the other workers on the machine get a copy."""
 
     unit: str
-    """What progress counts."""
-    has_a_best: bool
-    """Whether its trials compete."""
+    """The word for its trials in progress messages."""
+    shows_best: bool
+    """Whether its trials compete, so that progress shows the best one."""
     total: int
 
     def __init__(self, trials: list[FrozenTrial]) -> None:
         self._old_failures = {trial.number for trial in trials if trial.state == TrialState.FAIL}
 
-    def _is_open(self, attempts: list[FrozenTrial]) -> bool:
-        """Work that failed is tried once more by the next command, since the cause may have been mended."""
+    def _needs_attempt(self, attempts: list[FrozenTrial]) -> bool:
+        """Whether the work needs a new trial. The next command retries a failure, whose cause may have been fixed."""
         return all(attempt.number in self._old_failures for attempt in attempts)
 
     @abstractmethod
-    def settled(self, trials: list[FrozenTrial]) -> list[FrozenTrial]:
+    def counted(self, trials: list[FrozenTrial]) -> list[FrozenTrial]:
         """The trials that count towards the total."""
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""The workers of one command: this process, and as many more as are asked for."""
+"""The pool of workers of one command: this process, and any further processes that ``workers`` asks for."""
 
 import logging
 import multiprocessing
@@ -16,14 +16,13 @@ import psutil
 from sb3_ext._errors import UsageError
 from sb3_ext._options import Number, Rule, check_values
 from sb3_ext.tuning.errors import TrialsFailedError
-from sb3_ext.tuning.study.database import Database
-from sb3_ext.tuning.study.definition import open_study
-from sb3_ext.tuning.study.trial_queue import Ledger
+from sb3_ext.tuning.study.definition import open_queue
+from sb3_ext.tuning.study.trial_queue import TrialQueue
 from sb3_ext.tuning.workers.plan import Plan
 from sb3_ext.tuning.workers.progress import showing_progress
-from sb3_ext.tuning.workers.signals import handing_back, limited_to, stop_main_thread
+from sb3_ext.tuning.workers.signals import requeue_on_exit, stop_main_thread, time_limited
 
-START_METHOD = "spawn"  # A fork would inherit thread pools and CUDA's state, in no condition to be used.
+START_METHOD = "spawn"  # A forked process would inherit thread pools and CUDA state that it cannot use.
 _RULES: dict[str, Rule] = {
     "workers": Number(at_least=1, at_most=1024, whole=True),
     "time_limit": Number(above=0, optional=True),
@@ -32,73 +31,74 @@ _RULES: dict[str, Rule] = {
 logger = logging.getLogger("sb3_ext")
 
 
-def check_crew(workers: int, time_limit: float | None) -> None:
+def check_pool_options(workers: int, time_limit: float | None) -> None:
     check_values(_RULES, {"workers": workers, "time_limit": time_limit})
 
 
-def carry_out(
+def run_workers(
     plan: Plan,
-    ledger: Ledger,
+    queue: TrialQueue,
     workers: int,
     time_limit: float | None,
     progress_bar: bool,
     between_trials: Callable[[], None] = lambda: None,
 ) -> None:
-    from sb3_ext.tuning.workers.worker import work  # It imports torch, which `best` needs only to run trials again.
+    from sb3_ext.tuning.workers.worker import run_worker  # This imports torch, which `best` needs only for reruns.
 
-    workers = min(workers, max(plan.total - len(plan.settled(ledger.database.patiently(ledger.trials))), 1))
+    workers = min(workers, max(plan.total - len(plan.counted(queue.trials_with_retries())), 1))
 
-    def goes_on() -> bool:
-        assistants.fill_places()
+    def should_continue() -> bool:
+        extra_workers.start_missing()
         between_trials()
         return not time_is_up.is_set()
 
     with (
-        handing_back(ledger),
-        showing_progress(plan, ledger) if progress_bar else nullcontext(),
+        requeue_on_exit(queue),
+        showing_progress(plan, queue) if progress_bar else nullcontext(),
         _sharing_cores(workers),
-        closing(_Assistants(plan, ledger, workers)) as assistants,
-        limited_to(time_limit) as time_is_up,
+        closing(_ExtraWorkers(plan, queue, workers)) as extra_workers,
+        time_limited(time_limit) as time_is_up,
     ):
-        work(plan, ledger, goes_on)
+        run_worker(plan, queue, should_continue)
     if time_is_up.is_set():
         logger.warning("The time is up. Run the command again to go on.")
 
 
-class _Assistants:
-    def __init__(self, plan: Plan, ledger: Ledger, workers: int) -> None:
-        # These go through a pipe, where `ps` does not show the URL. The plan stays pickled until Ctrl-C is handled.
-        study = ledger.database.url, ledger.study.study_name
+class _ExtraWorkers:
+    def __init__(self, plan: Plan, queue: TrialQueue, workers: int) -> None:
+        # The arguments go through a pipe, so `ps` does not show the URL. The plan is unpickled only
+        # once the worker handles Ctrl-C.
+        study = queue.database.url, queue.study.study_name
         self._arguments = *study, pickle.dumps(plan), workers, sys.stdout is sys.stderr
-        self._places = workers - 1
+        self._count = workers - 1
         self._processes: list[BaseProcess] = []
 
-    def fill_places(self) -> None:
-        """One that was killed, as by a lack of memory, is replaced. One that chose to stop is not."""
+    def start_missing(self) -> None:
+        """Start the workers, and replace any that was killed, as for lack of memory, but none that exited."""
         self._processes = [each for each in self._processes if (each.exitcode or 0) >= 0]
-        while len(self._processes) < self._places:
+        while len(self._processes) < self._count:
             context: Any = multiprocessing.get_context(START_METHOD)
-            (process := context.Process(target=_assist, args=self._arguments)).start()
+            (process := context.Process(target=_worker_main, args=self._arguments)).start()
             self._processes.append(process)
 
     def close(self) -> None:
         for process in self._processes:
-            process.terminate()  # One that has a trial saves a checkpoint, and hands the trial back.
+            process.terminate()  # A worker with a trial saves a checkpoint, and puts the trial back in the queue.
         for process in self._processes:
             process.join()
 
 
-def _assist(url: str, study_name: str, pickled_plan: bytes, workers: int, keep_stdout_clean: bool) -> None:
+def _worker_main(url: str, study_name: str, pickled_plan: bytes, workers: int, keep_stdout_clean: bool) -> None:
     if keep_stdout_clean:
         os.dup2(2, 1)
     try:
-        with suppress(KeyboardInterrupt), closing(Database(url)) as database:
-            from sb3_ext.tuning.workers.worker import work
+        with suppress(KeyboardInterrupt), open_queue(url, study_name) as queue:
+            from sb3_ext.tuning.workers.worker import run_worker
 
-            plan, ledger = pickle.loads(pickled_plan), Ledger(database, open_study(database, study_name))
-            with handing_back(ledger), _sharing_cores(workers):
+            plan = pickle.loads(pickled_plan)
+            with requeue_on_exit(queue), _sharing_cores(workers):
                 threading.Thread(target=_stop_with_parent, daemon=True).start()
-                work(plan, ledger)
+                run_worker(plan, queue)
     except (TrialsFailedError, UsageError, ConnectionError) as error:
         sys.exit(f"A worker has stopped: {error}")
 
@@ -111,7 +111,7 @@ def _stop_with_parent() -> None:
 
 @contextmanager
 def _sharing_cores(workers: int) -> Iterator[None]:
-    """Each library would start a thread for every core, in every worker."""
+    """Divide the cores among the workers. Otherwise each library in each worker starts a thread for every core."""
     if workers == 1:
         yield
         return

@@ -1,20 +1,20 @@
-"""A study's progress on stderr, with that of workers on other machines."""
+"""Showing a study's progress on stderr, including that of workers on other machines."""
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 
 from optuna.trial import FrozenTrial, TrialState
 
 from sb3_ext.runs.progress import reporting
 from sb3_ext.tuning.study import trial_attrs
-from sb3_ext.tuning.study.trial_queue import Ledger
+from sb3_ext.tuning.study.trial_queue import TrialQueue
 from sb3_ext.tuning.workers.plan import Plan
 
 logger = logging.getLogger("sb3_ext")
 
 
-def describe(title: str, trial: FrozenTrial) -> str:
+def _describe(title: str, trial: FrozenTrial) -> str:
     if trial.state == TrialState.COMPLETE:
         return f"{title} scored {trial.value:,.2f}."
     if trial_attrs.DIVERGED in trial.user_attrs:
@@ -23,41 +23,41 @@ def describe(title: str, trial: FrozenTrial) -> str:
 
 
 @contextmanager
-def showing_progress(plan: Plan, ledger: Ledger) -> Iterator[None]:
-    trials = ledger.database.patiently(ledger.trials)
-    announced = {trial.number for trial in plan.settled(trials)}
+def showing_progress(plan: Plan, queue: TrialQueue) -> Iterator[None]:
+    trials = queue.trials_with_retries()
+    announced = {trial.number for trial in plan.counted(trials)}
 
     def status() -> tuple[int, str]:
         nonlocal trials
-        with ledger.database.skipping_outage():
-            trials = ledger.trials()
-        for trial in (settled := plan.settled(trials)):
+        with queue.database.ignoring_outage():
+            trials = queue.trials()
+        for trial in (counted := plan.counted(trials)):
             if trial.number not in announced:
                 announced.add(trial.number)
-                logger.warning("%s", describe(plan.title(trial), trial))
-        parts = [f"{len(settled):,} of {plan.total:,} {plan.unit}"]
-        if running := sum(map(trial_attrs.is_attended, trials)):
+                logger.warning("%s", _describe(plan.title(trial), trial))
+        parts = [f"{len(counted):,} of {plan.total:,} {plan.unit}"]
+        if running := sum(map(trial_attrs.has_worker, trials)):
             parts.append(f"{running} running")
-        if plan.has_a_best and (ranking := trial_attrs.ranked(settled)):
+        if plan.shows_best and (ranking := trial_attrs.ranked(counted)):
             parts.append(f"best {ranking[0].value:,.2f} (trial {ranking[0].number})")
-        return len(settled), ", ".join(parts)
+        return len(counted), ", ".join(parts)
 
     with reporting(status, plan.total):
         yield
 
 
 @contextmanager
-def showing_reports(plan: Plan, ledger: Ledger, trial: FrozenTrial, *, enabled: bool) -> Iterator[None]:
-    """The progress of a single trial, as the study knows it."""
+def showing_trial_progress(plan: Plan, queue: TrialQueue, trial: FrozenTrial) -> Iterator[None]:
+    """Show the progress of a single trial, from the values that it has reported to the study."""
     total = sum(config.settings.n_timesteps for config in plan.job(trial).runs.values())
 
     def status() -> tuple[int, str]:
         nonlocal trial
-        with ledger.database.skipping_outage():
-            trial = ledger.trials()[trial.number]
+        with queue.database.ignoring_outage():
+            trial = queue.trials()[trial.number]
         step = trial.last_step or 0
         latest = f", return {trial.intermediate_values[step]:,.2f}" if trial.intermediate_values else ""
         return step, f"{plan.title(trial)}: {step:,} of {total:,} steps{latest}"
 
-    with reporting(status, total) if enabled else nullcontext():
+    with reporting(status, total):
         yield

@@ -1,4 +1,4 @@
-"""Stopping a worker by an exception, so that it can hand its trial back."""
+"""Turning SIGTERM and the time limit into exceptions, so that a worker can put its trial back in the queue."""
 
 import _thread
 import signal
@@ -7,9 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sb3_ext.tuning.study.trial_queue import Ledger
-
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+from sb3_ext.tuning.study.trial_queue import TrialQueue
 
 
 @contextmanager
@@ -24,29 +22,29 @@ def _handling(numbers: tuple[signal.Signals, ...], handler: "signal._HANDLER") -
 
 
 def stop_main_thread() -> None:
-    """From another thread, have the effect of SIGTERM."""
+    """Act like SIGTERM, from any other thread."""
     _thread.interrupt_main(signal.SIGTERM)
 
 
 @contextmanager
-def handing_back(ledger: Ledger) -> Iterator[None]:
-    """However the block ends, short of a kill, it leaves no trial RUNNING."""
+def requeue_on_exit(queue: TrialQueue) -> Iterator[None]:
+    """Leave none of this worker's trials RUNNING, however the block ends, unless the process is killed."""
     with _handling((signal.SIGTERM,), lambda number, _: sys.exit(128 + number)):
         try:
             yield
         finally:
-            with _handling(_SIGNALS, lambda *_: None):
-                ledger.hand_back()
+            with _handling((signal.SIGINT, signal.SIGTERM), lambda *_: None):
+                queue.requeue()
 
 
 @contextmanager
-def limited_to(seconds: float | None) -> Iterator[threading.Event]:
-    """End the block when the time is up, as SIGTERM would but with no error. Yields whether it is up."""
-    is_up, is_main = threading.Event(), threading.current_thread() is threading.main_thread()
+def time_limited(seconds: float | None) -> Iterator[threading.Event]:
+    """End the block at the time limit, as SIGTERM would but without an error. Yield an event that is then set."""
+    expired, is_main = threading.Event(), threading.current_thread() is threading.main_thread()
 
     def expire() -> None:
-        is_up.set()
-        if is_main:  # Any other thread looks at the event between trials.
+        expired.set()
+        if is_main:  # A worker in another thread gets no signals, and checks the event between trials.
             stop_main_thread()
 
     timer = threading.Timer(min(seconds or threading.TIMEOUT_MAX, threading.TIMEOUT_MAX), expire)
@@ -54,10 +52,10 @@ def limited_to(seconds: float | None) -> Iterator[threading.Event]:
     try:
         timer.start()
         try:
-            yield is_up
+            yield expired
         finally:
             timer.cancel()
             timer.join()
     except SystemExit:
-        if not is_up.is_set():
+        if not expired.is_set():
             raise

@@ -16,7 +16,15 @@ from sb3_ext.tuning.study import database, trial_queue
 from tests.support import ROOT
 from tests.support.postgresql import Server, find_programs
 from tests.support.processes import Process, run_command
-from tests.support.studies import NAME, TUNE, held, held_pids, let_go, states, trials, write_files
+from tests.support.studies import (
+    NAME,
+    TUNE,
+    paused_pids,
+    start_paused,
+    states,
+    trials,
+    unpause,
+)
 
 
 @pytest.fixture(scope="module")
@@ -31,46 +39,46 @@ def server():
 
 @pytest.fixture
 def url(server):
-    write_files()
     server.start()
-    yield server.create(f"study_{secrets.token_hex(4)}")
-    let_go()
+    return server.create(f"study_{secrets.token_hex(4)}")
 
 
-def stored(url):
-    """For Optuna alone, which takes SQLAlchemy's default driver."""
+def optuna_storage(url):
+    """Optuna on its own would use SQLAlchemy's default driver, so this names psycopg."""
     return {"storage": url.replace("postgresql:", "postgresql+psycopg:")}
 
 
 def test_machines_share_a_new_database_and_one_takes_over_from_another(url):
     line = f"{TUNE} --storage {url} --trials 5 --seed 0 --pruner none --out machine"
-    machines = [Process.command(f"{line}-{index}", environment={"HOLD": "1"}) for index in range(3)]
-    machines[0].wait_for(lambda: len(held_pids()) == 3)
+    machines = [Process.command(f"{line}-{index}", environment={"PAUSE": "1"}) for index in range(3)]
+    machines[0].wait_for(lambda: len(paused_pids()) == 3)
     machines[0].send(signal.SIGKILL)
     machines[0].wait()
-    let_go()
+    unpause()
     assert [machine.wait() for machine in machines[1:]] == [0, 0]
-    assert sorted(states(**stored(url))) == ["COMPLETE"] * 5 + ["FAIL"]
-    assert len({each.value for each in trials(**stored(url)) if each.value}) == 5
+    assert sorted(states(**optuna_storage(url))) == ["COMPLETE"] * 5 + ["FAIL"]
+    assert len({each.value for each in trials(**optuna_storage(url)) if each.value}) == 5
 
 
 def test_an_outage_loses_no_finished_trial_and_no_report(server, url):
-    worker = held(f"{TUNE} --storage {url} --trials 2")
+    worker = start_paused(f"{TUNE} --storage {url} --trials 2")
     server.stop()
-    let_go()
+    unpause()
     worker.wait_for(lambda: "does not answer" in worker.err)
     assert len(list(Path("runs").rglob("model.zip"))) == 1
     server.start()
     assert worker.wait() == 0, worker.err
-    assert states(**stored(url)) == ["COMPLETE"] * 2
-    assert list(trials(**stored(url))[0].intermediate_values) == [10, 20, 30, 40]
+    assert states(**optuna_storage(url)) == ["COMPLETE"] * 2
+    assert list(trials(**optuna_storage(url))[0].intermediate_values) == [10, 20, 30, 40]
     assert "s3cr3t" not in worker.err
 
 
 def test_a_worker_gives_up_on_a_long_outage_and_its_result_is_kept_for_the_next(server, url, command):
-    worker = held(f"{TUNE} --storage {url} --trials 1", start=lambda line, **rest: Process(_impatient, line, **rest))
+    worker = start_paused(
+        f"{TUNE} --storage {url} --trials 1", start=lambda line, **rest: Process(_run_with_short_retries, line, **rest)
+    )
     server.stop()
-    let_go()
+    unpause()
     assert worker.wait() == 1
     assert "has not answered" in worker.err
     assert "Traceback" not in worker.err
@@ -78,12 +86,12 @@ def test_a_worker_gives_up_on_a_long_outage_and_its_result_is_kept_for_the_next(
     written = model.stat().st_mtime_ns
     server.start()
     command(f"{TUNE} --storage {url} --trials 1")
-    assert states(**stored(url)) == ["FAIL", "COMPLETE"]
+    assert states(**optuna_storage(url)) == ["FAIL", "COMPLETE"]
     assert model.stat().st_mtime_ns == written
 
 
-def _impatient(line):
-    database.PATIENCE_SECONDS = trial_queue._PARTING_SECONDS = 0.1
+def _run_with_short_retries(line):
+    database.RETRY_SECONDS = trial_queue._REQUEUE_SECONDS = 0.1
     run_command(*line.split())
 
 
@@ -110,7 +118,7 @@ def test_the_password_is_in_no_log_file_or_attribute(server, url, command, monke
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
                 texts += map(archive.read, archive.namelist())
-    for trial in (*trials(NAME, **stored(url)), *trials("faulty", **stored(url))):
+    for trial in (*trials(NAME, **optuna_storage(url)), *trials("faulty", **optuna_storage(url))):
         texts.append(json.dumps([trial.user_attrs, trial.system_attrs]).encode())
     assert [found for text in texts for found in re.findall(b".{0,80}s3cr3t", text)] == []
 
@@ -121,4 +129,4 @@ def test_the_slurm_script_gives_a_command_that_runs(url, command):
     script = ROOT / "examples/slurm_array.sh"
     environment = {"PATH": f"{Path.cwd()}:{os.environ['PATH']}", "OPTUNA_STORAGE": url, "SLURM_CPUS_PER_TASK": "4"}
     command(subprocess.check_output([script, "--trials", "1", "--timesteps", "1"], env=environment, text=True))
-    assert states("dual-clip-ppo_CartPole-v1", **stored(url)) == ["COMPLETE"]
+    assert states("dual-clip-ppo_CartPole-v1", **optuna_storage(url)) == ["COMPLETE"]

@@ -1,9 +1,8 @@
-"""Space files, the shipped spaces, and the way from parameters to a config."""
+"""Space files and the shipped spaces."""
 
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import optuna
 import pytest
@@ -14,41 +13,19 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 from sb3_ext import UsageError
 from sb3_ext.config.loading import load_config
 from sb3_ext.config.options import options_for
-from sb3_ext.config.registry import ALGORITHMS, OURS, find_algorithm
+from sb3_ext.config.registry import OURS, find_algorithm
 from sb3_ext.config.yaml_io import Document, to_yaml
-from sb3_ext.runs.environments import make_vec_env
 from sb3_ext.tuning import search_space
-from sb3_ext.tuning.space.choices import from_label, to_label
-from sb3_ext.tuning.space.configs import check_space, config_for, params_of
+from sb3_ext.tuning.space.choices import decode_choice, encode_choice
+from sb3_ext.tuning.space.configs import check_space
 from sb3_ext.tuning.space.space_files import load_space, parse_space
-from sb3_ext.tuning.workers.objective import rehearsed
 from tests.support import ROOT
-from tests.support.runs import needed_by
+from tests.support.studies import (
+    space_from,
+)
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text('[]{}",: a1é', max_size=6)
 VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=2), inner))
-
-
-def space_from(text):
-    Path("space.yml").write_text(text)
-    return load_space("dual-clip-ppo", "space.yml")
-
-
-@pytest.mark.parametrize("algorithm", ALGORITHMS, ids=lambda each: each.name)
-def test_every_algorithm_has_a_space_that_it_can_be_built_from(algorithm):
-    is_discrete = any(word in algorithm.name for word in ("dq", "rainbow", "discrete"))
-    overrides = {"buffer_size": 400} if "buffer_size" in options_for(algorithm) else {}
-    base = load_config(
-        algorithm.name, "CartPole-v1" if is_discrete else "Pendulum-v1", None, overrides, needed_by(algorithm)
-    )
-    check_space(base, space := load_space(algorithm.name))
-    params = optuna.create_study(sampler=optuna.samplers.RandomSampler(0)).ask(space.distributions).params
-    config = config_for(base, space, params)
-    assert params_of(config, space) == params
-    if algorithm.name != "maskable-ppo":  # It needs an env with masks.
-        rehearsed(config)
-    choices = [choice for each in space.distributions.values() for choice in getattr(each, "choices", ())]
-    assert {type(choice) for choice in choices} <= {type(None), bool, int, float, str}
 
 
 @pytest.mark.parametrize("algorithm", [each for each in OURS if each.name != "rainbow"], ids=lambda each: each.name)
@@ -76,6 +53,7 @@ def test_the_printed_space_serves_as_a_space_file(command):
     assert space_from(command("space dual-clip-ppo").out).distributions == search_space("dual-clip-ppo")
 
 
+@pytest.mark.quick
 def test_a_file_replaces_the_shipped_space_unless_it_extends_it():
     assert list(space_from("gamma: [0.9, 0.99]").distributions) == ["gamma"]
     shipped, changed = search_space("dual-clip-ppo"), search_space("ppo", space=ROOT / "examples/space.yml")
@@ -85,6 +63,7 @@ def test_a_file_replaces_the_shipped_space_unless_it_extends_it():
     assert changed["dual_clip"] == shipped["dual_clip"]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
@@ -99,6 +78,7 @@ def test_ways_to_write_a_parameter(text, expected):
     assert list(space_from(text).distributions.values()) == [expected]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -107,8 +87,9 @@ def test_ways_to_write_a_parameter(text, expected):
         ("gamma: []", "gamma has no choices"),
         ("n_epochs: [1, true]", "has the choice True twice"),
         ("gamma: {low: 0.9, hihg: 1.0}", "Did you mean 'high'?"),
-        ("gamma: {low: 0.9}", "needs a finite number for high"),
-        ("gamma: {low: 0.9, high: .inf}", "needs a finite number for high"),
+        ("gamma: {low: 0.9}", "gamma needs `high`, which is a finite number"),
+        ("gamma: {low: 0.9, high: .inf}", "gamma needs `high` to be a finite number; got inf"),
+        ("gamma:\n  low: true\n  high: 1.0", "gamma needs `low` to be a finite number; got True"),
         ("gamma: {low: 0.9, high: 0.5}", "gamma is not a range"),
         ("ent_coef: {low: 0.0, high: 0.5, log: true}", "ent_coef is not a range"),
         ("n_epochs: {low: 1, high: 10, step: 4}", "cannot go from 1 to 10 in steps of 4"),
@@ -134,13 +115,14 @@ def test_a_bad_space_is_refused_with_its_line(text, message):
     assert message in str(refusal.value)
 
 
+@pytest.mark.quick
 def test_pins_that_leave_nothing_or_would_be_overwritten_are_refused():
     with pytest.raises(UsageError, match="nothing to tune"):
-        space_from("gamma: [0.9]").pinning(["gamma = 0.5"])
+        space_from("gamma: [0.9]").without_pinned(["gamma = 0.5"])
     with pytest.raises(UsageError, match="tuned as a whole"):
-        space_from("policy_kwargs: [{ortho_init: false}]").pinning({"policy_kwargs.net_arch": [8]})
+        space_from("policy_kwargs: [{ortho_init: false}]").without_pinned({"policy_kwargs.net_arch": [8]})
     with pytest.raises(UsageError, match="pinned in a space file"):
-        load_space("ppo").pinning(["learning_rate.schedule=linear"])
+        load_space("ppo").without_pinned(["learning_rate.schedule=linear"])
 
 
 def test_a_setting_tuned_as_a_whole_takes_the_place_of_its_inherited_parts():
@@ -149,17 +131,10 @@ def test_a_setting_tuned_as_a_whole_takes_the_place_of_its_inherited_parts():
     assert "learning_rate.schedule" in names
 
 
-def test_numbers_in_quotes_or_with_a_point_give_the_same_config():
-    base = load_config("dual-clip-ppo", "CartPole-v1")
-    space = space_from("{format: '1', gamma: ['0.9'], n_steps: [64.0], n_epochs: ['3']}")
-    options = config_for(base, space, {name: each.choices[0] for name, each in space.distributions.items()}).options
-    assert repr([options[name] for name in space.distributions]) == "[0.9, 64, 3]"
-
-
 @given(VALUES)
-def test_a_label_gives_back_its_value(value):
-    assert not isinstance(label := to_label(value), list | dict)
-    assert to_yaml(from_label(label)) == to_yaml(value)
+def test_an_encoded_choice_decodes_to_its_value(value):
+    assert not isinstance(label := encode_choice(value), list | dict)
+    assert to_yaml(decode_choice(label)) == to_yaml(value)
 
 
 WORDS = st.sampled_from(["low", "high", "step", "log", "type", "choices", "name", "attributes", "format", "without"])
@@ -174,16 +149,3 @@ def test_any_document_is_a_space_or_a_clear_refusal(data):
         assert str(error).startswith("space.yml: ")  # noqa: PT017
     else:
         optuna.create_study().ask(space.distributions)
-
-
-def test_the_baseline_shows_only_values_that_it_has():
-    base = rehearsed(load_config("dual-clip-ppo", "CartPole-v1", None, {"learning_rate": "lin_0.0005", "gamma": 0.5}))
-    params = params_of(base, load_space("dual-clip-ppo"))
-    assert (params["learning_rate"], params["learning_rate.schedule"]) == (0.0005, "linear")
-    assert "gamma" not in params
-    assert params_of(base, space_from("learning_rate: {low: 0.0001, high: 0.001}")) == {}
-
-
-def test_normalisation_discounts_as_the_trial_does():
-    base = rehearsed(load_config("dual-clip-ppo", "CartPole-v1", None, {"normalize": True}))
-    assert make_vec_env(config_for(base, space_from("gamma: [0.5]"), {"gamma": 0.5}), 1, 0).gamma == 0.5

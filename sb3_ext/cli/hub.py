@@ -21,7 +21,7 @@ def push(
     repo_id: RepoId,
     private: Annotated[bool, typer.Option("--private", help="Make the repo private; refuse a public one.")] = False,
     branch: Annotated[str, typer.Option(help="The branch to commit to; made if it does not exist.")] = "main",
-    message: Annotated[str | None, typer.Option(help="The commit's message.")] = None,
+    message: Annotated[str | None, typer.Option(help="The commit message.")] = None,
     dry_run: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Write the files here, and use no network.")
     ] = None,
@@ -29,12 +29,12 @@ def push(
     best: Best = False,
     episodes: Episodes = 20,
     stochastic: Stochastic = False,
-    no_video: Annotated[bool, typer.Option("--no-video", help="Do not film an episode.")] = False,
+    no_video: Annotated[bool, typer.Option("--no-video", help="Do not record a video.")] = False,
     card: Annotated[Path | None, typer.Option(help="A template for the README; by default the shipped one.")] = None,
 ) -> None:
-    """Evaluate, film and publish a run, and print the commit's address."""
+    """Evaluate a run, record a video, publish both with the model, and print the commit's URL."""
     with keeping_stdout_clean():
-        place = hub.push(
+        location = hub.push(
             run,
             repo_id,
             private=private,
@@ -48,7 +48,7 @@ def push(
             video=not no_video,
             card=card,
         )
-    print(place)
+    print(location)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""The names that the Hub accepts."""
+"""Checks that a repo id or a branch name is one that the Hub accepts."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Small agents to publish, an author's own classes, and ways to compare and to tamper."""
+"""Small agents to publish, an author's own classes, and helpers that compare agents and alter bundles."""
 
 import json
 from contextlib import closing
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import stable_baselines3 as sb3
 import torch
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.policies import ActorCriticPolicy
@@ -15,6 +16,7 @@ from stable_baselines3.common.vec_env import unwrap_vec_normalize
 from sb3_ext import DualClipPPO, hub, runs
 from sb3_ext.functional.observations import map_parts
 from sb3_ext.runs.bundles.manifest import MANIFEST, WEIGHTS, Checksum
+from tests.support.algorithms import weights
 from tests.support.envs import MIXED, Noise
 from tests.support.registered import Goals
 
@@ -50,6 +52,10 @@ def small_model(env=None, cls=DualClipPPO, policy="MlpPolicy", seed=0, **options
     return cls(policy, short_envs() if env is None else env, seed=seed, **PPO | options).learn(32)
 
 
+def untrained(seed=0, **options):
+    return sb3.A2C("MlpPolicy", short_envs(), seed=seed, policy_kwargs={"net_arch": [4]}, **options)
+
+
 def small_run(env="Pendulum-v1", out="run", seed=0, **overrides):
     overrides = PPO | {"n_envs": 1, "env_kwargs": SHORT, "eval_episodes": 1, "normalize_returns": False} | overrides
     return runs.train("dual-clip-ppo", env, overrides=overrides, timesteps=48, seed=seed, out=out)
@@ -63,8 +69,15 @@ def files_in(folder):
     return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
 
 
+def as_folder(files):
+    Path("folder").mkdir(exist_ok=True)
+    for name, content in files.items():
+        Path("folder", name).write_bytes(content)
+    return "folder"
+
+
 def edited(files, change=lambda manifest: None, weights=None, **config):
-    """A bundle's files with another manifest, whose checksums are right."""
+    """Return a bundle's files with a changed manifest or weights, and with checksums that match them."""
     manifest, weights = json.loads(files[MANIFEST]), weights or files[WEIGHTS]
     manifest["config"] |= config
     manifest["files"][WEIGHTS] = Checksum.of(weights).model_dump()
@@ -73,7 +86,7 @@ def edited(files, change=lambda manifest: None, weights=None, **config):
 
 
 def actions_of(agent, steps=8):
-    """On the raw observations of one episode."""
+    """Return the agent's actions on the raw observations of one episode."""
     with closing(agent.make_env()) as env:
         (observation, _), state, actions, over = env.reset(seed=3), None, [], False
         while len(actions) < steps and not over:
@@ -102,3 +115,11 @@ def episode_in(model, env, steps=8):
 
 def actions_in(model, env):
     return episode_in(model, env)[0]
+
+
+def train_further(agent):
+    before, steps = weights(agent.model), agent.model.num_timesteps
+    agent.model.set_env(agent.make_vec_env(training=True))
+    agent.model.learn(24, reset_num_timesteps=False)
+    assert agent.model.num_timesteps >= steps + 24
+    return any(not torch.equal(tensor, before[name]) for name, tensor in weights(agent.model).items())

@@ -1,4 +1,4 @@
-"""Points every test at a stand-in Hub. The client reads its settings once, so this comes before any import of it."""
+"""Points every test at a stand-in Hub. huggingface_hub reads its settings on import, so this must run before that."""
 
 import os
 import sys
@@ -24,7 +24,7 @@ def pytest_configure(config):
     os.environ.update(HF_ENDPOINT=config.stash[_STAND_IN].url, HF_HOME=home.name, HF_TOKEN=WRITER)
     os.environ.update(no_proxy="127.0.0.1", NO_PROXY="127.0.0.1")
     os.environ.update({f"HF_HUB_DISABLE_{each}": "1" for each in ("XET", "TELEMETRY", "PROGRESS_BARS")})
-    # The client's own call to httpx2 gives this.
+    # huggingface_hub's own call to httpx2 causes this warning.
     config.addinivalue_line("filterwarnings", "ignore:Use 'content=<...>' to upload:DeprecationWarning")
 
 
@@ -40,11 +40,11 @@ def stand_in(pytestconfig):
 
 @pytest.fixture
 def server(stand_in, tmp_path_factory, monkeypatch):
-    """An empty Hub and an empty cache. Pauses take no time, and ours are listed in ``server.pauses``."""
+    """An empty Hub and an empty cache. Retries do not sleep, and ``server.pauses`` lists how long ours would have."""
     from huggingface_hub import constants, file_download
     from huggingface_hub.utils import _http
 
-    from sb3_ext.hub import connection
+    from sb3_ext.hub.client import connection
 
     assert stand_in.url == constants.ENDPOINT
     stand_in.clear()
@@ -59,6 +59,6 @@ def server(stand_in, tmp_path_factory, monkeypatch):
 
 @pytest.fixture
 def _no_curves(monkeypatch):
-    """Drawing is the slowest part of a small push."""
-    for name in ("packing.write_curve", "pushing.write_monitored_curve"):
-        monkeypatch.setattr(f"sb3_ext.hub.{name}", lambda *_: None)
+    """Skip the learning curve, which is the slowest part of a small push."""
+    for name in ("write_run_curve", "write_monitor_curve"):
+        monkeypatch.setattr(f"sb3_ext.hub.export.packing.{name}", lambda *_: None)

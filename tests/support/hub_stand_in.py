@@ -1,4 +1,4 @@
-"""As much of the Hugging Face Hub as its client needs, on loopback and in memory, with faults on request."""
+"""A local, in-memory server with as much of the Hub's API as huggingface_hub needs. Tests can inject faults."""
 
 import base64
 import hashlib
@@ -79,7 +79,7 @@ class StandIn(ThreadingHTTPServer):
         return repo
 
     def fail(self, request, kind, times=float("inf"), headers=None, after_acting=False):
-        """For the requests in whose method and path this pattern is found."""
+        """Inject a fault into the requests whose "METHOD path" matches the pattern ``request``."""
         self.faults.append(Fault(request, kind, times, headers or {}, after_acting))
 
     def count(self, request):

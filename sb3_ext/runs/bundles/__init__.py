@@ -1,1 +1,1 @@
-"""The format in which agents are published: one that opens without running any of it."""
+"""Bundles, the format in which agents are published. Opening one runs none of its author's code."""

@@ -1,4 +1,4 @@
-"""A bundle's files, and the JSON that describes its agent. ``docs/hub.md`` specifies the format."""
+"""The names of a bundle's files, and the manifest that describes its agent. ``docs/hub.md`` specifies the format."""
 
 import hashlib
 import json
@@ -11,10 +11,10 @@ import numpy as np
 from pydantic import BaseModel, Field, JsonValue, ValidationError, model_validator
 
 from sb3_ext._errors import UsageError, require_known_format
-from sb3_ext.runs.bundles.spaces import MOST_NUMBERS, Space
+from sb3_ext.runs.bundles.spaces import MAX_SPACE_SIZE, Space
 
 FORMAT_VERSION = 1
-MOST_MANIFEST_BYTES, MOST_FILE_BYTES = 32 * 2**20, 16 * 2**30
+MAX_MANIFEST_BYTES, MAX_FILE_BYTES = 32 * 2**20, 16 * 2**30
 
 MANIFEST, WEIGHTS, CONFIG = "sb3_ext.json", "model.safetensors", "config.yml"
 CARD, RESULTS, VIDEO, CURVE = "README.md", "results.json", "replay.mp4", "learning_curve.png"
@@ -22,24 +22,25 @@ ZIP, NORMALIZER = "model.zip", "vec_normalize.pkl"
 FILES = (MANIFEST, WEIGHTS, CONFIG, CARD, RESULTS, VIDEO, CURVE, ZIP, NORMALIZER)
 
 _Finite = Annotated[float, Field(allow_inf_nan=False)]
+_NonNegative = Annotated[_Finite, Field(ge=0)]
 _Count = Annotated[int, Field(ge=0, lt=2**63)]
 _Word = Annotated[str, Field(pattern=r"^[\w.+!-]{1,100}$")]
 _FileName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}$")]
 
 
 class Checksum(BaseModel):
-    size: Annotated[int, Field(ge=0, le=MOST_FILE_BYTES)]
+    size: Annotated[int, Field(ge=0, le=MAX_FILE_BYTES)]
     sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
     @classmethod
     def of(cls, content: bytes) -> "Checksum":
         return cls(size=len(content), sha256=hashlib.sha256(content).hexdigest())
 
-    def fits(self, path: Path) -> bool:
-        return self.verified(path) is not None
+    def matches(self, path: Path) -> bool:
+        return self.read_verified(path) is not None
 
-    def verified(self, path: Path) -> bytes | None:
-        """The file's content, if it has this checksum."""
+    def read_verified(self, path: Path) -> bytes | None:
+        """Return the file's content if it has this checksum, and otherwise ``None``."""
         if not path.is_file() or path.stat().st_size != self.size:
             return None
         return content if Checksum.of(content := path.read_bytes()) == self else None
@@ -49,10 +50,10 @@ class Moments(BaseModel):
     key: str | None = None
     mean: JsonValue
     var: JsonValue
-    count: Annotated[_Finite, Field(ge=0)]
+    count: _NonNegative
 
     @model_validator(mode="after")
-    def _hold_numbers(self) -> "Moments":
+    def _check_numbers(self) -> "Moments":
         try:
             mean, var = np.array(self.mean, np.float64), np.array(self.var, np.float64)
         except (TypeError, OverflowError) as error:
@@ -68,7 +69,7 @@ class Normalization(BaseModel):
 
 
 class Progress(BaseModel):
-    """What training has changed in a model, other than tensors. Each algorithm has some of it."""
+    """What training has changed in a model, other than tensors. Each algorithm uses only some of the fields."""
 
     timesteps: _Count = 0
     planned_timesteps: _Count = 0
@@ -77,11 +78,11 @@ class Progress(BaseModel):
     updates: _Count = 0
     vector_steps: _Count | None = None
     exploration_rate: _Finite | None = None
-    return_moments: tuple[_Count, _Finite, Annotated[_Finite, Field(ge=0)]] | None = None
+    return_moments: tuple[_Count, _Finite, _NonNegative] | None = None
     largest_reward: _Finite | None = None
     preserves_values: bool | None = None
     is_curious: bool | None = None
-    bonus_moments: tuple[_Count, _Finite, Annotated[_Finite, Field(ge=0)]] | None = None
+    bonus_moments: tuple[_Count, _Finite, _NonNegative] | None = None
     bonus_sums: tuple[_Finite, ...] | None = None
     pretrained: _Count | None = None
 
@@ -92,7 +93,7 @@ class Origin(BaseModel):
 
 
 class Manifest(BaseModel):
-    """Keys that it does not know are passed over, so that a later release can add some within a format."""
+    """Unknown keys are ignored, so that a later release can add keys without a new format version."""
 
     format: Annotated[int, Field(ge=1)] = FORMAT_VERSION
     algorithm: str
@@ -108,23 +109,20 @@ class Manifest(BaseModel):
     files: dict[_FileName, Checksum]
 
     @model_validator(mode="after")
-    def _is_whole(self) -> "Manifest":
+    def _check_weights_and_spaces(self) -> "Manifest":
         if WEIGHTS not in self.files:
             raise ValueError(f"files does not list {WEIGHTS}")
-        if max(self.observation_space.numbers, self.action_space.numbers) > MOST_NUMBERS:
-            raise ValueError(f"a space may hold {MOST_NUMBERS:,} numbers at most")
+        if max(self.observation_space.size, self.action_space.size) > MAX_SPACE_SIZE:
+            raise ValueError(f"a space may hold {MAX_SPACE_SIZE:,} numbers at most")
         return self
 
     @property
     def numbers_per_step(self) -> int:
-        return self.observation_space.numbers + self.action_space.numbers
-
-    def to_json(self) -> bytes:
-        return to_json(self.model_dump())
+        return self.observation_space.size + self.action_space.size
 
 
 def to_json(data: Any) -> bytes:
-    """JSON has no word for infinity, and readers take 1e999 for it."""
+    """Encode data as strict JSON. That has no infinity, so it is written as 1e999, which parsers read as infinite."""
     text = json.dumps(data, indent=1)
     return re.sub(r'("(?:\\.|[^"\\])*")|Infinity', lambda found: found[1] or "1e999", text).encode() + b"\n"
 
@@ -137,14 +135,14 @@ def read_manifest(path: Path, source: str) -> Manifest:
     try:
         with path.open("rb") as stream:
             # `read` allocates as much as it is asked for.
-            return parse_manifest(stream.read(min(path.stat().st_size, MOST_MANIFEST_BYTES + 1)), source)
+            return parse_manifest(stream.read(min(path.stat().st_size, MAX_MANIFEST_BYTES + 1)), source)
     except OSError as error:
         raise UsageError(f"Cannot read {source}: {error.strerror}.") from None
 
 
 def parse_manifest(content: bytes, source: str) -> Manifest:
-    if len(content) > MOST_MANIFEST_BYTES:
-        raise UsageError(f"{source} is larger than {MOST_MANIFEST_BYTES // 2**20} MiB, the most that it may be.")
+    if len(content) > MAX_MANIFEST_BYTES:
+        raise UsageError(f"{source} is larger than {MAX_MANIFEST_BYTES // 2**20} MiB, the most that it may be.")
     try:
         data = json.loads(content)
     except (ValueError, RecursionError) as error:

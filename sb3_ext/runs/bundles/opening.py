@@ -1,11 +1,11 @@
-"""From a manifest and its weights to a model, with no env, no pickle and no import that is not allowed."""
+"""Building a model from a manifest and its weights, with no env, no pickle and only the allowed imports."""
 
 import json
 import warnings
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -21,104 +21,97 @@ from sb3_ext.config.registry import find_algorithm
 from sb3_ext.config.yaml_io import MOST_BYTES, Document
 from sb3_ext.loops.rng import RngState
 from sb3_ext.resuming.identity import versions
-from sb3_ext.runs.bundles import learned
-from sb3_ext.runs.bundles.budget import TensorBudget
+from sb3_ext.runs.bundles import model_state
 from sb3_ext.runs.bundles.manifest import MANIFEST, WEIGHTS, Manifest, read_manifest
+from sb3_ext.runs.bundles.tensor_budget import TensorBudget
 from sb3_ext.runs.bundles.trust import Trust
 from sb3_ext.runs.model_factory import builds_replay_at_once, defer_replay, make_model
 from sb3_ext.runs.normalization import Statistics
 
-_MISFITS = (ValueError, TypeError, AssertionError, ArithmeticError, LookupError, RuntimeError, AttributeError)
+_INPUT_ERRORS = (ValueError, TypeError, AssertionError, ArithmeticError, LookupError, RuntimeError, AttributeError)
+
+AgentArguments = tuple[Any, Config, Statistics | None, str | None]
+"""The arguments of ``Agent``: the model, its config, its normalisation statistics and the commit that was pulled."""
 
 
-class Opened(NamedTuple):
-    model: Any
-    config: Config
-    statistics: Statistics | None
-    commit: str | None
-
-
-def open_folder(folder: Path, trust: Trust, device: str) -> Opened:
+def open_folder(folder: Path, trust: Trust, device: str) -> AgentArguments:
     manifest = read_manifest(folder / MANIFEST, str(folder / MANIFEST))
-    config = vetted_config(manifest, trust, str(folder))
+    config = trusted_config(manifest, trust, str(folder))
     return rebuild(manifest, config, read_weights(manifest, folder / WEIGHTS, str(folder)), trust, device)
 
 
 def read_weights(manifest: Manifest, path: Path, source: str) -> bytes:
-    if (weights := manifest.files[WEIGHTS].verified(path)) is None:
+    if (weights := manifest.files[WEIGHTS].read_verified(path)) is None:
         problem = "does not have the checksum that the manifest gives" if path.exists() else "is missing"
         raise UsageError(f"{source} is damaged: {WEIGHTS} {problem}.")
     return weights
 
 
-def vetted_config(manifest: Manifest, trust: Trust, source: str) -> Config:
-    return trust.vetted(_checked_config(manifest, source), manifest.numbers_per_step, source)
-
-
-def _checked_config(manifest: Manifest, source: str) -> Config:
-    """Checked as any config is. Nothing that it names is imported."""
-    # It would name a file on this machine.
+def trusted_config(manifest: Manifest, trust: Trust, source: str) -> Config:
+    """Validate the manifest's config like any other, which imports nothing, and then apply the trust rules."""
+    # `demonstrations` is dropped, because it would name a file on this machine.
     document = Document({key: value for key, value in manifest.config.items() if key != "demonstrations"}, source)
     if len(json.dumps(manifest.config)) > MOST_BYTES:
         raise document.error((), f"its config is larger than {MOST_BYTES // 1024} KiB.")
     try:
         with located(document, ()):
             algorithm = find_algorithm(manifest.algorithm)
-        with blaming_input(lambda _: f"{source} has a damaged config", *_MISFITS):
-            return checked_config(algorithm, manifest.env, document)
+        with blaming_input(lambda _: f"{source} has a damaged config", *_INPUT_ERRORS):
+            config = checked_config(algorithm, manifest.env, document)
     except UsageError as error:
         # A later release may have an algorithm or an option that this one lacks.
-        theirs = {name: manifest.versions.get(name) for name in ("sb3-ext", "stable-baselines3")}
-        others = [f"{name} {each}" for name, each in theirs.items() if each not in (None, versions()[name])]
+        saved_with = {name: manifest.versions.get(name) for name in ("sb3-ext", "stable-baselines3")}
+        others = [f"{name} {each}" for name, each in saved_with.items() if each not in (None, versions()[name])]
         raise UsageError(f"{error} It was written with {' and '.join(others)}." if others else str(error)) from None
+    return trust.check(config, manifest.numbers_per_step, source)
 
 
-def rebuild(manifest: Manifest, config: Config, weights: bytes, trust: Trust, device: str) -> Opened:
-    source, generators = config.origin.source, RngState.capture()
-    tensors = learned.parse_tensors(weights, source)
+def rebuild(manifest: Manifest, config: Config, weights: bytes, trust: Trust, device: str) -> AgentArguments:
+    source, rng_state = config.origin.source, RngState.capture()
+    tensors = model_state.parse_tensors(weights, source)
     budget = nullcontext() if trust.remote_code else TensorBudget(tensors, config.settings.n_envs, source)
     try:
-        with blaming_input(lambda _: f"{source} cannot be built", *_MISFITS), budget, warnings.catch_warnings():
-            warnings.simplefilter("ignore", UserWarning)  # Advice on the options, which was for their author.
-            model = _untrained(manifest, config, device)
-        with blaming_input(lambda _: f"The {WEIGHTS} of {source} does not fit its model", *_MISFITS):
-            learned.restore_tensors(model, tensors)
+        with blaming_input(lambda _: f"{source} cannot be built", *_INPUT_ERRORS), budget, warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)  # Warnings about the options were meant for their author.
+            model = _untrained_model(manifest, config, device)
+        with blaming_input(lambda _: f"The {WEIGHTS} of {source} does not fit its model", *_INPUT_ERRORS):
+            model_state.restore_tensors(model, tensors)
         if model.use_sde:  # Its noise was drawn for the untrained weights.
             torch.manual_seed(0)
             model.policy.reset_noise()
     finally:
-        generators.restore()  # Building seeds the process.
-    learned.restore_progress(model, manifest.progress)
+        rng_state.restore()  # Building a model seeds the global random generators.
+    model_state.restore_progress(model, manifest.progress)
     statistics = None if manifest.normalization is None else manifest.normalization.model_dump()
-    return Opened(model, config, statistics, None if manifest.pulled_from is None else manifest.pulled_from.commit)
+    return model, config, statistics, None if manifest.pulled_from is None else manifest.pulled_from.commit
 
 
-def _untrained(manifest: Manifest, config: Config, device: str) -> Any:
+def _untrained_model(manifest: Manifest, config: Config, device: str) -> Any:
     options = options_for(config.algorithm)
     replaced: dict[str, Any] = {"device": device, "verbose": 0, "_init_setup_model": False}
     for name, values in manifest.schedules.items():
         if name not in options or not options[name].takes_schedule:
             raise ValueError(f"{name!r} takes no schedule")
-        # Made of NumPy's parts alone, so that a zip with it names nothing of ours.
+        # This uses only NumPy, so that a zip of the model loads without sb3-ext.
         replaced[name] = partial(np.interp, xp=np.linspace(1, 0, len(values))[::-1], fp=values[::-1])
     if config.options.get("backend") == "fused":  # This machine or device may not offer it.
         replaced["backend"] = "auto"
     spaces = manifest.observation_space.build(), manifest.action_space.build()
-    model = make_model(config, DummyVecEnv([partial(_Outline, *spaces)] * config.settings.n_envs), **replaced)
-    # From here on as in SB3's `load`. Our classes build no replay buffer while they have no env.
+    model = make_model(config, DummyVecEnv([partial(_StubEnv, *spaces)] * config.settings.n_envs), **replaced)
+    # The rest follows SB3's `load`. Our classes build no replay buffer while they have no env.
     model.env = None
     if is_stock := builds_replay_at_once(type(model)):
         defer_replay(model)
     if getattr(model, "target_entropy", None) == "auto" and (is_stock or isinstance(model, SAC)):
-        model.target_entropy = -float(manifest.action_space.numbers)  # SB3's code would ask the env.
-    if manifest.progress.is_curious:  # Its networks outlast an `rnd_coef` that was set to 0.
+        model.target_entropy = -float(manifest.action_space.size)  # SB3's code would ask the env.
+    if manifest.progress.is_curious:  # The RND networks remain even after `rnd_coef` is set to 0.
         model._is_curious = True
     model._setup_model()
     return model
 
 
-class _Outline(gymnasium.Env[Any, Any]):
-    """What SB3's constructors look at in an env. Making the real one can wait, and can be slow."""
+class _StubEnv(gymnasium.Env[Any, Any]):
+    """Has only what SB3's constructors read from an env. The real env can be slow to make, and is not needed yet."""
 
     action_masks = compute_reward = NotImplemented
 

@@ -1,19 +1,20 @@
-"""Gymnasium's spaces as JSON."""
+"""Gymnasium's spaces as JSON. A space's ``size`` is how many numbers one of its samples holds."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from gymnasium import spaces
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import BaseModel, Field
 
 from sb3_ext._errors import UsageError
 
-MOST_NUMBERS = 2**24
+MAX_SPACE_SIZE = 2**24
 
-_Size = Annotated[int, Field(ge=1, le=MOST_NUMBERS)]
+_Size = Annotated[int, Field(ge=1, le=MAX_SPACE_SIZE)]
 _Shape = Annotated[list[_Size], Field(max_length=8)]
 _Start = Annotated[int, Field(ge=-(2**62), le=2**62)]
+_IntegerType = Annotated[str, Field(pattern=r"^u?int(8|16|32|64)$")]
 _Bound = int | float | list[int | float]
 
 
@@ -21,7 +22,7 @@ class _Shaped(BaseModel):
     shape: _Shape
 
     @property
-    def numbers(self) -> int:
+    def size(self) -> int:
         return math.prod(self.shape)
 
 
@@ -45,33 +46,27 @@ class MultiBinary(_Shaped):
         return spaces.MultiBinary(self.shape[0] if len(self.shape) == 1 else self.shape)
 
 
-_Integers = Annotated[str, Field(pattern=r"^u?int(8|16|32|64)$")]
-
-
 class Discrete(BaseModel):
     type: Literal["Discrete"]
-    dtype: _Integers
+    dtype: _IntegerType
     n: _Size
     start: _Start
-
-    @property
-    def numbers(self) -> int:
-        return 1
+    size: ClassVar[int] = 1
 
     def build(self) -> spaces.Space[Any]:
-        # Older releases of Gymnasium have no other type, and no argument for it.
-        unusual: dict[str, Any] = {} if self.dtype == "int64" else {"dtype": self.dtype}
-        return spaces.Discrete(self.n, start=self.start, **unusual)
+        # Older releases of Gymnasium support only int64, and have no `dtype` argument.
+        kwargs: dict[str, Any] = {} if self.dtype == "int64" else {"dtype": self.dtype}
+        return spaces.Discrete(self.n, start=self.start, **kwargs)
 
 
 class MultiDiscrete(BaseModel):
     type: Literal["MultiDiscrete"]
-    dtype: _Integers
+    dtype: _IntegerType
     nvec: list[_Size]
     start: list[_Start]
 
     @property
-    def numbers(self) -> int:
+    def size(self) -> int:
         return len(self.nvec)
 
     def build(self) -> spaces.Space[Any]:
@@ -83,22 +78,19 @@ class Dict(BaseModel):
     parts: dict[str, Annotated[Box | Discrete | MultiDiscrete | MultiBinary, Field(discriminator="type")]]
 
     @property
-    def numbers(self) -> int:
-        return sum(part.numbers for part in self.parts.values())
+    def size(self) -> int:
+        return sum(part.size for part in self.parts.values())
 
     def build(self) -> spaces.Space[Any]:
-        # As pairs, since Gymnasium would sort a dict, and the networks depend on the order.
+        # Gymnasium would sort a dict but keeps a list of pairs in order, and the networks depend on that order.
         return spaces.Dict([(key, part.build()) for key, part in self.parts.items()])
 
 
 Space = Annotated[Box | Discrete | MultiDiscrete | MultiBinary | Dict, Field(discriminator="type")]
 
 
-def describe_space(space: spaces.Space[Any]) -> Space:
-    return TypeAdapter(Space).validate_python(_fields(space))
-
-
-def _fields(space: spaces.Space[Any]) -> dict[str, Any]:
+def describe_space(space: spaces.Space[Any]) -> dict[str, Any]:
+    """Return the fields of a ``Space``. They are validated with the manifest that they go into."""
     dtype = str(space.dtype)
     match space:
         case spaces.Box(shape=shape, low=low, high=high):
@@ -110,7 +102,7 @@ def _fields(space: spaces.Space[Any]) -> dict[str, Any]:
         case spaces.MultiBinary(shape=shape):
             return {"type": "MultiBinary", "shape": shape}
         case spaces.Dict(spaces=parts):
-            return {"type": "Dict", "parts": {key: _fields(part) for key, part in parts.items()}}
+            return {"type": "Dict", "parts": {key: describe_space(part) for key, part in parts.items()}}
     raise UsageError(f"A model with the space {space} cannot be published.")
 
 

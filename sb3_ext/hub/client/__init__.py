@@ -1,0 +1,1 @@
+"""Requests to the Hub. These modules handle repos and their files, and know nothing of models."""

@@ -1,0 +1,63 @@
+"""Writing a bundle's folder. It appears complete or not at all, and never replaces a file of the user's."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sb3_ext._errors import UsageError
+from sb3_ext._files import draft_of
+from sb3_ext.hub.export.bundling import Bundle
+from sb3_ext.runs.bundles.manifest import CONFIG, MANIFEST, WEIGHTS, Checksum, read_manifest, to_json
+
+
+def require_replaceable(folder: Path, *, only_pulled: bool = False) -> None:
+    """Raise unless the folder is absent, is empty, or is a bundle in which nothing was changed or added.
+
+    :param only_pulled: also refuse the bundle of a dry run, which may be a model's only copy
+    """
+    if folder.exists() and not (folder.is_dir() and not folder.samefile(".") and _is_replaceable(folder, only_pulled)):
+        kind = "pull" if only_pulled else "bundle"
+        raise UsageError(f"{folder} already exists, and is not an untouched {kind}. Choose another folder.")
+
+
+def _is_replaceable(folder: Path, only_pulled: bool) -> bool:
+    paths = list(folder.iterdir())
+    try:
+        manifest = read_manifest(folder / MANIFEST, MANIFEST)
+    except UsageError:
+        return not paths
+    if only_pulled and manifest.pulled_from is None:
+        return False
+    files = manifest.files
+    return all(path.name in files and files[path.name].matches(path) for path in paths if path.name != MANIFEST)
+
+
+def write_bundle(folder: Path, bundle: Bundle) -> None:
+    """Write the weights and the config, and last the manifest, with a checksum for every file in the folder."""
+    (folder / WEIGHTS).write_bytes(bundle.weights)
+    (folder / CONFIG).write_bytes(bundle.agent._config.to_yaml().encode())
+    files = {path.name: Checksum.of(path.read_bytes()) for path in sorted(folder.iterdir())}
+    (folder / MANIFEST).write_bytes(to_json(bundle.manifest.model_copy(update={"files": files}).model_dump()))
+
+
+@contextmanager
+def replacing_folder(folder: Path) -> Iterator[Path]:
+    """Yield an empty draft folder, which takes the place of ``folder`` if the block ends without an error."""
+    target = folder.resolve()
+    draft, backup = draft_of(target), draft_of(target)
+    try:
+        draft.mkdir(parents=True)
+    except OSError as error:
+        raise UsageError(f"Cannot make {folder}: {error.strerror}.") from None
+    try:
+        yield draft
+        require_replaceable(folder)  # Check again, since the block may have taken minutes.
+        if target.exists():
+            target.rename(backup)
+        draft.rename(target)
+    finally:
+        if backup.exists() and not target.exists():
+            backup.rename(target)
+        for leftover in (draft, backup):
+            shutil.rmtree(leftover, ignore_errors=True)

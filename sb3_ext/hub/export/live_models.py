@@ -1,0 +1,90 @@
+"""Reading back the arguments that a live model was built with."""
+
+import logging
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.buffers import NStepReplayBuffer
+from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
+from stable_baselines3.common.type_aliases import TrainFreq
+
+from sb3_ext._errors import UsageError
+from sb3_ext.config.options import options_for
+from sb3_ext.config.registry import ALGORITHMS, Algorithm
+from sb3_ext.hub.export.serializing import Serializer
+
+_ATTRIBUTES = {"stats_window_size": "_stats_window_size", "delta_std": "delta_std_schedule"}
+_NOISES: dict[type, str] = {NormalActionNoise: "normal", OrnsteinUhlenbeckActionNoise: "ornstein-uhlenbeck"}
+_NOT_PUBLISHED = ("device", "demonstrations")
+_DEFAULT_BUFFER_MODULES = ("stable_baselines3.common", "sb3_contrib")
+_SCHEDULE_POINTS = np.linspace(1, 0, 101)
+
+logger = logging.getLogger("sb3_ext")
+
+
+def algorithm_of(model: Any) -> Algorithm:
+    """Find the model's algorithm: its own class, or the nearest base class that a bundle can name."""
+    known = {(each.package, each.class_name): each for each in ALGORITHMS}
+    cls = type(model)
+    for base in cls.__mro__:
+        if (algorithm := known.get((base.__module__.partition(".")[0], base.__name__))) is None:
+            continue
+        if cls.predict is not base.predict:  # type: ignore[attr-defined]
+            raise UsageError(f"{cls.__name__} has its own predict(), so a pulled {base.__name__} would act otherwise.")
+        if cls is not base:
+            logger.warning("%s is published as %s, without what it adds to training.", cls.__name__, base.__name__)
+        return algorithm
+    raise UsageError(
+        f"push takes a run's folder, an Agent, or a model from sb3-ext, SB3 or sb3-contrib; got {cls.__name__}."
+    )
+
+
+def describe_model(model: Any, algorithm: Algorithm, serializer: Serializer) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the model's part of a config entry, and samples of the schedules that a config cannot express."""
+    aliases = (alias for alias, cls in model.policy_aliases.items() if cls is model.policy_class)
+    policy = next(aliases, None) or serializer.class_path("policy", model.policy_class)
+    entry = {"n_timesteps": max(model.num_timesteps, 1), "seed": model.seed, "n_envs": model.n_envs, "policy": policy}
+    entry |= _noise_settings(model.action_noise)
+    schedules = {}
+    for name, value in _arguments(model, algorithm).items():
+        if options_for(algorithm)[name].takes_schedule and callable(value):
+            values = [float(value(float(progress))) for progress in _SCHEDULE_POINTS]
+            value = values[0] if len(set(values)) == 1 else f"lin_{values[0]:.12g}_{values[-1]:.12g}"
+            if not np.allclose(values, np.linspace(values[0], values[-1], len(values)), 0, 1e-9 * max(values)):
+                schedules[name] = values
+                logger.warning("The schedule of %s is kept as %d points; config.yml has it linear.", name, len(values))
+        entry[name] = value
+    return {name: serializer.serialize(value, name) for name, value in entry.items()}, schedules
+
+
+def _arguments(model: Any, algorithm: Algorithm) -> dict[str, Any]:
+    """Read the constructor's arguments, and leave out what SB3's constructors add, since they will add it again."""
+    attributes = {name: _ATTRIBUTES.get(name, name) for name in options_for(algorithm) if name not in _NOT_PUBLISHED}
+    arguments = {name: getattr(model, attribute) for name, attribute in attributes.items() if hasattr(model, attribute)}
+    arguments["policy_kwargs"] = {key: value for key, value in model.policy_kwargs.items() if key != "use_sde"}
+    match model.policy_kwargs.get("net_arch"):
+        case [dict() as parts, *_]:  # SB3 still accepts this older form, and uses only the dict.
+            arguments["policy_kwargs"]["net_arch"] = parts
+    if "use_rms_prop" in attributes:
+        arguments["use_rms_prop"] = "optimizer_class" in model.policy_kwargs
+    if isinstance(frequency := arguments.get("train_freq"), TrainFreq):
+        arguments["train_freq"] = [frequency.frequency, frequency.unit.value]
+    if arguments.get("replay_buffer_class") is NStepReplayBuffer and model.n_steps > 1:
+        kwargs = {key: value for key, value in model.replay_buffer_kwargs.items() if key not in ("n_steps", "gamma")}
+        arguments |= {"replay_buffer_class": None, "replay_buffer_kwargs": kwargs}
+    for name in ("replay_buffer_class", "rollout_buffer_class"):
+        cls = arguments.get(name)
+        if cls and cls is not NStepReplayBuffer and cls.__module__.startswith(_DEFAULT_BUFFER_MODULES):
+            arguments[name] = None
+    return arguments
+
+
+def _noise_settings(noise: Any) -> dict[str, Any]:
+    noise = getattr(noise, "base_noise", noise)
+    if noise is None:
+        return {}
+    has_default_dynamics = (getattr(noise, "_theta", 0.15), getattr(noise, "_dt", 0.01)) == (0.15, 0.01)
+    if type(noise) in _NOISES and has_default_dynamics and not np.any(noise._mu) and not np.ptp(noise._sigma):
+        return {"noise_type": _NOISES[type(noise)], "noise_std": float(np.max(noise._sigma))}
+    logger.warning("A config cannot express this action noise. Set model.action_noise again before training further.")
+    return {}

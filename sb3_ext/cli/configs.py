@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from sb3_ext import runs
-from sb3_ext.cli.shared import keeping_stdout_clean
+from sb3_ext.cli.shared import stdout_to_stderr
 
 app = typer.Typer()
 
@@ -26,7 +26,7 @@ def check(
     algo: Annotated[str | None, typer.Option(help="The algorithm that it is for, unless the file says.")] = None,
 ) -> None:
     """Check every entry of a config file, without training."""
-    with keeping_stdout_clean():
+    with stdout_to_stderr():
         entries = runs.check_config(file, algo)
     for note in dict.fromkeys(note for notes in entries.values() for note in notes):
         print(note, file=sys.stderr)

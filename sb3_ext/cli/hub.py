@@ -8,7 +8,7 @@ import typer
 
 from sb3_ext import hub
 from sb3_ext.cli.results import Best, Episodes, Revision, Stochastic, TrustRemoteCode
-from sb3_ext.cli.shared import Run, keeping_stdout_clean
+from sb3_ext.cli.shared import Run, stdout_to_stderr
 
 app = typer.Typer()
 
@@ -33,7 +33,7 @@ def push(
     card: Annotated[Path | None, typer.Option(help="A template for the README; by default the shipped one.")] = None,
 ) -> None:
     """Evaluate a run, record a video, publish both with the model, and print the commit's URL."""
-    with keeping_stdout_clean():
+    with stdout_to_stderr():
         location = hub.push(
             run,
             repo_id,
@@ -62,7 +62,7 @@ def pull(
 ) -> None:
     """Download and verify an agent, running none of its code, and print its folder."""
     folder = out or Path(repo_id.rpartition("/")[2])
-    with keeping_stdout_clean():
+    with stdout_to_stderr():
         agent = hub.pull(repo_id, revision, out=folder, trust_remote_code=trust_remote_code, env=env, filename=filename)
     print(f"Pulled {repo_id} at commit {agent.commit}.", file=sys.stderr)
     print(folder)

@@ -8,7 +8,7 @@ import typer
 
 import sb3_ext
 from sb3_ext import UsageError, hub, runs
-from sb3_ext.cli.shared import Run, keeping_stdout_clean
+from sb3_ext.cli.shared import Run, stdout_to_stderr
 from sb3_ext.hub.names import is_repo_id
 from sb3_ext.runs.folder import RunFolder
 
@@ -53,7 +53,7 @@ def evaluate(
     trust_remote_code: TrustRemoteCode = False,
 ) -> None:
     """Print the mean return of a model, with a confidence interval."""
-    with keeping_stdout_clean():
+    with stdout_to_stderr():
         agent = _load_agent(run, revision, best, trust_remote_code)
         score = agent.evaluate(episodes, seed=seed, deterministic=not stochastic)
     plural = "s" if episodes > 1 else ""
@@ -78,7 +78,7 @@ def video(
 ) -> None:
     """Record a video of a model, and print its path."""
     path = out or (Path(f"{Path(run).name}.mp4") if _is_repo(run, revision) else RunFolder(Path(run)).video(best=best))
-    with keeping_stdout_clean():
+    with stdout_to_stderr():
         agent = _load_agent(run, revision, best, trust_remote_code)
         agent.record_video(path, episodes, seed=seed, deterministic=not stochastic)
     print(path)
@@ -104,6 +104,6 @@ def record(
     stochastic: Stochastic = False,
 ) -> None:
     """Write a model's episodes as demonstrations for dqfd, and print the file's path."""
-    with keeping_stdout_clean():
+    with stdout_to_stderr():
         path = runs.record_demonstrations(run, out, episodes, best=best, seed=seed, deterministic=not stochastic)
     print(path)

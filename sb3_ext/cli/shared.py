@@ -42,6 +42,6 @@ Timesteps = Annotated[
 ]
 
 
-def keeping_stdout_clean() -> AbstractContextManager[Any]:
+def stdout_to_stderr() -> AbstractContextManager[Any]:
     """Send what envs and libraries print to stderr, since scripts read a command's result from stdout."""
     return redirect_stdout(sys.stderr)

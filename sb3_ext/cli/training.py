@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from sb3_ext import runs
-from sb3_ext.cli.shared import Algo, ConfigFile, EnvId, Overrides, Run, Timesteps, keeping_stdout_clean
+from sb3_ext.cli.shared import Algo, ConfigFile, EnvId, Overrides, Run, Timesteps, stdout_to_stderr
 
 app = typer.Typer()
 
@@ -22,7 +22,7 @@ def train(
     out: Annotated[Path | None, typer.Option(help="The folder to make; by default a new one in runs/.")] = None,
 ) -> None:
     """Train, and print the run's folder."""
-    with keeping_stdout_clean():
+    with stdout_to_stderr():
         folder = runs.train(
             algo,
             env,
@@ -39,6 +39,6 @@ def train(
 @app.command()
 def resume(run: Run) -> None:
     """Finish a run that was stopped, and print its folder."""
-    with keeping_stdout_clean():
+    with stdout_to_stderr():
         folder = runs.resume(run, progress_bar=True)
     print(folder)

@@ -14,7 +14,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from sb3_ext import tuning
-from sb3_ext.cli.shared import Algo, ConfigFile, EnvId, Timesteps, keeping_stdout_clean
+from sb3_ext.cli.shared import Algo, ConfigFile, EnvId, Timesteps, stdout_to_stderr
 
 app = typer.Typer()
 
@@ -54,7 +54,7 @@ def _fail(message: str) -> NoReturn:
 @contextmanager
 def _reporting_failed_trials() -> Iterator[None]:
     try:
-        with keeping_stdout_clean():
+        with stdout_to_stderr():
             yield
     except tuning.TrialsFailedError as error:
         _fail(str(error))
@@ -126,10 +126,10 @@ def trial(
     out: Runs = None,
 ) -> None:
     """Run the trial that `optuna ask` pipes in, and tell the result."""
-    from sb3_ext.config.yaml_io import MOST_BYTES
+    from sb3_ext.config.yaml_io import MAX_BYTES
     from sb3_ext.tuning.study import trial_attrs
 
-    asked = b"" if sys.stdin is None or sys.stdin.isatty() else sys.stdin.buffer.read(MOST_BYTES + 1)
+    asked = b"" if sys.stdin is None or sys.stdin.isatty() else sys.stdin.buffer.read(MAX_BYTES + 1)
     with _reporting_failed_trials():
         result = tuning.run_trial(asked=asked, **_arguments(context))
     print(json.dumps({"number": result.number, "state": result.state.name, "value": result.value}))

@@ -14,7 +14,7 @@ from ruamel.yaml.representer import SafeRepresenter
 
 from sb3_ext._errors import UsageError
 
-MOST_BYTES, MAX_DEPTH, MAX_VALUES = 128 * 1024, 20, 50_000
+MAX_BYTES, MAX_DEPTH, MAX_VALUES = 128 * 1024, 20, 50_000
 
 Keys: TypeAlias = tuple[Any, ...]
 
@@ -49,7 +49,7 @@ class Document:
 def read_document(path: Path) -> Document:
     try:
         with path.open("rb") as stream:
-            content = stream.read(MOST_BYTES + 1)
+            content = stream.read(MAX_BYTES + 1)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     return parse_document(content, str(path))
@@ -57,8 +57,8 @@ def read_document(path: Path) -> Document:
 
 def parse_document(content: bytes | str, source: str) -> Document:
     """Parse text, or bytes in UTF-8 or UTF-16. The byte order mark is optional for UTF-8."""
-    if len(content) > MOST_BYTES:
-        raise UsageError(f"{source} is larger than {MOST_BYTES // 1024} KiB, the most that a config may be.")
+    if len(content) > MAX_BYTES:
+        raise UsageError(f"{source} is larger than {MAX_BYTES // 1024} KiB, the most that a config may be.")
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth, yaml.composer.warn_double_anchors = MAX_DEPTH, False
     try:

@@ -15,7 +15,7 @@ from sb3_ext.hub.export import folders
 from sb3_ext.hub.export.bundling import Bundle
 from sb3_ext.hub.legacy.converting import convert_repo
 from sb3_ext.runs.agent import Agent
-from sb3_ext.runs.bundles import opening
+from sb3_ext.runs.bundles import loading
 from sb3_ext.runs.bundles.manifest import CARD, CURVE, MANIFEST, RESULTS, VIDEO, WEIGHTS, Origin
 from sb3_ext.runs.bundles.trust import Trust
 from sb3_ext.runs.environments import Env
@@ -85,8 +85,8 @@ def _fetch_extras(repo: Repo, commit: Commit) -> dict[str, Path]:
 
 def _fetch_bundle(repo: Repo, commit: Commit, trust: Trust, device: str) -> Bundle:
     manifest = repo.fetch_manifest(commit)
-    config = opening.trusted_config(manifest, trust, repo.id)
+    config = loading.trusted_config(manifest, trust, repo.id)
     if WEIGHTS not in commit.files or commit.files[WEIGHTS].size != manifest.files[WEIGHTS].size:
         raise UsageError(f"{repo.id} is damaged: it has no {WEIGHTS} of the size that its manifest gives.")
-    weights = opening.read_weights(manifest, repo.fetch(commit, WEIGHTS), repo.id)
-    return Bundle(manifest, weights, Agent(*opening.rebuild(manifest, config, weights, trust, device)))
+    weights = loading.read_weights(manifest, repo.fetch(commit, WEIGHTS), repo.id)
+    return Bundle(manifest, weights, Agent(*loading.rebuild(manifest, config, weights, trust, device)))

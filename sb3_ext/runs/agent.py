@@ -18,8 +18,8 @@ from sb3_ext.config.yaml_io import read_document
 from sb3_ext.functional.observations import Observations
 from sb3_ext.loops.rng import RngState
 from sb3_ext.runs import environments
+from sb3_ext.runs.bundles.loading import load_folder
 from sb3_ext.runs.bundles.manifest import is_bundle
-from sb3_ext.runs.bundles.opening import open_folder
 from sb3_ext.runs.bundles.trust import Trust
 from sb3_ext.runs.evaluation import Score, evaluate_model
 from sb3_ext.runs.folder import RunFolder
@@ -65,7 +65,7 @@ class Agent:
         if is_bundle(Path(folder)):
             if best:
                 raise UsageError(f"{folder} is not a run: it has one model, and no best one to choose.")
-            return cls(*open_folder(Path(folder), trust, device))
+            return cls(*load_folder(Path(folder), trust, device))
         run = RunFolder.open(folder)
         config, path = stored_config(read_document(run.config)), run.model(best=best)
         if not path.exists():

@@ -28,7 +28,7 @@ _NOISES = {"normal": NormalActionNoise, "ornstein-uhlenbeck": OrnsteinUhlenbeckA
 _CONSTRUCTOR_ERRORS = (*ARGUMENT_ERRORS, MemoryError, RuntimeError)
 
 
-def completed(config: Config, env: VecEnv) -> Config:
+def with_defaults(config: Config, env: VecEnv) -> Config:
     """Write out every default, so that the config still means the same after a library changes one."""
     settings = config.settings
     defaults = {name: option.default for name, option in options_for(config.algorithm).items()}

@@ -92,7 +92,7 @@ def read_curve(run: RunFolder, metric: str) -> Curve:
     return np.array(steps), np.array([points[step] for step in steps])
 
 
-def aligned(curves: list[Curve]) -> tuple[np.ndarray, np.ndarray]:
+def align_curves(curves: list[Curve]) -> tuple[np.ndarray, np.ndarray]:
     """Resample the curves, one to a row, on the steps that all cover, so that a mean does not jump where one ends."""
     first, last = max(steps[0] for steps, _ in curves), min(steps[-1] for steps, _ in curves)
     grid = np.unique(np.concatenate([steps[(steps >= first) & (steps <= last)] for steps, _ in curves]))
@@ -131,7 +131,7 @@ def draw(experiments: list[Experiment], metric: str) -> Figure:
     labels = list(dict.fromkeys(experiment.label for experiment, _ in curves))
     figure, panels = make_panels(env_ids)
     for (env_id, label, _), members in curves:
-        steps, values = aligned(members)
+        steps, values = align_curves(members)
         if not len(steps):
             logger.warning("The runs of %s have logged no stretch of steps in common.", label)
         count = f" ({len(members)} runs)" if len(members) > 1 else ""
@@ -147,14 +147,14 @@ def make_panels(titles: list[str], height: float = 4.6) -> tuple[Figure, dict[st
     figure = Figure(figsize=(6 * columns, height * rows), layout="constrained")
     panels = {title: figure.add_subplot(rows, columns, index + 1) for index, title in enumerate(titles)}
     for title, panel in panels.items():
-        panel.set_title(literal(title))
+        panel.set_title(escape_dollars(title))
         panel.grid(alpha=0.25)
         panel.spines[["top", "right"]].set_visible(False)
     return figure, panels
 
 
 def label_curves(panel: Axes, metric: str, legend_title: str | None) -> None:
-    panel.set(xlabel="Steps", ylabel=_AXIS_LABELS.get(metric, literal(metric)))
+    panel.set(xlabel="Steps", ylabel=_AXIS_LABELS.get(metric, escape_dollars(metric)))
     panel.xaxis.set_major_formatter(EngFormatter(sep=""))
     panel.legend(loc="upper left", bbox_to_anchor=(0, -0.16), frameon=False, title=legend_title, alignment="left")
 
@@ -190,7 +190,7 @@ def draw_curve(
     band: tuple[np.ndarray, np.ndarray] | None,
 ) -> None:
     style = "o" if len(steps) == 1 else _LINE_STYLES[number // 10 % len(_LINE_STYLES)]
-    panel.plot(steps, line, style, color=colour_of(number), label=literal(textwrap.fill(label, 70)))
+    panel.plot(steps, line, style, color=colour_of(number), label=escape_dollars(textwrap.fill(label, 70)))
     if band is not None:
         panel.fill_between(steps, *band, color=colour_of(number), alpha=0.2, linewidth=0)
 
@@ -199,6 +199,6 @@ def colour_of(number: int) -> str:
     return f"C{number % 10}"
 
 
-def literal(text: str) -> str:
+def escape_dollars(text: str) -> str:
     """Escape dollar signs, between which matplotlib would read text as a formula."""
     return text.replace("$", r"\$")

@@ -29,11 +29,11 @@ def showing_progress(model: Any, start: int, total: int) -> AbstractContextManag
             parts.append(f"recent return {fmean(episode['r'] for episode in episodes):,.1f}")
         return steps, ", ".join(parts)
 
-    return reporting(status, total)
+    return reporting_progress(status, total)
 
 
 @contextmanager
-def reporting(status: Callable[[], tuple[int, str]], total: int) -> Iterator[None]:
+def reporting_progress(status: Callable[[], tuple[int, str]], total: int) -> Iterator[None]:
     """Show the count and the text that ``status`` returns, at intervals and when the block ends."""
     console = Console(stderr=True)
     is_live = console.is_terminal and not console.is_dumb_terminal

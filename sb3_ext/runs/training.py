@@ -118,7 +118,7 @@ def _set_up(config: Config) -> Iterator[_Setup]:
     settings = config.settings
     set_random_seed(settings.seed or 0)  # The constructor of an env or a wrapper may draw from the global generators.
     with closing(make_vec_env(config, settings.n_envs, settings.seed)) as env:
-        config = model_factory.completed(config, env)
+        config = model_factory.with_defaults(config, env)
         model, callbacks = model_factory.make_model(config, env), model_factory.make_callbacks(config)
         with deferring_signals() as stop:
             yield _Setup(config, model, callbacks, stop)

@@ -8,7 +8,7 @@ import pytest
 from benchmarks import learning, shipped
 from sb3_ext.runs import list_configs
 from sb3_ext.runs.tables import read_rows
-from sb3_ext.tuning.sweep_files import read_sweep
+from sb3_ext.tuning.sweeps.sweep_files import read_sweep
 from tests.support import ROOT
 
 SWEEPS = sorted(path for path in shipped.SWEEPS.rglob("*.yml") if path.parent.name != "configs")

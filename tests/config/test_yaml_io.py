@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sb3_ext import UsageError
-from sb3_ext.config.yaml_io import MOST_BYTES, parse_document, to_yaml
+from sb3_ext.config.yaml_io import MAX_BYTES, parse_document, to_yaml
 from tests.support.config_data import TEXTS, nested
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | TEXTS
@@ -90,7 +90,7 @@ MERGED_LAUGHS = "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {{<<: [{f'*a{n - 1}, 
         ("a: !!python/object/apply:builtins.print [hello]", "line 1: .*cannot have the tag"),
         ("a: !!float much", "line 1: 'much' cannot be read"),
         (b"a: caf\xe9", "UTF-8"),
-        ("#" * (MOST_BYTES + 1), "larger than 128 KiB"),
+        ("#" * (MAX_BYTES + 1), "larger than 128 KiB"),
         ("[" * 50_000, "nested more than 20 deep"),
         ("a: &a [*a]", "nested more than 20 deep"),
         ("a: &a {<<: *a}", "nested more than 20 deep"),

@@ -9,7 +9,7 @@ from sb3_ext.config.registry import ALGORITHMS
 from sb3_ext.config.yaml_io import parse_document
 from sb3_ext.resuming import identity
 from sb3_ext.runs.environments import make_env, make_vec_env
-from sb3_ext.runs.model_factory import completed, make_model
+from sb3_ext.runs.model_factory import make_model
 from tests.support.algorithms import assert_identical, weights
 from tests.support.runs import env_for, needed_by, write_config
 
@@ -21,7 +21,7 @@ def model_of(config):
 @pytest.mark.parametrize("algorithm", ALGORITHMS, ids=lambda algorithm: algorithm.name)
 def test_a_complete_config_gives_the_classes_own_defaults(algorithm):
     config = load_config(algorithm.name, env_for(algorithm), write_config("default: {seed: 0}"), needed_by(algorithm))
-    complete = completed(config, make_vec_env(config, 1, 0))
+    complete = with_defaults(config, make_vec_env(config, 1, 0))
     again = stored_config(parse_document(complete.to_yaml(), "config.yml"))
     assert again == complete
     assert {"learning_rate", "policy", "n_envs", "seed"} <= {name for name, v in again.entry().items() if v is not None}

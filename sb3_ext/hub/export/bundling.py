@@ -12,7 +12,7 @@ from sb3_ext.hub.export.specs import AgentSpec
 from sb3_ext.loops.rng import RngState
 from sb3_ext.resuming.identity import versions
 from sb3_ext.runs.agent import Agent
-from sb3_ext.runs.bundles import model_state, opening
+from sb3_ext.runs.bundles import loading, model_state
 from sb3_ext.runs.bundles.manifest import FORMAT_VERSION, WEIGHTS, Checksum, Manifest, parse_manifest, to_json
 from sb3_ext.runs.bundles.spaces import describe_space
 from sb3_ext.runs.bundles.trust import Trust
@@ -47,8 +47,8 @@ def build_bundle(spec: AgentSpec, source: str) -> Bundle:
         "files": {WEIGHTS: Checksum.of(weights).model_dump()},
     }
     manifest, trust = parse_manifest(to_json(fields), source), Trust(spec.classes, remote_code=True)
-    config = opening.trusted_config(manifest, trust, source)
-    agent = Agent(*opening.rebuild(manifest, config, weights, trust, str(model.device)))
+    config = loading.trusted_config(manifest, trust, source)
+    agent = Agent(*loading.rebuild(manifest, config, weights, trust, str(model.device)))
     if not _actions_match(model, agent.model):
         raise UsageError(
             f"{source} acts otherwise when it is built again from its options and weights. If you changed its policy "

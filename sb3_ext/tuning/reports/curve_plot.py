@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from sb3_ext._errors import UsageError
 from sb3_ext.runs.folder import RunFolder
-from sb3_ext.runs.plots import TRAINING_RETURN, aligned, draw_curve, label_curves, make_panels, read_curve
+from sb3_ext.runs.plots import TRAINING_RETURN, align_curves, draw_curve, label_curves, make_panels, read_curve
 from sb3_ext.tuning.reports.comparison import Comparison, Entry
 from sb3_ext.tuning.reports.estimates import bootstrap, iqm
 from sb3_ext.tuning.reports.results_csv import COMPLETE, DIVERGED, Method, Result
@@ -61,7 +61,7 @@ def stacked(results: list[Result], curves: _Curves) -> tuple[np.ndarray, np.ndar
     """Return the steps, and a column of values for each run that has a curve or has diverged."""
     if not (complete := [curves[each] for each in results if each.status == COMPLETE and each in curves]):
         return np.empty(0), np.empty((0, 0))
-    steps, values = aligned(complete)
+    steps, values = align_curves(complete)
     diverged = [
         np.interp(steps, *curves[each], right=-np.inf) if each in curves else np.full(len(steps), -np.inf)
         for each in results

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from sb3_ext.runs.plots import colour_of, literal, make_panels
+from sb3_ext.runs.plots import colour_of, escape_dollars, make_panels
 from sb3_ext.tuning.reports.comparison import Comparison, Entry
 from sb3_ext.tuning.reports.results_csv import Method
 
@@ -52,4 +52,4 @@ def _draw_panel(panel: Axes, entries: dict[Method, Entry], methods: list[Method]
 def _label(method: Method, entry: Entry) -> str:
     diverged, unscored = int(np.isinf(entry.scores).sum()), len(entry.results) - len(entry.scores)
     notes = ", ".join(f"{count} {what}" for count, what in ((diverged, "diverged"), (unscored, "unscored")) if count)
-    return literal(textwrap.fill(str(method), 36)) + (f"\n({notes})" if notes else "")
+    return escape_dollars(textwrap.fill(str(method), 36)) + (f"\n({notes})" if notes else "")

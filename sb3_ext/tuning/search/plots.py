@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from optuna.trial import FrozenTrial, TrialState
 
-from sb3_ext.runs.plots import literal, picture_format, save_picture
+from sb3_ext.runs.plots import escape_dollars, picture_format, save_picture
 from sb3_ext.tuning.study import trial_attrs
 from sb3_ext.tuning.study.definition import quiet_optuna
 
@@ -25,7 +25,7 @@ def plot_study(title: str, trials: list[FrozenTrial], names: list[str], out: Pat
 
 def draw(title: str, trials: list[FrozenTrial], names: list[str]) -> Figure:
     figure = Figure(figsize=(12, max(4.6, 0.3 * len(names))), layout="constrained")
-    figure.suptitle(literal(title))
+    figure.suptitle(escape_dollars(title))
     history, importance = figure.subplots(1, 2, width_ratios=(3, 2))
     _draw_history(history, trials)
     _draw_importances(importance, importances(trials, names))
@@ -84,6 +84,6 @@ def _draw_importances(panel: Axes, shares: dict[str, float]) -> None:
         panel.text(0.5, 0.5, note, ha="center", va="center", transform=panel.transAxes)
         panel.set_axis_off()
         return
-    panel.bar_label(panel.barh([literal(name) for name in shares], list(shares.values())), fmt="%.2f", padding=3)
+    panel.bar_label(panel.barh([escape_dollars(name) for name in shares], list(shares.values())), fmt="%.2f", padding=3)
     panel.invert_yaxis()
     panel.set(xlabel="Importance (PED-ANOVA)")

@@ -37,7 +37,7 @@ def dry_run(config: Config) -> Config:
     check_logs(config)
     model_factory.check_buildable(config)
     with _without_training_hints(), closing(make_vec_env(config, config.settings.n_envs, None)) as env:
-        model_factory.make_model(config := model_factory.completed(config, env), env)
+        model_factory.make_model(config := model_factory.with_defaults(config, env), env)
     return config
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from optuna.trial import FrozenTrial, TrialState
 
-from sb3_ext.runs.progress import reporting
+from sb3_ext.runs.progress import reporting_progress
 from sb3_ext.tuning.study import trial_attrs
 from sb3_ext.tuning.study.trial_queue import TrialQueue
 from sb3_ext.tuning.workers.plan import Plan
@@ -42,7 +42,7 @@ def showing_progress(plan: Plan, queue: TrialQueue) -> Iterator[None]:
             parts.append(f"best {ranking[0].value:,.2f} (trial {ranking[0].number})")
         return len(counted), ", ".join(parts)
 
-    with reporting(status, plan.total):
+    with reporting_progress(status, plan.total):
         yield
 
 
@@ -59,5 +59,5 @@ def showing_trial_progress(plan: Plan, queue: TrialQueue, trial: FrozenTrial) ->
         latest = f", return {trial.intermediate_values[step]:,.2f}" if trial.intermediate_values else ""
         return step, f"{plan.title(trial)}: {step:,} of {total:,} steps{latest}"
 
-    with reporting(status, total):
+    with reporting_progress(status, total):
         yield

@@ -18,7 +18,7 @@ from sb3_ext.config.config import Config
 from sb3_ext.config.loading import checked_config
 from sb3_ext.config.options import located, options_for
 from sb3_ext.config.registry import find_algorithm
-from sb3_ext.config.yaml_io import MOST_BYTES, Document
+from sb3_ext.config.yaml_io import MAX_BYTES, Document
 from sb3_ext.loops.rng import RngState
 from sb3_ext.resuming.identity import versions
 from sb3_ext.runs.bundles import model_state
@@ -34,7 +34,7 @@ AgentArguments = tuple[Any, Config, Statistics | None, str | None]
 """The arguments of ``Agent``: the model, its config, its normalisation statistics and the commit that was pulled."""
 
 
-def open_folder(folder: Path, trust: Trust, device: str) -> AgentArguments:
+def load_folder(folder: Path, trust: Trust, device: str) -> AgentArguments:
     manifest = read_manifest(folder / MANIFEST, str(folder / MANIFEST))
     config = trusted_config(manifest, trust, str(folder))
     return rebuild(manifest, config, read_weights(manifest, folder / WEIGHTS, str(folder)), trust, device)
@@ -51,8 +51,8 @@ def trusted_config(manifest: Manifest, trust: Trust, source: str) -> Config:
     """Validate the manifest's config like any other, which imports nothing, and then apply the trust rules."""
     # `demonstrations` is dropped, because it would name a file on this machine.
     document = Document({key: value for key, value in manifest.config.items() if key != "demonstrations"}, source)
-    if len(json.dumps(manifest.config)) > MOST_BYTES:
-        raise document.error((), f"its config is larger than {MOST_BYTES // 1024} KiB.")
+    if len(json.dumps(manifest.config)) > MAX_BYTES:
+        raise document.error((), f"its config is larger than {MAX_BYTES // 1024} KiB.")
     try:
         with located(document, ()):
             algorithm = find_algorithm(manifest.algorithm)

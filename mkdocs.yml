@@ -29,6 +29,7 @@ plugins:
             # The source is read and not imported, so a lazy name is found by its import under TYPE_CHECKING.
             allow_inspection: false
             docstring_style: sphinx
+            unwrap_annotated: true
             filters: public
             heading_level: 2
             members_order: source

@@ -1,4 +1,10 @@
-"""From one seed both backends draw the same numbers, so whole runs must agree but for rounding."""
+"""From one seed both backends draw the same numbers, so whole runs must agree but for rounding.
+
+``make digests`` runs this file before it records the torch code that the fused engines mirror.
+"""
+
+import inspect
+from functools import partial
 
 import numpy as np
 import pytest
@@ -6,64 +12,96 @@ import torch
 from gymnasium import spaces
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from stable_baselines3 import DQN
+from stable_baselines3 import DQN, SAC
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.vec_env import VecNormalize
 
-from tests.support.algorithms import SUBJECTS, assert_agree, distance, learned_state, logs, weights
-from tests.support.envs import MIXED, VECTOR, several
-
-
-def any_of(**choices):
-    return st.fixed_dictionaries({name: st.sampled_from(values) for name, values in choices.items()})
-
+from sb3_ext._options import Default
+from tests.support.algorithms import DQFD, SUBJECTS, assert_agree, distance, learned_state, logs, weights
+from tests.support.envs import MIXED, VECTOR, Noise, Restricted, several
 
 FLAG = [False, True]
+RND = {"rnd_coef": [0, 0.5]}
+MASKS = {"use_action_masks": FLAG}
 ON_POLICY = {"ent_coef": [0, 0.1], "normalize_advantage": FLAG, "normalize_returns": FLAG, "max_grad_norm": [0.5, 99]}
-PPO = any_of(
+PPO = {
     **ON_POLICY,
-    dual_clip=[None, 1.01],
-    value_clip=[None, 0.01],
-    clip_range=[0.2, 0.005],
-    recompute_advantage=FLAG,
-    schedule_per_minibatch=FLAG,
-    target_kl=[None, 1e-5],
-)
+    **RND,
+    **MASKS,
+    "dual_clip": [None, 1.01],
+    "value_clip": [None, 0.01],
+    "clip_range": [0.2, 0.005],
+    "recompute_advantage": FLAG,
+    "schedule_per_minibatch": FLAG,
+    "target_kl": [None, 1e-5],
+}
 OFF_POLICY = {
+    **RND,
     "n_steps": [1, 3],
     "prioritized_replay": FLAG,
+    "prioritized_replay_alpha": [0.6, 1],
+    "prioritized_replay_beta0": [0.4, 1],
+    "prioritized_replay_eps": [1e-6, 1],
     "gradient_steps": [1, 2],
     "tau": [0.1, 1],
     "buffer_size": [12, 300],
 }
 CRITICS = {**OFF_POLICY, "huber_delta": [None, 0.5], "critic_learning_rate": [None, 2e-3]}
 SOFT = {**CRITICS, "ent_coef": ["auto", 0.3], "target_update_interval": [1, 3]}
-Q_LEARNING = {**OFF_POLICY, "double_q": FLAG, "dueling": FLAG, "noisy": FLAG, "max_grad_norm": [0.1, 10]}
-NOISE = [None, NormalActionNoise(np.zeros(2), np.ones(2))]
+Q_LEARNING = {**OFF_POLICY, **MASKS, "double_q": FLAG, "dueling": FLAG, "noisy": FLAG, "max_grad_norm": [0.1, 10]}
+DOUBLE_DQN = {**Q_LEARNING, "huber_delta": [None, 0.5]}
+CATEGORICAL = {**Q_LEARNING, "n_atoms": [2, 11], "min_probability": [0, 0.08], "v_min": [-10, -20], "v_max": [10, 30]}
+NOISE = {"action_noise": [None, NormalActionNoise(np.zeros(2), np.ones(2))]}
+# For each class with a fused engine, the values that each option is tried at.
 OPTIONS = {
     "DualClipPPO": PPO,
     "ValueClipPPO": PPO,
-    "ReturnNormA2C": any_of(**ON_POLICY, gae_lambda=[1, 0.9]),
-    "HuberTD3": any_of(**CRITICS, policy_delay=[1, 3], target_noise_clip=[0.1, 9], action_noise=NOISE),
-    "HuberDDPG": any_of(**CRITICS, action_noise=NOISE),
-    "DiscreteSAC": any_of(**SOFT, critic_reduction=["min", "mean"]),
-    "HuberSAC": any_of(**SOFT, action_noise=NOISE),
-    "ValueSAC": any_of(**SOFT, reward_scale=[1, 5]),
-    "DoubleDQN": any_of(**Q_LEARNING, huber_delta=[None, 0.5]),
-    "CategoricalDQN": any_of(**Q_LEARNING, n_atoms=[2, 11], min_probability=[0, 0.08]),
-    "Rainbow": any_of(),
+    "ReturnNormA2C": {**ON_POLICY, **MASKS, "gae_lambda": [1, 0.9]},
+    "HuberTD3": {**CRITICS, **NOISE, "policy_delay": [1, 3], "target_noise_clip": [0.1, 9]},
+    "HuberDDPG": {**CRITICS, **NOISE},
+    "DiscreteSAC": {**SOFT, **MASKS, "critic_reduction": ["min", "mean"], "target_entropy_ratio": [0.2, 0.9]},
+    "HuberSAC": {**SOFT, **NOISE},
+    "ValueSAC": {**SOFT, **NOISE, "reward_scale": [1, 5]},
+    "DoubleDQN": DOUBLE_DQN,
+    "CategoricalDQN": CATEGORICAL,
+    "Rainbow": CATEGORICAL,
+    "DQfD": {
+        **DOUBLE_DQN,
+        **{name: [0, 1] for name in ("margin", "n_step_coef", "margin_coef")},
+        "l2_coef": [0, 0.01],
+        "pretrain_steps": [0, 3],
+        "demo_ratio": [None, 0.5],
+        "demo_priority_bonus": [1, 0.1],
+    },
 }
+FUSED = [subject for subject in [*SUBJECTS, DQFD] if str(subject) in OPTIONS]
 widths = st.lists(st.integers(1, 20), max_size=3)
 
 
-@pytest.mark.parametrize("subject", SUBJECTS, ids=str)
+@pytest.mark.quick
+@pytest.mark.parametrize("subject", [*SUBJECTS, DQFD], ids=str)
+def test_every_option_of_ours_is_compared(subject):
+    """Otherwise ``make digests`` would accept an engine that ignores a new option, which is off by default."""
+    if str(subject) not in OPTIONS:
+        assert subject.make().active_backend == "torch"
+        return
+    named = inspect.signature(subject.cls).parameters.keys() - inspect.signature(SAC).parameters.keys()
+    marks = {name: map(type, option.marks) for name, option in subject.cls._options().items()}
+    ours = {name for name, kinds in marks.items() if name in named or Default in kinds}
+    assert ours - {"backend", "demonstrations"} <= OPTIONS[str(subject)].keys()
+
+
+@pytest.mark.parametrize("subject", FUSED, ids=str)
 @settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(data=st.data(), n_envs=st.integers(1, 3), normalised=st.booleans())
 def test_weights_optimiser_state_and_logs(subject, data, n_envs, normalised):
     space = data.draw(st.sampled_from([VECTOR, MIXED, spaces.Discrete(4, start=2)]))
     action_space = data.draw(st.sampled_from(subject.action_spaces))
-    options = data.draw(OPTIONS[str(subject)])
+    options = {name: data.draw(st.sampled_from(values), name) for name, values in OPTIONS[str(subject)].items()}
+    if isinstance(action_space, spaces.Box):
+        options.pop("use_action_masks", None)
+    make_env = partial(Restricted if options.get("use_action_masks") else Noise, space, action_space)
     networks = {
         "net_arch": {"pi": data.draw(widths), "vf" if subject.on_policy else "qf": data.draw(widths)},
         "activation_fn": data.draw(st.sampled_from([torch.nn.Tanh, torch.nn.ReLU])),
@@ -77,7 +115,7 @@ def test_weights_optimiser_state_and_logs(subject, data, n_envs, normalised):
         networks["net_arch"] = networks["net_arch"]["pi"]
 
     def trained(backend):
-        env = several(lambda: subject.env(space, action_space), n_envs)
+        env = several(make_env, n_envs)
         if normalised and space is VECTOR:
             env = VecNormalize(env, norm_reward=not options.get("normalize_returns"))
         model = subject.make(
@@ -91,7 +129,7 @@ def test_weights_optimiser_state_and_logs(subject, data, n_envs, normalised):
     assert logs(ours) == pytest.approx(logs(theirs), rel=1e-3, abs=1e-5)
 
 
-@pytest.mark.parametrize("subject", SUBJECTS, ids=str)
+@pytest.mark.parametrize("subject", FUSED, ids=str)
 def test_predict_refuses_what_torch_refuses(subject):
     for observation in [np.zeros(4), np.zeros((2, 2, 3)), (np.zeros(3), {}), {"position": np.zeros(3)}]:
         errors = []
@@ -102,7 +140,7 @@ def test_predict_refuses_what_torch_refuses(subject):
         assert errors[0] == errors[1]
 
 
-@pytest.mark.parametrize("subject", SUBJECTS, ids=str)
+@pytest.mark.parametrize("subject", FUSED, ids=str)
 def test_predict_takes_any_layout(subject):
     model, batch = subject.make(backend="fused"), np.random.uniform(-1, 1, (3, 12)).T[::2]
     batch.flags.writeable = False

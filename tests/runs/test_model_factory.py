@@ -9,7 +9,7 @@ from sb3_ext.config.registry import ALGORITHMS
 from sb3_ext.config.yaml_io import parse_document
 from sb3_ext.resuming import identity
 from sb3_ext.runs.environments import make_env, make_vec_env
-from sb3_ext.runs.model_factory import make_model
+from sb3_ext.runs.model_factory import make_model, with_defaults
 from tests.support.algorithms import assert_identical, weights
 from tests.support.runs import env_for, needed_by, write_config
 

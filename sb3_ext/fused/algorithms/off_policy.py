@@ -23,7 +23,7 @@ class FusedOffPolicy(FusedEngine):
     _mirrored_code = (
         *FusedEngine._mirrored_code,
         "loops.torch_engine:TorchOffPolicyEngine",
-        "buffers.ring:uniform_slots",
+        "buffers.adapter:draw_batch",
         "buffers.replay:ExtReplayBuffer._read",
     )
     _reading: tuple[ReplayBuffer, int] | None = None

@@ -146,6 +146,8 @@ def _canonical(node: Any, references: list[tuple[str, str]]) -> Any:
             references.append((name, ""))
         case ast.Attribute(ast.Name(name) | ast.Call(ast.Name("super" as name)), attribute):
             references.append((name, attribute))
+        case ast.Call(ast.Name("isinstance"), [subject, classes]):  # This runs none of those classes' methods.
+            return ["isinstance", _canonical(subject, references), _canonical(classes, [])]
         case ast.JoinedStr(parts):  # Some versions put empty constants between an f-string's parts.
             return [_canonical(part, references) for part in parts if getattr(part, "value", None) != ""]
         case list():

@@ -31,7 +31,7 @@ def _ours(observations: np.ndarray, errors: np.ndarray) -> Callable[[np.ndarray]
     buffer.observations[:, 0] = buffer.next_observations[:, 0] = observations
     buffer.actions[:] = buffer.rewards[:] = buffer.dones[:] = buffer.timeouts[:] = 0
     buffer.full = True
-    buffer._priorities.admit(0, len(errors))
+    buffer._priorities.add(0, len(errors))
     buffer.update_priorities(np.arange(len(errors)), errors)
     return lambda new: buffer.update_priorities(buffer.sample(256).indices, new)
 

@@ -1,4 +1,4 @@
-"""The errors that the package raises, and help in wording them."""
+"""The package's exceptions, and helpers for raising them."""
 
 import difflib
 import math
@@ -44,7 +44,7 @@ def require_finite(value: float, what: str) -> float:
 
 @contextmanager
 def reporting_nan_outputs() -> Iterator[None]:
-    """torch's distributions refuse NaN parameters themselves, in words that do not point to divergence."""
+    """Raise ``NonFiniteError`` in place of torch's error for NaN parameters, which does not mention divergence."""
     try:
         yield
     except ValueError as error:
@@ -54,8 +54,8 @@ def reporting_nan_outputs() -> Iterator[None]:
 
 
 @contextmanager
-def blaming_input(context: Callable[[Exception], str], *kinds: type[Exception]) -> Iterator[None]:
-    """Report an error as the user's mistake, unless it passed through the user's code: that needs its traceback."""
+def as_usage_error(context: Callable[[Exception], str], *kinds: type[Exception]) -> Iterator[None]:
+    """Turn these errors into ``UsageError``, unless they passed through the user's code and so need a traceback."""
     try:
         yield
     except (UsageError, NonFiniteError):
@@ -67,7 +67,7 @@ def blaming_input(context: Callable[[Exception], str], *kinds: type[Exception]) 
 
 
 def raised_in_libraries(error: BaseException | None) -> bool:
-    """Whether the error, and those behind it, passed through no code of the user's."""
+    """Return whether the error and its causes passed only through library code, and none of the user's."""
     while error is not None:
         modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
         if not {module.partition(".")[0] for module in modules} <= _LIBRARIES | sys.stdlib_module_names:
@@ -77,7 +77,7 @@ def raised_in_libraries(error: BaseException | None) -> bool:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, with a leading space; empty if none is near."""
+    """Return a sentence that suggests the closest known name, with a leading space, or "" if none is close."""
     spellings = {each.lower(): each for each in known if each != name}
     nearest = difflib.get_close_matches(str(name).lower(), spellings, n=1)
     return f" Did you mean {spellings[nearest[0]]!r}?" if nearest else ""

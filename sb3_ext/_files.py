@@ -1,4 +1,4 @@
-"""Writing files so that a reader finds the old content or the new, never a part, and one process writes at a time."""
+"""Atomic file writes, and a lock that lets only one process write to a folder."""
 
 import io
 import os
@@ -12,40 +12,40 @@ from sb3_ext._errors import UsageError
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[io.BufferedWriter]:
-    """A stream whose content takes the place of ``path`` once the block ends without an error."""
+def atomic_write(path: Path) -> Iterator[io.BufferedWriter]:
+    """Yield a stream whose content atomically replaces ``path`` if the block ends without an error."""
     path = path.resolve()  # Write through a symbolic link, as `open` would.
     if path.exists() and not path.is_file():  # A device or a pipe cannot be replaced.
         with path.open("wb") as stream:
             yield stream
         return
-    draft = draft_of(path)
+    temporary = temp_path_for(path)
     try:
-        with draft.open("xb") as stream:
+        with temporary.open("xb") as stream:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
         if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
+            shutil.copymode(path, temporary)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
-def draft_of(path: Path) -> Path:
-    """A hidden name beside ``path``, from which a rename is atomic."""
+def temp_path_for(path: Path) -> Path:
+    """Return a hidden temporary path beside ``path``, so that renaming it to ``path`` is atomic."""
     return path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}.part")
 
 
-def remove_drafts(folder: Path) -> None:
-    """Clear away what a killed writer left. Only whoever has the folder ``exclusively`` may."""
-    for draft in folder.glob(f".*.{'[0-9a-f]' * 8}.part"):
-        draft.unlink()
+def remove_temp_files(folder: Path) -> None:
+    """Delete the temporary files that a killed process left. Call this only while holding ``lock_folder``."""
+    for temporary in folder.glob(f".*.{'[0-9a-f]' * 8}.part"):
+        temporary.unlink()
 
 
 @contextmanager
-def exclusively(folder: Path) -> Iterator[None]:
-    """Keep other writers out of a folder. The system ends the lock with the process, however that dies."""
+def lock_folder(folder: Path) -> Iterator[None]:
+    """Keep other writers out of a folder. The operating system releases the lock even if the process is killed."""
     from filelock import FileLock, Timeout  # It imports asyncio, which is slow.
 
     lock = FileLock(folder / ".lock", timeout=0)

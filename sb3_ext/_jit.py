@@ -1,4 +1,4 @@
-"""Compiling kernels: once for all shapes, cached on disk, and only when a model turns out to need them."""
+"""Numba kernels are compiled once for all shapes, cached on disk, and loaded only when a model needs them."""
 
 import sys
 from collections.abc import Callable
@@ -22,8 +22,8 @@ def _options(reorder: bool) -> dict[str, Any]:
 def kernel(signature: str, *, reorder: bool = False, checked: bool = False) -> Callable[[_Function], _Function]:
     """Mark a function for ``compile_kernels``. After that, arguments of any other type are refused.
 
-    :param reorder: let sums be taken in any order, which vectorises them
-    :param checked: check every index; for kernels whose indices come from data
+    :param reorder: allow sums to be reordered, so that they can be vectorised
+    :param checked: check the bounds of every index, which a kernel needs if its indices come from data
     """
 
     def decorate(function: _Function) -> _Function:
@@ -35,18 +35,18 @@ def kernel(signature: str, *, reorder: bool = False, checked: bool = False) -> C
 
 
 def helper(*, reorder: bool = False) -> Callable[[_Function], _Function]:
-    """Mark a function that only kernels call. It checks no index."""
+    """Mark a function that only kernels call. It is inlined, and does no bounds checks."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True, **_options(reorder)}
     return cast(Callable[[_Function], _Function], numba.njit(**options))
 
 
-class _Notice(event.Listener):  # type: ignore[misc]
-    given = False
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    was_shown = False
 
     def on_start(self, _: Any) -> None:
-        if not self.given:
+        if not self.was_shown:
             print("sb3-ext: compiling CPU kernels. This takes some seconds, and is cached.", file=sys.stderr)
-        self.given = True
+        self.was_shown = True
 
     def on_end(self, _: Any) -> None:
         pass
@@ -56,11 +56,11 @@ def compile_kernels() -> None:
     """Load or compile the kernels of the modules imported so far."""
     if numba.config.DISABLE_JIT:
         return
-    with event.install_listener("numba:compile", _Notice()):
+    with event.install_listener("numba:compile", _CompileNotice()):
         for dispatcher, signature in _pending[:]:
             _compile(dispatcher, signature)
             dispatcher.disable_compile()
-            with suppress(ValueError):  # Another thread came first.
+            with suppress(ValueError):  # Another thread has already removed it.
                 _pending.remove((dispatcher, signature))
 
 
@@ -69,7 +69,7 @@ def _compile(dispatcher: Any, signature: str) -> None:
         dispatcher.enable_caching()
     try:
         dispatcher.compile(signature)
-    except Exception:  # A damaged cache file raises whatever unpickling it does.
+    except Exception:  # Unpickling a damaged cache file can raise any exception.
         if not dispatcher.signatures:  # Otherwise only the saving failed.
-            dispatcher.recompile()  # Empties the cache.
+            dispatcher.recompile()  # This empties the cache.
             dispatcher.compile(signature)

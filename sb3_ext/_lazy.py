@@ -8,7 +8,7 @@ from typing import Any
 def lazy_names(
     namespace: dict[str, Any], names_by_module: dict[str, list[str]]
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """A package's ``__getattr__`` and ``__dir__``. Hide them from type checkers, which would accept any misspelling."""
+    """Return a package's ``__getattr__`` and ``__dir__``. Hide them from type checkers, or any typo would pass."""
     package = namespace["__name__"]
     modules = {name: module for module, names in names_by_module.items() for name in names}
 

@@ -1,4 +1,4 @@
-"""Telling a user's methods from those of the libraries."""
+"""Detecting methods that a user has overridden or monkey-patched."""
 
 import sys
 from functools import lru_cache
@@ -12,16 +12,16 @@ _LIBRARIES = frozenset({"sb3_ext", "stable_baselines3", "torch", "typing_extensi
 
 
 def is_foreign(method: Any) -> bool:
-    """Whether it was written outside the libraries. Its globals tell, where ``functools.wraps`` would mislead."""
+    """Return whether the method is the user's code. This reads its globals, which ``functools.wraps`` cannot fake."""
     method = getattr(method, "__func__", method)
     if not callable(method) or isinstance(method, type):
         return False
     module = getattr(method, "__globals__", {}).get("__name__") or type(method).__module__
-    # A library's decorator, such as `torch.no_grad`, may stand in front of the user's function.
+    # A library's decorator, such as `torch.no_grad`, may wrap the user's function.
     return module.partition(".")[0] not in _LIBRARIES or is_foreign(getattr(method, "__wrapped__", None))
 
 
 @lru_cache(maxsize=32)
 def any_foreign(*methods: Any) -> bool:
-    """``is_foreign`` for any of a class's methods, quick enough to ask at each step."""
+    """Return whether any of the methods is the user's code. The result is cached, so it is cheap at every step."""
     return any(map(is_foreign, methods))

@@ -73,8 +73,8 @@ class CategoricalDQN(DQNBase):
         rows, support = torch.arange(len(batch.rewards), device=self.device), self.q_net.support
         with torch.no_grad():
             next_probs = self.q_net_target.atoms(batch.next_observations).softmax(dim=2)
-            choosers = self.q_net(batch.next_observations) if self.double_q else next_probs @ support
-            next_probs = next_probs[rows, masked(choosers, batch.next_mask_bias).argmax(dim=1)]
+            selection_q = self.q_net(batch.next_observations) if self.double_q else next_probs @ support
+            next_probs = next_probs[rows, masked(selection_q, batch.next_mask_bias).argmax(dim=1)]
             targets, clipped = categorical.project(batch.rewards, batch.discounts, next_probs, support)
 
         logits = self.q_net.atoms(batch.observations)[rows, batch.actions.long().flatten()]

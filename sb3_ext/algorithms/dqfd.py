@@ -94,16 +94,16 @@ class DQfD(DoubleDQN):
             self._sampler.expert_buffer()  # Reading the demonstrations now reports a mistake in them now.
 
     def _update(self, drawn: DemoBatch[Tensor]) -> UpdateResult:  # type: ignore[override]
-        batch, longer, n_expert = drawn
+        batch, n_step, n_expert = drawn
         self._draw_noise()
-        targets, longer_targets = self._targets(batch), self._targets(longer)
+        targets, n_step_targets = self._targets(batch), self._targets(n_step)
         q_values = self.q_net(batch.observations)
         taken = q_values.gather(1, batch.actions.long()).T
         margins = margin_loss(masked(q_values, batch.mask_bias), batch.actions.long().flatten(), self.margin)
         assert batch.weights is not None
         losses = {
             "one_step_loss": critic_loss(taken - targets, batch.weights, self.huber_delta, squared_scale=0.5),
-            "n_step_loss": critic_loss(taken - longer_targets, longer.weights, self.huber_delta, squared_scale=0.5),
+            "n_step_loss": critic_loss(taken - n_step_targets, n_step.weights, self.huber_delta, squared_scale=0.5),
             "margin_loss": (batch.weights * margins)[:n_expert].sum() / len(margins),
             "l2_loss": torch.stack([weight.square().sum() for weight in self.q_net.parameters()]).sum(),
         }
@@ -154,10 +154,10 @@ class DQfD(DoubleDQN):
         expert, normalizer = self._sampler.expert_buffer(), self._vec_normalize_env
         if not self._n_pretrained and normalizer is not None and normalizer.training and normalizer.norm_obs:
             # Otherwise its statistics would be those of the first observation alone.
-            seen = dict(named_parts(ring.take(expert.observations, np.arange(expert.buffer_size))))
+            observations = dict(named_parts(ring.take(expert.observations, np.arange(expert.buffer_size))))
             statistics: Any = normalizer.obs_rms
             for key, moments in named_parts(statistics):
-                moments.update(seen[key])
+                moments.update(observations[key])
             self._last_obs = normalizer.normalize_obs(normalizer.get_original_obs())
         assert isinstance(self.train_freq, TrainFreq)
         interval = max(self.target_update_interval // self.train_freq.frequency, 1)

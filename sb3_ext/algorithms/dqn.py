@@ -63,6 +63,6 @@ class DoubleDQN(DQNBase):
     def _targets(self, batch: Batch[Tensor]) -> Tensor:
         with torch.no_grad():
             next_q_values = self.q_net_target(batch.next_observations)
-            choosers = self.q_net(batch.next_observations) if self.double_q else next_q_values
-            best = masked(choosers, batch.next_mask_bias).argmax(dim=1, keepdim=True)
+            selection_q = self.q_net(batch.next_observations) if self.double_q else next_q_values
+            best = masked(selection_q, batch.next_mask_bias).argmax(dim=1, keepdim=True)
             return bootstrapped_target(batch.rewards, batch.discounts, next_q_values.gather(1, best).squeeze(1))

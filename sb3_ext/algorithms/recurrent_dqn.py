@@ -90,8 +90,8 @@ class RecurrentDQN(DQNBase):
         q_values = self._unroll(self.q_net, sequences)
         with torch.no_grad():
             next_q_values = self._unroll(self.q_net_target, sequences)[rows, sequences.bootstrap_times]
-            choosers = q_values[rows, sequences.bootstrap_times] if self.double_q else next_q_values
-            best = masked(choosers, steps.next_mask_bias).argmax(dim=1, keepdim=True)
+            selection_q = q_values[rows, sequences.bootstrap_times] if self.double_q else next_q_values
+            best = masked(selection_q, steps.next_mask_bias).argmax(dim=1, keepdim=True)
             targets = bootstrapped_target(steps.rewards, steps.discounts, next_q_values.gather(1, best).squeeze(1))
 
         errors = q_values[rows, times].gather(1, steps.actions).T - targets
@@ -111,7 +111,7 @@ class RecurrentDQN(DQNBase):
         start = state(sequences.states)
         if sequences.burn_in is not None:
             with torch.no_grad():
-                _, refreshed = network.remember(inputs(sequences.burn_in), state(sequences.burn_in_states))
+                _, refreshed = network.encode(inputs(sequences.burn_in), state(sequences.burn_in_states))
             for part, fresh in zip(start, refreshed, strict=True):
                 part[:, tensor(sequences.has_burn_in)] = fresh
         return network.unroll(inputs(sequences.observations), start)

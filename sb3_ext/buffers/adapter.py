@@ -1,4 +1,4 @@
-"""One way to use any replay buffer: ours, SB3's, or a user's."""
+"""A common interface to any replay buffer: ours, SB3's or a user's."""
 
 import warnings
 from operator import attrgetter
@@ -21,7 +21,7 @@ _METHODS = attrgetter(*_OVERRIDABLE)
 
 
 def is_plain(buffer: ReplayBuffer) -> bool:
-    """Whether the buffer's arrays may be used directly, because its methods are known to do nothing more."""
+    """Return whether the buffer's methods are unmodified, so that its arrays may be used directly."""
     return (
         type(buffer) in _PLAIN_CLASSES
         and not buffer.optimize_memory_usage
@@ -33,14 +33,14 @@ def is_plain(buffer: ReplayBuffer) -> bool:
 def draw_batch(
     buffer: ReplayBuffer, size: int, gamma: float, normalizer: VecNormalize | None, *, masked: bool = False
 ) -> tuple[Batch[Any], Any]:
-    """A batch, as arrays from a plain buffer and tensors from any other; and its indices, if it is prioritized."""
+    """Return a batch, and its indices if it is prioritized. A plain buffer gives arrays, and any other tensors."""
     if is_plain(buffer) and isinstance(buffer, ExtReplayBuffer):
-        slots, weights = buffer._choose(size)
-        batch = buffer._read(slots, normalizer).as_batch(weights)
+        slots, weights = buffer._sample_slots(size)
+        batch = buffer._read_transitions(slots, normalizer).as_batch(weights)
         return masks.attach(batch, buffer, slots) if masked else batch, None if weights is None else slots
     if is_plain(buffer):
-        windows = ring.gather(buffer, ring.uniform_slots(buffer, size), 1)
-        return ring.fold(buffer, windows, gamma, normalizer).as_batch(None), None
+        windows = ring.gather_windows(buffer, ring.uniform_slots(buffer, size), 1)
+        return ring.to_transitions(buffer, windows, gamma, normalizer).as_batch(None), None
 
     samples: Any = buffer.sample(size, env=normalizer)
     discounts, weights = getattr(samples, "discounts", None), getattr(samples, "weights", None)
@@ -62,7 +62,7 @@ def as_array(part: np.ndarray | Tensor) -> np.ndarray:
 
 
 def describe_goals(buffer: ReplayBuffer) -> str:
-    """How a buffer relabels goals, in the same words for ours and SB3's."""
+    """Describe how a buffer relabels goals, in the same words for ours and SB3's."""
     if isinstance(buffer, HerReplayBuffer):
         strategy, share = buffer.goal_selection_strategy.name.lower(), buffer.her_ratio
     elif isinstance(buffer, ExtReplayBuffer) and buffer._hindsight is not None:
@@ -73,7 +73,7 @@ def describe_goals(buffer: ReplayBuffer) -> str:
 
 
 def end_episodes(buffer: ReplayBuffer) -> None:
-    """Tell a buffer that looks along episodes that the envs were reset in the middle of one."""
+    """Tell the buffer that the envs were reset in mid-episode, so that n-step returns and hindsight stop there."""
     if hasattr(buffer, "_end_episodes"):
         buffer._end_episodes()
     elif isinstance(buffer, HerReplayBuffer):

@@ -17,15 +17,15 @@ class Batch(NamedTuple, Generic[Array]):
 
     observations: Array | dict[str, Array]
     actions: Array
-    """``(batch, action size)``: Box actions scaled to [-1, 1], discrete ones counted from 0."""
+    """It has the shape ``(batch, action size)``. Box actions are scaled to [-1, 1], and discrete ones count from 0."""
     rewards: Array
     discounts: Array
-    """The factor on the value of ``next_observations``: zero after a termination."""
+    """The factor on the value of ``next_observations``, which is zero after a termination."""
     next_observations: Array | dict[str, Array]
     weights: Array | None
     """The importance weights of a prioritized sample."""
     mask_bias: Array | None = None
-    """``(batch, actions)`` with action masks: 0 for a legal action, and minus infinity for any other."""
+    """With action masks, this ``(batch, actions)`` array is 0 for a legal action and minus infinity for any other."""
     next_mask_bias: Array | None = None
 
 
@@ -39,12 +39,12 @@ class EncodedBatch(Batch[np.ndarray]):
 
 
 class UpdateResult(NamedTuple):
-    """What ``_update`` reports of one gradient step."""
+    """What ``_update`` returns for one gradient step."""
 
     logs: dict[str, float]
     """They are recorded under ``train/``."""
     errors: Tensor
-    """The TD errors, ``(critics, batch)``, before weights and any Huber loss. Their mean size sets the priorities."""
+    """The TD errors, ``(critics, batch)``, before weights and any Huber loss. Their mean magnitude sets priorities."""
 
 
 class Minibatch(NamedTuple, Generic[Array]):
@@ -61,7 +61,7 @@ class Minibatch(NamedTuple, Generic[Array]):
     """The returns of the RND bonus, which the critic's second head learns."""
 
 
-def converted(batch: Any, convert: Callable[[Any], Any]) -> Any:
+def map_arrays(batch: Any, convert: Callable[[Any], Any]) -> Any:
     """Return a copy of a ``Batch`` or ``Minibatch`` with each of its arrays converted."""
     return batch._make(None if field is None else map_parts(convert, field) for field in batch)
 

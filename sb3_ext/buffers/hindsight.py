@@ -1,4 +1,4 @@
-"""Replaying transitions with goals that were in fact reached (Andrychowicz et al., 2017)."""
+"""Hindsight experience replay, which relabels transitions with achieved goals (Andrychowicz et al., 2017)."""
 
 from copy import deepcopy
 from typing import Any
@@ -17,9 +17,9 @@ _RUNNING = np.iinfo(np.int64).max
 
 
 class Hindsight:
-    """Knows the episode of each slot, in *times*: rows counted from the first ever stored.
+    """Tracks the first and last *time* of each slot's episode. A time counts rows from the first one ever stored.
 
-    An episode counts as far as it is stored: one still running ends at the newest row, and one partly overwritten
+    Only the stored part of an episode counts: a running one ends at the newest row, and a partly overwritten one
     starts at the oldest. So every slot can be relabelled, and sampling never has to avoid any.
     """
 
@@ -39,8 +39,8 @@ class Hindsight:
         self.time = 0
 
     @classmethod
-    def of_stock(cls, buffer: ReplayBuffer, her: Any) -> "Hindsight":
-        """For a buffer on the arrays of a ``HerReplayBuffer``, whose episodes can be told from its ``dones``."""
+    def from_stock(cls, buffer: ReplayBuffer, her: Any) -> "Hindsight":
+        """Build the state for a buffer that took over a ``HerReplayBuffer``'s arrays, finding episodes by ``dones``."""
         hindsight = cls(buffer, her.goal_selection_strategy, her.n_sampled_goal, her.copy_info_dict)
         hindsight.time = hindsight.running_since[:] = oldest = buffer.pos if buffer.full else 0
         for row in (oldest + np.arange(buffer.size())) % buffer.buffer_size:
@@ -63,7 +63,7 @@ class Hindsight:
             self.running_since[env] = self.time
 
     def goal_slots(self, slots: np.ndarray) -> np.ndarray:
-        """For each slot, one of its episode whose next observation holds the new goal."""
+        """For each slot, choose a slot of the same episode whose next observation holds the new goal."""
         capacity, n_envs = self.firsts.shape
         newest, (rows, envs) = self.time - 1, np.divmod(slots, n_envs)
         times = np.minimum(self.lasts.take(slots), newest)
@@ -75,7 +75,7 @@ class Hindsight:
         return chosen
 
     def relabel(self, buffer: Any, windows: ring.Windows, env: VecEnv | None) -> None:
-        """Give a share of the windows one new goal each, and recompute every reward in them."""
+        """Give a fraction of the windows one new goal each, and recompute all their rewards."""
         if env is None:
             raise AssertionError("Hindsight needs an env to compute rewards. Call the buffer's set_env().")
         chosen = np.flatnonzero(np.random.random(len(windows.slots)) < self.share)
@@ -86,10 +86,10 @@ class Hindsight:
         for observations in (windows.observations, windows.next_observations):
             observations["desired_goal"][chosen] = goals
 
-        owners, steps = np.nonzero(np.arange(windows.slots.shape[1]) < windows.lengths[chosen, None])
-        slots = windows.slots[chosen[owners], steps]
+        rows, steps = np.nonzero(np.arange(windows.slots.shape[1]) < windows.lengths[chosen, None])
+        slots = windows.slots[chosen[rows], steps]
         infos: Any = [{} for _ in slots] if self.infos is None else deepcopy(self.infos.take(slots))
-        (rewards,) = env.env_method("compute_reward", ring.take(achieved, slots), goals[owners], infos, indices=[0])
+        (rewards,) = env.env_method("compute_reward", ring.take(achieved, slots), goals[rows], infos, indices=[0])
         if np.size(rewards) != len(slots):
             raise ValueError(f"The env's compute_reward must give one reward per goal; it gave {np.shape(rewards)}.")
-        windows.rewards[chosen[owners], steps] = np.ravel(rewards)
+        windows.rewards[chosen[rows], steps] = np.ravel(rewards)

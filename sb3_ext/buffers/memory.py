@@ -1,4 +1,4 @@
-"""Refusing a replay buffer that the machine cannot hold. Its pages are claimed lazily, so it would fail hours in."""
+"""Refusing a replay buffer that will not fit in memory. Its pages are allocated lazily, so it would fail late."""
 
 import math
 from contextlib import suppress
@@ -29,16 +29,17 @@ def _bytes_of(space: spaces.Space[Any]) -> int:
     return math.prod(space.shape or ()) * (space.dtype.itemsize if space.dtype else 0)
 
 
-def require_room(
+def require_memory(
     transitions: int, observation_space: spaces.Space[Any], action_space: spaces.Space[Any], copies: int, extra: int = 0
 ) -> None:
-    """
+    """Raise ``TooLargeError`` if the full buffer would exceed the machine's memory.
+
     :param copies: how many observations are stored with each transition
     :param extra: bytes per transition beyond SB3's layout
     """
-    each, available = copies * _bytes_of(observation_space) + _bytes_of(action_space) + 12 + extra, machine_bytes()
-    if transitions * each > available:
+    row_bytes, available = copies * _bytes_of(observation_space) + _bytes_of(action_space) + 12 + extra, machine_bytes()
+    if transitions * row_bytes > available:
         raise TooLargeError(
-            f"buffer_size={transitions} needs {transitions * each / 1e9:,.1f} GB when full, and this machine has "
-            f"{available / 1e9:,.1f} GB. Use a buffer_size well below {available // each}."
+            f"buffer_size={transitions} needs {transitions * row_bytes / 1e9:,.1f} GB when full, and this machine has "
+            f"{available / 1e9:,.1f} GB. Use a buffer_size well below {available // row_bytes}."
         )

@@ -1,7 +1,7 @@
 """Drawing slots in proportion to their priorities (Schaul et al., 2016).
 
-The tree is a float64 heap in which node ``i`` has the children ``8i + 1`` to ``8i + 8``. Eight to a node make it a
-third as deep as a binary tree, and half the size. A parent is always summed anew, so no rounding error builds up.
+The sum tree is a float64 heap in which node ``i`` has the children ``8i + 1`` to ``8i + 8``. This makes it a third as
+deep as a binary tree, and half the size. A parent is always recomputed from its children, so no rounding accumulates.
 """
 
 import math
@@ -12,21 +12,21 @@ import numpy as np
 from sb3_ext._errors import NonFiniteError
 from sb3_ext._jit import compile_kernels, helper, kernel
 
-_FAN = 8
+_ARITY = 8
 
 
 @helper()
 def _sum_children(tree: np.ndarray, node: int) -> None:
-    first = _FAN * node + 1
+    first = _ARITY * node + 1
     left = (tree[first] + tree[first + 1]) + (tree[first + 2] + tree[first + 3])
     tree[node] = left + ((tree[first + 4] + tree[first + 5]) + (tree[first + 6] + tree[first + 7]))
 
 
 @kernel("void(f8[::1], i8, i8)")
-def _sum_above(tree: np.ndarray, start: int, stop: int) -> None:
-    """Bring up to date the ancestors of a run of leaves."""
+def _update_ancestors(tree: np.ndarray, start: int, stop: int) -> None:
+    """Recompute the ancestors of the leaves from ``start`` to ``stop``."""
     while start > 0:
-        start, stop = (start - 1) // _FAN, (stop - 2) // _FAN + 1
+        start, stop = (start - 1) // _ARITY, (stop - 2) // _ARITY + 1
         for node in range(start, stop):
             _sum_children(tree, node)
 
@@ -35,9 +35,9 @@ def _sum_above(tree: np.ndarray, start: int, stop: int) -> None:
 def _update(
     tree: np.ndarray, first_leaf: int, used: int, slots: np.ndarray, errors: np.ndarray, eps: float, alpha: float
 ) -> float:
-    """Returns the largest new priority; or, having changed nothing, NaN for a bad error and -1 for a bad slot."""
+    """Return the largest new priority. A bad error returns NaN and a bad slot -1, and then nothing is changed."""
     for index in range(len(slots)):
-        if not abs(errors[index]) < 1e200:  # Finite, with room for any number of them to be added up.
+        if not abs(errors[index]) < 1e200:  # Below this limit, no sum of priorities can overflow.
             return math.nan
         if not 0 <= slots[index] < used:
             return -1.0
@@ -48,7 +48,7 @@ def _update(
         largest = max(largest, priority)
     while len(nodes) and nodes[0] > 0:
         for index in range(len(nodes)):
-            nodes[index] = (nodes[index] - 1) // _FAN
+            nodes[index] = (nodes[index] - 1) // _ARITY
             _sum_children(tree, nodes[index])
     return largest
 
@@ -57,16 +57,16 @@ def _update(
 def _draw(
     tree: np.ndarray, first_leaf: int, uniform: np.ndarray, beta: float, nodes: np.ndarray, weights: np.ndarray
 ) -> None:
-    """One slot from each of ``len(nodes)`` equal parts of the total. ``uniform`` is overwritten."""
+    """Draw one slot from each of ``len(nodes)`` equal strata of the total priority. ``uniform`` is overwritten."""
     count = len(nodes)
     for index in range(count):
         nodes[index], uniform[index] = 0, (index + uniform[index]) / count * tree[0]
-    # Level by level for the whole batch, so that the processor waits for many cache lines at once.
+    # The whole batch descends one level at a time, so that the processor fetches many cache lines at once.
     while nodes[0] < first_leaf:
         for index in range(count):
-            first, mass = _FAN * nodes[index] + 1, uniform[index]
+            first, mass = _ARITY * nodes[index] + 1, uniform[index]
             chosen, total, passed = first, 0.0, 0.0
-            for child in range(first, first + _FAN - 1):
+            for child in range(first, first + _ARITY - 1):
                 total += tree[child]
                 chosen += total <= mass
                 passed += tree[child] * (total <= mass)
@@ -86,10 +86,10 @@ class Priorities:
 
     def __init__(self, capacity: int, alpha: float) -> None:
         compile_kernels()
-        self._capacity, self._first_leaf, leaves = capacity, 1, _FAN
+        self._capacity, self._first_leaf, leaves = capacity, 1, _ARITY
         while leaves < capacity:
-            self._first_leaf, leaves = self._first_leaf + leaves, leaves * _FAN
-        self._tree = np.zeros(self._first_leaf + -(-capacity // _FAN) * _FAN)
+            self._first_leaf, leaves = self._first_leaf + leaves, leaves * _ARITY
+        self._tree = np.zeros(self._first_leaf + -(-capacity // _ARITY) * _ARITY)
         self.alpha = float(alpha)
         self.largest = 1.0
         self.used = 0
@@ -102,19 +102,19 @@ class Priorities:
     def values(self) -> np.ndarray:
         return self._tree[self._first_leaf : self._first_leaf + self.used]
 
-    def admit(self, start: int, stop: int, only: np.ndarray | bool = True) -> None:
-        """Give these slots the largest priority so far, so that each is soon replayed.
+    def add(self, start: int, stop: int, only: np.ndarray | bool = True) -> None:
+        """Give these slots the largest priority so far, so that each is replayed soon.
 
-        :param only: which of them may be drawn at all
+        :param only: a mask of the slots that may be drawn; the others get priority 0
         """
         if not 0 <= start <= stop <= self._capacity or start > self.used:
             raise IndexError(f"slots {start} to {stop} do not follow on from the {self.used} in use")
         self._tree[self._first_leaf + start : self._first_leaf + stop] = self.largest * only
-        _sum_above(self._tree, self._first_leaf + start, self._first_leaf + stop)
+        _update_ancestors(self._tree, self._first_leaf + start, self._first_leaf + stop)
         self.used = max(self.used, stop)
 
     def draw(self, count: int, beta: float) -> tuple[np.ndarray, np.ndarray]:
-        """Slots, and their importance weights as a share of the batch's largest."""
+        """Return slots, and their importance weights divided by the largest in the batch."""
         if self.used == 0 or count < 1:
             raise ValueError(f"Cannot sample {count} transitions from a replay buffer that holds {self.used}.")
         slots, weights = np.empty(count, np.int64), np.empty(count, np.float32)
@@ -132,16 +132,16 @@ class Priorities:
         self.largest = max(self.largest, largest)
 
     def state(self) -> dict[str, Any]:
-        """Plain values, which do not depend on the shape of the tree."""
+        """Return the state as plain values, which do not depend on the layout of the tree."""
         return {"values": self.values.copy(), "alpha": self.alpha, "largest": self.largest}
 
     @classmethod
-    def restored(
+    def from_state(
         cls, capacity: int, state: dict[str, Any], alpha: float, only: np.ndarray | bool = True
     ) -> "Priorities":
-        """The priorities of ``state``, as they would be under ``alpha``."""
+        """Rebuild the priorities from ``state``, converted to the exponent ``alpha``."""
         priorities, power = cls(capacity, alpha), alpha / state["alpha"] if state["alpha"] else 1.0
         priorities.used, priorities.largest = len(state["values"]), state["largest"] ** power
         priorities.values[:] = np.maximum(state["values"] ** power, np.finfo(np.float64).tiny) * only
-        _sum_above(priorities._tree, priorities._first_leaf, priorities._first_leaf + priorities.used)
+        _update_ancestors(priorities._tree, priorities._first_leaf, priorities._first_leaf + priorities.used)
         return priorities

@@ -1,4 +1,4 @@
-"""The replay buffer in which priorities, n-step returns and hindsight goals compose."""
+"""The replay buffer that combines priorities, n-step returns and hindsight goals."""
 
 import math
 import sys
@@ -18,7 +18,7 @@ from sb3_ext._errors import OptionError, require_known_format
 from sb3_ext._options import COUNT, FRACTION, Flag, Number, Rule, check_values
 from sb3_ext.buffers import ring
 from sb3_ext.buffers.hindsight import Hindsight
-from sb3_ext.buffers.memory import require_room
+from sb3_ext.buffers.memory import require_memory
 from sb3_ext.functional.observations import map_parts
 
 FORMAT_VERSION = 1
@@ -33,7 +33,7 @@ _RULES: dict[str, Rule] = {
 
 
 class Samples(NamedTuple):
-    """SB3's fields in SB3's shapes, and two more."""
+    """A sample with SB3's fields and shapes, plus ``weights`` and ``indices``."""
 
     observations: PyTorchObs
     actions: Tensor
@@ -41,11 +41,11 @@ class Samples(NamedTuple):
     dones: Tensor
     rewards: Tensor
     discounts: Tensor | None
-    """``None`` from a one-step buffer that was given no ``gamma``, as from SB3's, for the algorithm to use its own."""
+    """As in SB3, a one-step buffer that was given no ``gamma`` gives ``None``, and the algorithm uses its own."""
     weights: Tensor
-    """``(batch, 1)`` importance weights, all 1 without priorities."""
+    """The importance weights, ``(batch, 1)``. They are all 1 without priorities."""
     indices: np.ndarray
-    """``(batch,)``, for ``update_priorities``."""
+    """The indices to pass to ``update_priorities``, ``(batch,)``."""
 
 
 class ExtReplayBuffer(ReplayBuffer):
@@ -54,12 +54,12 @@ class ExtReplayBuffer(ReplayBuffer):
     The algorithms of this package build and configure one when their options need it. Saved buffers name this class
     and module, so neither may move.
 
-    :param n_steps: the most steps that one sampled transition spans
-    :param gamma: the discount within those steps; by default 0.99, or with one step left to the algorithm
+    :param n_steps: the largest number of steps that one sampled transition spans
+    :param gamma: the discount within those steps. The default is 0.99, or the algorithm's own if ``n_steps`` is 1.
     :param prioritized: sample in proportion to ``(|error| + eps) ** alpha``, as set by ``update_priorities``
     :param beta: the exponent of the importance weights; may be assigned at any time
     :param goal_selection_strategy: ``"future"``, ``"final"`` or ``"episode"`` for hindsight goals; ``None`` for none
-    :param n_sampled_goal: relabelled transitions for each real one, on average
+    :param n_sampled_goal: the average number of relabelled transitions for each real one
     :param copy_info_dict: keep each step's info, for the env's ``compute_reward``
     :param env: the env whose ``compute_reward`` scores hindsight goals
     """
@@ -94,14 +94,14 @@ class ExtReplayBuffer(ReplayBuffer):
         if optimize_memory_usage:
             raise OptionError("optimize_memory_usage=True cannot be combined with priorities, n_steps or action masks.")
         extra = 10 * prioritized + 16 * (goal_selection_strategy is not None)
-        require_room(buffer_size, observation_space, action_space, copies=2, extra=extra)
+        require_memory(buffer_size, observation_space, action_space, copies=2, extra=extra)
         # ReplayBuffer's own constructor allocates flat observations only.
         BaseBuffer.__init__(self, max(buffer_size // n_envs, 1), observation_space, action_space, device, n_envs)
         self.optimize_memory_usage = False
         self.handle_timeout_termination = handle_timeout_termination
-        self.observations, self.next_observations = self._observation_storage(), self._observation_storage()
-        self.actions = self._storage((self.action_dim,), self._maybe_cast_dtype(action_space.dtype))
-        self.rewards, self.dones, self.timeouts = (self._storage((), np.float32) for _ in range(3))
+        self.observations, self.next_observations = ring.allocate_observations(self), ring.allocate_observations(self)
+        self.actions = ring.allocate(self, (self.action_dim,), self._maybe_cast_dtype(action_space.dtype))
+        self.rewards, self.dones, self.timeouts = (ring.allocate(self) for _ in range(3))
 
         self._env, self._hindsight = env, None
         if goal_selection_strategy is not None:
@@ -110,18 +110,10 @@ class ExtReplayBuffer(ReplayBuffer):
         self._first_sampled_at: float | None = None
         self._configure(n_steps, gamma, prioritized, alpha, beta, eps)
 
-    def _storage(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-        return np.zeros((self.buffer_size, self.n_envs, *shape), dtype=dtype)
-
-    def _observation_storage(self) -> Any:
-        is_dict = isinstance(self.observation_space, spaces.Dict)
-        shapes: Any = self.obs_shape if is_dict else tuple(self.obs_shape)
-        return map_parts(lambda shape, space: self._storage(shape, space.dtype), shapes, self.observation_space)
-
     def _configure(
         self, n_steps: int, gamma: float | None, prioritized: bool, alpha: float, beta: float, eps: float
     ) -> None:
-        """Priorities are kept up once they exist, so that a model without them does not lose a loaded buffer's."""
+        """Apply the options. Existing priorities are maintained, so a uniform model keeps those of a loaded buffer."""
         self.n_steps, self.beta, self._prioritized, self._eps = n_steps, beta, prioritized, eps
         self.gamma, self._was_given_gamma = 0.99 if gamma is None else gamma, gamma is not None
         if prioritized and (self._priorities is None or self._priorities.alpha != alpha):
@@ -129,17 +121,17 @@ class ExtReplayBuffer(ReplayBuffer):
             self._restore_priorities(fresh if self._priorities is None else self._priorities.state(), alpha)
 
     def _restore_priorities(self, state: dict[str, Any], alpha: float) -> None:
-        from sb3_ext.buffers.priorities import Priorities  # Numba is imported only by those who need it.
+        from sb3_ext.buffers.priorities import Priorities  # It imports Numba, which is slow to load.
 
-        self._priorities = Priorities.restored(self.dones.size, state, alpha)
+        self._priorities = Priorities.from_state(self.dones.size, state, alpha)
 
     @classmethod
-    def _adopt(cls, stock: ReplayBuffer) -> "ExtReplayBuffer":
-        """A buffer of this class on the arrays of one of SB3's, with its hindsight if it has that."""
+    def _from_stock(cls, stock: ReplayBuffer) -> "ExtReplayBuffer":
+        """Return a buffer of this class that takes over an SB3 buffer's arrays, and its hindsight settings if any."""
         buffer = cls(1, stock.observation_space, stock.action_space, stock.device)
         vars(buffer).update({name: value for name, value in vars(stock).items() if name in vars(buffer)})
         if hasattr(her := stock, "goal_selection_strategy"):
-            buffer._hindsight = Hindsight.of_stock(buffer, her)
+            buffer._hindsight = Hindsight.from_stock(buffer, her)
             buffer._env = vars(her)["env"]
         return buffer
 
@@ -158,10 +150,10 @@ class ExtReplayBuffer(ReplayBuffer):
     ) -> None:
         first = self.pos * self.n_envs
         if self._masks is not None:
-            self._masks[self.pos] = True  # Until a model that uses masks says otherwise.
+            self._masks[self.pos] = True  # A model that uses masks overwrites this.
         ring.append(self, obs, next_obs, action, reward, done, infos)
         if self._priorities is not None:
-            self._priorities.admit(first, first + self.n_envs)
+            self._priorities.add(first, first + self.n_envs)
         if self._hindsight is not None:
             self._hindsight.record(done, infos)
 
@@ -177,17 +169,17 @@ class ExtReplayBuffer(ReplayBuffer):
         if self._hindsight is not None:
             self._hindsight.end_episodes(np.ones(self.n_envs))
 
-    def _choose(self, count: int) -> tuple[np.ndarray, np.ndarray | None]:
-        """Slots, and their importance weights unless they were drawn uniformly."""
+    def _sample_slots(self, count: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return slots and their importance weights, which are ``None`` for uniform sampling."""
         if self._prioritized:
             return self._priorities.draw(count, self.beta)  # type: ignore[no-any-return]
         return ring.uniform_slots(self, count), None
 
-    def _read(self, slots: np.ndarray, normalizer: VecNormalize | None) -> ring.Transitions:
-        windows = ring.gather(self, slots, self.n_steps)
+    def _read_transitions(self, slots: np.ndarray, normalizer: VecNormalize | None) -> ring.Transitions:
+        windows = ring.gather_windows(self, slots, self.n_steps)
         if self._hindsight is not None:
             self._hindsight.relabel(self, windows, self._env)
-        return ring.fold(self, windows, self.gamma, normalizer)
+        return ring.to_transitions(self, windows, self.gamma, normalizer)
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Samples:  # type: ignore[override]
         """Draw transitions with replacement.
@@ -195,32 +187,32 @@ class ExtReplayBuffer(ReplayBuffer):
         :param env: normalises the observations, and each reward before they are summed
         """
         self._warn_if_never_updated()
-        slots, weights = self._choose(batch_size)
-        drawn = self._read(slots, env)
+        slots, weights = self._sample_slots(batch_size)
+        drawn = self._read_transitions(slots, env)
         scalars = np.empty((4, batch_size), np.float32)
         scalars[0], scalars[1], scalars[2] = drawn.terminated, drawn.rewards, drawn.discounts
         scalars[3] = 1 if weights is None else weights
         tensor = torch.from_numpy if self.device.type == "cpu" else self.to_torch
         dones, rewards, discounts, weights_column = map(tensor, scalars[..., None])
-        seen, following = map_parts(tensor, drawn.observations), map_parts(tensor, drawn.next_observations)
-        known = discounts if self._was_given_gamma or self.n_steps > 1 else None
-        return Samples(seen, tensor(drawn.actions), following, dones, rewards, known, weights_column, slots)
+        obs, next_obs = map_parts(tensor, drawn.observations), map_parts(tensor, drawn.next_observations)
+        known_discounts = discounts if self._was_given_gamma or self.n_steps > 1 else None
+        return Samples(obs, tensor(drawn.actions), next_obs, dones, rewards, known_discounts, weights_column, slots)
 
     def update_priorities(self, indices: np.ndarray | Tensor, errors: np.ndarray | Tensor) -> None:
         """Set the priorities of sampled transitions. Does nothing if the buffer is not prioritized.
 
-        :param indices: those of a sample
+        :param indices: the ``indices`` of a sample
         :param errors: one TD error for each, before importance weights and any Huber loss
         :raises NonFiniteError: if an error is NaN or infinite; no priority has then changed
         """
         if self._prioritized:
-            self._priorities.update(_vector(indices, np.int64), _vector(errors, np.float64), self._eps)
+            self._priorities.update(_as_vector(indices, np.int64), _as_vector(errors, np.float64), self._eps)
             self._first_sampled_at = math.inf
 
     def _warn_if_never_updated(self) -> None:
         if not self._prioritized or self._has_warned:
             return
-        # Earlier updates say nothing of an SB3 algorithm that is handed the buffer afterwards.
+        # An SB3 algorithm never updates priorities, even if an earlier user of this buffer did.
         is_stock = sys._getframe(2).f_globals.get("__name__", "").startswith(("stable_baselines3.", "sb3_contrib."))
         if is_stock or self._first_sampled_at not in (None, self.pos, math.inf):
             self._has_warned = True
@@ -253,7 +245,7 @@ class ExtReplayBuffer(ReplayBuffer):
             vars(self._hindsight).update(state["_hindsight"])
 
 
-def _vector(values: Any, dtype: type) -> np.ndarray:
+def _as_vector(values: Any, dtype: type) -> np.ndarray:
     if type(values) is np.ndarray and values.dtype == dtype and values.flags.writeable:
         return values.ravel()
     array = values.detach().cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)

@@ -10,15 +10,15 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_ext.buffers.batches import Batch
-from sb3_ext.functional.observations import Observations
-from sb3_ext.functional.windows import fold_rewards, window_lengths
+from sb3_ext.functional.observations import Observations, map_parts
+from sb3_ext.functional.windows import n_step_returns, window_lengths
 
 
 class Windows(NamedTuple):
     """Runs of consecutive steps, copied out of the buffer."""
 
     slots: np.ndarray
-    """``(batch, n_steps)``, of which only the first ``lengths`` count."""
+    """It has the shape ``(batch, n_steps)``, and only the first ``lengths`` entries of each row are valid."""
     lengths: np.ndarray
     lasts: np.ndarray
     observations: Observations
@@ -27,7 +27,7 @@ class Windows(NamedTuple):
 
 
 class Transitions(NamedTuple):
-    """Windows of steps, each folded into one transition and normalised."""
+    """Normalised n-step transitions, each made from one window of steps."""
 
     observations: Observations
     actions: np.ndarray
@@ -35,11 +35,20 @@ class Transitions(NamedTuple):
     terminated: np.ndarray
     rewards: np.ndarray
     discounts: np.ndarray | float
-    """Gamma to the length of the window, whether or not it terminated."""
+    """Gamma to the power of the window's length, whether or not it terminated."""
 
     def as_batch(self, weights: np.ndarray | None) -> Batch[np.ndarray]:
         discounts = np.multiply(~self.terminated, self.discounts, dtype=np.float32)
         return Batch(self.observations, self.actions, self.rewards, discounts, self.next_observations, weights)
+
+
+def allocate(buffer: ReplayBuffer, shape: tuple[int, ...] = (), dtype: Any = np.float32) -> np.ndarray:
+    return np.zeros((buffer.buffer_size, buffer.n_envs, *shape), dtype)
+
+
+def allocate_observations(buffer: Any) -> Any:
+    shapes = buffer.obs_shape if isinstance(buffer.obs_shape, dict) else tuple(buffer.obs_shape)
+    return map_parts(lambda shape, space: allocate(buffer, shape, space.dtype), shapes, buffer.observation_space)
 
 
 def write(storage: Observations, row: int, values: Any) -> None:
@@ -77,14 +86,14 @@ def append(
 
 
 def cut_episodes(buffer: ReplayBuffer) -> None:
-    """End the episodes in flight as a time limit would, so that no window runs on into what is stored next."""
+    """Mark the running episodes as truncated, so that no window continues into the steps that are stored next."""
     if buffer.size() > 0:
         running = buffer.dones[buffer.pos - 1] == 0
         buffer.dones[buffer.pos - 1, running] = buffer.timeouts[buffer.pos - 1, running] = 1
 
 
 def uniform_slots(buffer: ReplayBuffer, count: int) -> np.ndarray:
-    """Slots drawn with replacement. Rows first and then envs, so that a seed gives the draws that it gives in SB3."""
+    """Draw slots with replacement. Rows are drawn before envs, so that a seed gives the same samples as in SB3."""
     if (size := buffer.size()) == 0:
         raise ValueError("Cannot sample from an empty replay buffer.")
     rows = np.random.randint(0, size, size=count)
@@ -92,14 +101,14 @@ def uniform_slots(buffer: ReplayBuffer, count: int) -> np.ndarray:
 
 
 def take(storage: Any, slots: np.ndarray) -> Any:
-    """The entries of an array, or of a dict of arrays, at ``slots``."""
+    """Return the entries of an array, or of a dict of arrays, at ``slots``."""
     if isinstance(storage, dict):
         return {key: take(part, slots) for key, part in storage.items()}
     return storage.reshape(-1, *storage.shape[2:]).take(slots, axis=0)
 
 
-def walk(buffer: ReplayBuffer, slots: np.ndarray, n_steps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Go on from each slot within its env, as far as the episode, the newest row and ``n_steps`` allow.
+def find_windows(buffer: ReplayBuffer, slots: np.ndarray, n_steps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the window that starts at each slot. It ends with the episode, at the newest row, or after ``n_steps``.
 
     :return: the first three fields of ``Windows``
     """
@@ -112,19 +121,21 @@ def walk(buffer: ReplayBuffer, slots: np.ndarray, n_steps: int) -> tuple[np.ndar
     return windows, lengths, lasts
 
 
-def gather(buffer: ReplayBuffer, slots: np.ndarray, n_steps: int) -> Windows:
-    windows, lengths, lasts = walk(buffer, slots, n_steps)
+def gather_windows(buffer: ReplayBuffer, slots: np.ndarray, n_steps: int) -> Windows:
+    windows, lengths, lasts = find_windows(buffer, slots, n_steps)
     observations, next_observations = take(buffer.observations, slots), take(buffer.next_observations, lasts)
     return Windows(windows, lengths, lasts, observations, next_observations, buffer.rewards.take(windows))
 
 
-def fold(buffer: ReplayBuffer, windows: Windows, gamma: float, normalizer: VecNormalize | None) -> Transitions:
-    """Normalise, and make one transition of each window."""
+def to_transitions(
+    buffer: ReplayBuffer, windows: Windows, gamma: float, normalizer: VecNormalize | None
+) -> Transitions:
+    """Normalise the windows, and turn each into one n-step transition."""
     slots, lengths, lasts, observations, next_observations, rewards = windows
     if normalizer is not None:
         observations = normalizer.normalize_obs(observations)
         next_observations = normalizer.normalize_obs(next_observations)
-        rewards = normalizer.normalize_reward(rewards)  # One by one, since it clips.
-    total, discounts = (rewards[:, 0], float(gamma)) if slots.shape[1] == 1 else fold_rewards(rewards, lengths, gamma)
+        rewards = normalizer.normalize_reward(rewards)  # It clips, so it must come before the sum.
+    total, discounts = (rewards[:, 0], float(gamma)) if slots.shape[1] == 1 else n_step_returns(rewards, lengths, gamma)
     terminated = buffer.dones.take(lasts) > buffer.timeouts.take(lasts)
     return Transitions(observations, take(buffer.actions, slots[:, 0]), next_observations, terminated, total, discounts)

@@ -1,4 +1,4 @@
-"""Working on SB3's rollout buffers, whose ``get`` flattens some arrays in place, env by env."""
+"""Helpers for SB3's rollout buffers, whose ``get`` flattens some arrays in place, env by env."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -25,7 +25,7 @@ _ESTIMATES = ("values", "advantages", "returns")
 
 
 def is_plain(buffer: RolloutBuffer) -> bool:
-    """Whether the buffer's arrays may be used directly, because its methods are known to do nothing more."""
+    """Return whether the buffer's methods are unmodified, so that its arrays may be used directly."""
     return (
         type(buffer) in (RolloutBuffer, DictRolloutBuffer)
         and vars(buffer).keys().isdisjoint(_OVERRIDABLE)
@@ -34,7 +34,7 @@ def is_plain(buffer: RolloutBuffer) -> bool:
 
 
 def writer(buffer: RolloutBuffer) -> Callable[..., None]:
-    """``buffer.add``, for values and log-probabilities that are arrays."""
+    """Return a function like ``buffer.add`` that takes values and log-probabilities as arrays."""
     return partial(_write if is_plain(buffer) else _add, buffer)
 
 
@@ -53,8 +53,8 @@ def _write(buffer: RolloutBuffer, obs: Any, actions: np.ndarray, *scalars: np.nd
     buffer.full = buffer.pos == buffer.buffer_size
 
 
-def flat(buffer: RolloutBuffer, name: str) -> Any:
-    """One of the arrays that ``get`` flattens, in the order that ``get`` gives it, whether or not it has run."""
+def flattened_array(buffer: RolloutBuffer, name: str) -> Any:
+    """Return one of the arrays that ``get`` flattens, in flattened order, whether or not ``get`` has run."""
     stored = getattr(buffer, name)
     return stored if buffer.generator_ready else map_parts(buffer.swap_and_flatten, stored)
 
@@ -62,11 +62,11 @@ def flat(buffer: RolloutBuffer, name: str) -> Any:
 def minibatches(
     buffer: RolloutBuffer, size: int, value_scale: float, extras: dict[str, np.ndarray]
 ) -> Iterator[Minibatch[np.ndarray]]:
-    """One epoch of a plain buffer, in the order that ``get`` would draw.
+    """Yield one epoch of minibatches from a plain buffer, in the order that ``get`` would draw them.
 
     :param extras: further fields of the minibatches, each ``(step, env, ...)``
     """
-    if not buffer.full:  # As `get` refuses it. The other rows hold zeros.
+    if not buffer.full:  # `get` refuses this too, since the remaining rows hold zeros.
         raise AssertionError(
             f"The rollout buffer holds {buffer.pos} of its {buffer.buffer_size} steps. "
             "To change n_steps, pass it to load()."
@@ -85,25 +85,25 @@ def minibatches(
     values, returns, extras = values / value_scale, returns / value_scale, take(extras, slots)
     for start in range(0, len(actions), size):
         rows = slice(start, start + size)
-        seen = map_parts(itemgetter(rows), observations)
+        obs = map_parts(itemgetter(rows), observations)
         more = {name: extra[rows] for name, extra in extras.items()}
-        yield Minibatch(seen, actions[rows], values[rows], log_probs[rows], advantages[rows], returns[rows], **more)
+        yield Minibatch(obs, actions[rows], values[rows], log_probs[rows], advantages[rows], returns[rows], **more)
 
 
 def as_floats(array: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(array, np.float32)
 
 
-def by_step(buffer: RolloutBuffer, flattened: np.ndarray) -> np.ndarray:
-    """One number per sample, from the order of ``flat`` back to ``(step, env)``."""
+def unflatten(buffer: RolloutBuffer, flattened: np.ndarray) -> np.ndarray:
+    """Reshape one number per sample from flattened order back to ``(step, env)``."""
     return np.ascontiguousarray(flattened.reshape(buffer.n_envs, buffer.buffer_size).T)
 
 
 def evaluate_observations(buffer: RolloutBuffer, critic: Callable[[Observations], np.ndarray]) -> np.ndarray:
     """Return the critic's value of each of the rollout's observations, as ``(step, env)``."""
-    observations, count = flat(buffer, "observations"), buffer.buffer_size * buffer.n_envs
+    observations, count = flattened_array(buffer, "observations"), buffer.buffer_size * buffer.n_envs
     chunks = (slice(start, start + CHUNK_SIZE) for start in range(0, count, CHUNK_SIZE))
-    return by_step(buffer, np.concatenate([critic(map_parts(itemgetter(rows), observations)) for rows in chunks]))
+    return unflatten(buffer, np.concatenate([critic(map_parts(itemgetter(rows), observations)) for rows in chunks]))
 
 
 @contextmanager
@@ -111,7 +111,7 @@ def estimates_by_step(buffer: RolloutBuffer) -> Iterator[None]:
     """Within the block, values, advantages and returns are ``(step, env)``, as the buffer's GAE needs them."""
     flattened = _ESTIMATES if buffer.generator_ready else ()
     for name in flattened:
-        setattr(buffer, name, by_step(buffer, getattr(buffer, name)))
+        setattr(buffer, name, unflatten(buffer, getattr(buffer, name)))
     try:
         yield
     finally:

@@ -11,45 +11,45 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_ext._errors import require_known_format
 from sb3_ext.buffers import masks, ring
 from sb3_ext.buffers.batches import Batch
-from sb3_ext.buffers.memory import require_room
+from sb3_ext.buffers.memory import require_memory
 from sb3_ext.buffers.priorities import Priorities
 from sb3_ext.functional.observations import Observations, map_parts, put
-from sb3_ext.functional.windows import fold_rewards
+from sb3_ext.functional.windows import n_step_returns
 
 FORMAT_VERSION = 1
 
 
 class Sequences(NamedTuple):
-    """Arrays are ``(batch, time, ...)``, padded in time."""
+    """A batch of sequences. Its arrays are ``(batch, time, ...)``, and are padded in time."""
 
     observations: Observations
-    """From each sequence's first step to the last that it bootstraps from."""
+    """They run from each sequence's first step to the last observation that it bootstraps from."""
     states: np.ndarray
-    """``(batch, 2, layers, width)``: those that the first steps were taken from."""
+    """The LSTM's state before each sequence's first step, ``(batch, 2, layers, width)``."""
     burn_in: Observations | None
-    """The observations before, for the rows in ``has_burn_in``."""
+    """The observations that precede the sequences, for the rows in ``has_burn_in``."""
     burn_in_states: np.ndarray
     has_burn_in: np.ndarray
     is_real: np.ndarray
-    """Which places are steps to train on, and not padding."""
+    """It is true for the steps to train on, and false for padding."""
     bootstrap_times: np.ndarray
-    """For each real step, where in ``observations`` its target looks."""
+    """For each real step, the time index in ``observations`` that its target bootstraps from."""
     steps: Batch[Any]
     """The real steps in order, without their observations."""
 
     @property
     def next_observations(self) -> Observations:
         """For each real step, the observation that its target bootstraps from."""
-        places = np.nonzero(self.is_real)[0], self.bootstrap_times
-        observations: Observations = map_parts(lambda part: part[places], self.observations)
+        index = np.nonzero(self.is_real)[0], self.bootstrap_times
+        observations: Observations = map_parts(lambda part: part[index], self.observations)
         return observations
 
 
 class SequenceReplayBuffer(ReplayBuffer):
-    """Cuts each episode into sequences of one length, so that each step is in exactly one, and stores it once."""
+    """Stores each step once, and cuts each episode into sequences of a fixed length that do not overlap."""
 
     _masks: np.ndarray | None = None
-    _holds_sequences = True  # Asked in place of the class, whose import would bring in Numba.
+    _holds_sequences = True  # Callers test for this attribute, since importing the class would import Numba.
 
     def __init__(
         self,
@@ -60,37 +60,33 @@ class SequenceReplayBuffer(ReplayBuffer):
         n_envs: int,
         state_shape: tuple[int, ...],
     ) -> None:
-        require_room(buffer_size, observation_space, action_space, copies=1, extra=4 * int(np.prod(state_shape)) + 18)
+        require_memory(buffer_size, observation_space, action_space, copies=1, extra=4 * int(np.prod(state_shape)) + 18)
         BaseBuffer.__init__(self, max(buffer_size // n_envs, 1), observation_space, action_space, device, n_envs)
         self.optimize_memory_usage, self.handle_timeout_termination = False, True
-        shapes: Any = self.obs_shape if isinstance(observation_space, spaces.Dict) else tuple(self.obs_shape)
-        self.observations: Any = map_parts(lambda shape, of: self._storage(shape, of.dtype), shapes, observation_space)
-        self.actions, self.states = self._storage((1,), np.int64), self._storage(state_shape, np.float32)
-        self.rewards, self.dones, self.timeouts = (self._storage((), np.float32) for _ in range(3))
-        self.ages = self._storage((), np.int64)
-        """How many steps of its episode came before each."""
+        self.observations: Any = ring.allocate_observations(self)
+        self.actions, self.states = ring.allocate(self, (1,), np.int64), ring.allocate(self, state_shape)
+        self.rewards, self.dones, self.timeouts = (ring.allocate(self) for _ in range(3))
+        self.ages = ring.allocate(self, (), np.int64)
+        """For each slot, the number of earlier steps in its episode."""
         self._following = map_parts(lambda part: np.zeros_like(part[:1]), self.observations)
         """The observations after the newest row."""
         self._finals: dict[int, Observations] = {}
-        """By slot, the observation after each episode's last step."""
+        """The final observation of each episode, keyed by the slot of its last step."""
         self._priorities = Priorities(self.dones.size, 0.0)
         self.sequence_length, self.n_steps, self.beta = 1, 1, 0.0
 
-    def _storage(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-        return np.zeros((self.buffer_size, self.n_envs, *shape), dtype)
-
     def configure(self, sequence_length: int, n_steps: int, alpha: float, beta: float) -> None:
-        """An ``alpha`` of 0 samples uniformly."""
-        state, is_recut = None, sequence_length != self.sequence_length
-        if is_recut or alpha != self._priorities.alpha:
+        """Apply the model's options. An ``alpha`` of 0 samples uniformly."""
+        state, is_new_length = None, sequence_length != self.sequence_length
+        if is_new_length or alpha != self._priorities.alpha:
             state = self._priorities.state()
         self.sequence_length, self.n_steps, self.beta = sequence_length, n_steps, beta
         if state is not None:
-            self._restore({**state, "values": np.ones_like(state["values"])} if is_recut else state, alpha)
+            self._restore({**state, "values": np.ones_like(state["values"])} if is_new_length else state, alpha)
 
     def _restore(self, state: dict[str, Any], alpha: float) -> None:
         starts = self.ages[: self.size()].ravel() % self.sequence_length == 0
-        self._priorities = Priorities.restored(self.dones.size, state, alpha, only=starts)
+        self._priorities = Priorities.from_state(self.dones.size, state, alpha, only=starts)
 
     def add(
         self, obs: Any, next_obs: Any, action: np.ndarray, reward: np.ndarray, done: np.ndarray, infos: Any
@@ -98,7 +94,7 @@ class SequenceReplayBuffer(ReplayBuffer):
         row, first = self.pos, self.pos * self.n_envs
         self.ages[row] = (self.ages[row - 1] + 1) * (self.dones[row - 1] == 0) if self.size() else 0
         if self._masks is not None:
-            self._masks[row] = True  # Until a model that uses masks says otherwise.
+            self._masks[row] = True  # A model that uses masks overwrites this.
         ring.write(self.observations, row, obs)
         ring.write(self._following, 0, next_obs)
         ring.write(self.actions, row, action)
@@ -106,12 +102,12 @@ class SequenceReplayBuffer(ReplayBuffer):
         self.timeouts[row] = [info.get("TimeLimit.truncated", False) for info in infos]
         for env in range(self.n_envs):
             self._finals.pop(first + env, None)
-        self._priorities.admit(first, first + self.n_envs, only=self.ages[row] % self.sequence_length == 0)
+        self._priorities.add(first, first + self.n_envs, only=self.ages[row] % self.sequence_length == 0)
         self.pos = (row + 1) % self.buffer_size
         self.full = self.full or self.pos == 0
-        self._keep_finals()
+        self._store_finals()
 
-    def _keep_finals(self) -> None:
+    def _store_finals(self) -> None:
         row = (self.pos - 1) % self.buffer_size
         for env in np.flatnonzero(self.dones[row]).tolist():
             self._finals[row * self.n_envs + env] = map_parts(
@@ -121,7 +117,7 @@ class SequenceReplayBuffer(ReplayBuffer):
     def _end_episodes(self) -> None:
         if self.size():
             ring.cut_episodes(self)
-            self._keep_finals()
+            self._store_finals()
 
     def reset(self) -> None:
         super().reset()
@@ -131,7 +127,7 @@ class SequenceReplayBuffer(ReplayBuffer):
         raise TypeError("This buffer holds sequences, which only RecurrentDQN can train on.")
 
     def draw(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The slots of sequences' first steps, and their importance weights."""
+        """Return the slots at which the sampled sequences start, and their importance weights."""
         return self._priorities.draw(count, self.beta)
 
     def update_priorities(self, starts: np.ndarray, errors: np.ndarray, eps: float) -> None:
@@ -140,10 +136,10 @@ class SequenceReplayBuffer(ReplayBuffer):
     def read(
         self, starts: np.ndarray, weights: np.ndarray, burn_in: int, gamma: float, normalizer: VecNormalize | None
     ) -> Sequences:
-        slots, lengths, lasts = ring.walk(self, starts, self.sequence_length + self.n_steps - 1)
+        slots, lengths, lasts = ring.find_windows(self, starts, self.sequence_length + self.n_steps - 1)
         observations = self._observations_along(starts, lengths, lasts)
 
-        # A burn-in is whole or absent: it may reach neither into another episode nor into rows since overwritten.
+        # A burn-in is used only if it is complete, and reaches into neither another episode nor overwritten rows.
         older_rows = (starts // self.n_envs - self.pos * self.full) % self.buffer_size
         has_burn_in = (np.minimum(self.ages.take(starts), older_rows) >= burn_in) & (burn_in > 0)
         earlier = self._shifted(starts[has_burn_in, None], np.arange(-max(burn_in, 1), 0))
@@ -151,12 +147,12 @@ class SequenceReplayBuffer(ReplayBuffer):
 
         is_real = np.arange(min(self.sequence_length, lengths.max())) < lengths[:, None]
         rows, steps = np.nonzero(is_real)
-        windows, spans, ends = ring.walk(self, real := slots[rows, steps], self.n_steps)
+        windows, spans, ends = ring.find_windows(self, real := slots[rows, steps], self.n_steps)
         rewards = self.rewards.take(windows)
         if normalizer is not None:
             observations, rewards = normalizer.normalize_obs(observations), normalizer.normalize_reward(rewards)
             before = None if before is None else normalizer.normalize_obs(before)
-        returns, discounts = fold_rewards(rewards, spans, gamma)
+        returns, discounts = n_step_returns(rewards, spans, gamma)
         discounts = discounts * (self.dones.take(ends) <= self.timeouts.take(ends))
         batch: Batch[Any] = Batch({}, ring.take(self.actions, real), returns, discounts, {}, weights[rows])
         return Sequences(
@@ -171,19 +167,19 @@ class SequenceReplayBuffer(ReplayBuffer):
         )
 
     def _observations_along(self, starts: np.ndarray, lengths: np.ndarray, lasts: np.ndarray) -> Observations:
-        """Each run's, and the one after it, which is repeated as padding: a row never written may not be valid."""
+        """Return each window's observations, padded with its next observation, since unwritten rows may be invalid."""
         times = np.minimum(np.arange(lengths.max() + 1), lengths[:, None])
         observations: Observations = ring.take(self.observations, self._shifted(starts[:, None], times))
         for row, last in enumerate(lasts.tolist()):
-            if (following := self._stored_apart(last)) is not None:
-                put(observations, (row, slice(lengths[row], None)), following)
+            if (next_obs := self._separate_next_obs(last)) is not None:
+                put(observations, (row, slice(lengths[row], None)), next_obs)
         return observations
 
     def _shifted(self, slots: np.ndarray, steps: np.ndarray) -> np.ndarray:
         return np.asarray((slots + self.n_envs * steps) % self.dones.size)
 
-    def _stored_apart(self, slot: int) -> Observations | None:
-        """The observation after this slot's, if the next row does not hold it."""
+    def _separate_next_obs(self, slot: int) -> Observations | None:
+        """Return the observation after this slot's if it is stored separately, or ``None`` if the next row has it."""
         row, env = divmod(slot, self.n_envs)
         if slot not in self._finals and row == (self.pos - 1) % self.buffer_size:
             return map_parts(lambda part: part[0, env], self._following)

@@ -1,1 +1,1 @@
-"""Private. An expert's transitions: reading them, checking them, and holding them for replay."""
+"""Private. Reading an expert's transitions, checking them, and holding them for replay."""

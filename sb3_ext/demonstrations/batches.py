@@ -1,6 +1,6 @@
 """Batches that mix an expert's transitions with the agent's own."""
 
-from typing import Any, Generic
+from typing import Generic
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecNormalize
@@ -27,7 +27,7 @@ class DemoBatch(NamedTuple, Generic[Array]):
 def draw(
     expert: ExtReplayBuffer, own: ExtReplayBuffer, size: int, ratio: float | None
 ) -> tuple[list[np.ndarray], np.ndarray]:
-    """The slots drawn from each, and all their importance weights.
+    """Return the slots drawn from each buffer, and the importance weights of all of them.
 
     :param ratio: the expert's share of the batch; ``None`` for the share that one buffer holding both would give
     """
@@ -35,12 +35,12 @@ def draw(
     if ratio is None or not own.size():
         count = int(np.random.binomial(size, totals[0] / sum(totals)))
     else:
-        count = int(size * ratio + np.random.random())  # Rounded at random, so that a small share is not none.
+        count = int(size * ratio + np.random.random())  # Rounding at random keeps a small share from becoming zero.
     slots, weights = [], []
     for buffer, number in ((expert, count), (own, size - count)):
-        slots.append(buffer._choose(number)[0] if number else np.empty(0, np.int64))
+        slots.append(buffer._sample_slots(number)[0] if number else np.empty(0, np.int64))
         weight = buffer._priorities.values[slots[-1]] ** -buffer.beta if buffer._prioritized else np.ones(number)
-        # Weights taken across both would undo a fixed share.
+        # With a fixed share, each buffer's weights are normalised separately, or they would undo that share.
         weights.append(weight if ratio is None else weight / weight.max(initial=0))
     joined = np.concatenate(weights)
     return slots, (joined / joined.max()).astype(np.float32)
@@ -57,17 +57,14 @@ def read(
         parts = []
         for buffer, chosen, weight in zip(buffers, slots, np.split(weights, [len(slots[0])]), strict=True):
             if len(chosen):
-                part = ring.fold(buffer, ring.gather(buffer, chosen, n_steps), buffer.gamma, normalizer).as_batch(
-                    weight
-                )
+                windows = ring.gather_windows(buffer, chosen, n_steps)
+                part = ring.to_transitions(buffer, windows, buffer.gamma, normalizer).as_batch(weight)
                 parts.append(masks.attach(part, buffer, chosen, n_steps) if masked else part)
-        fields: list[Any] = [
-            None if each[0] is None else map_parts(_joined, *each) for each in zip(*parts, strict=True)
-        ]
-        return Batch(*fields)
+        fields = zip(*parts, strict=True)
+        return Batch._make(None if each[0] is None else map_parts(_concatenate, *each) for each in fields)
 
     return DemoBatch(batch(1), batch(buffers[1].n_steps), len(slots[0]))
 
 
-def _joined(*arrays: np.ndarray) -> np.ndarray:
+def _concatenate(*arrays: np.ndarray) -> np.ndarray:
     return np.concatenate(arrays)

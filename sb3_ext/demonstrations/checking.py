@@ -1,4 +1,4 @@
-"""Holding demonstrations against a model's spaces, and putting them into a replay buffer."""
+"""Checking demonstrations against a model's spaces, and putting them into a replay buffer."""
 
 import os
 from typing import Any
@@ -17,9 +17,9 @@ from sb3_ext.policies.offsets import named_spaces
 
 
 def as_buffer(source: Any, observation_space: Any, action_space: Any, masked: bool) -> ExtReplayBuffer:
-    """A full buffer of one env."""
+    """Read and check the demonstrations, and return them as a full replay buffer of one env."""
     try:
-        return _filled(_Table(sources.read(source)), observation_space, action_space, masked)
+        return _fill_buffer(_Table(sources.read(source)), observation_space, action_space, masked)
     except UsageError as error:
         where = f" in {source}" if isinstance(source, str | os.PathLike) else ""
         raise UsageError(f"Cannot use the demonstrations{where}: {str(error).removesuffix('.')}.") from error.__cause__
@@ -45,20 +45,20 @@ class _Table:
         return array
 
     def column(self, name: str, space: spaces.Space[Any]) -> np.ndarray:
-        """The array, once each of its rows is known to suit the space. Bounds of floats are not held to."""
+        """Return the named array, after checking each row against the space. The bounds of floats are not checked."""
         array, shape = self._numbers(name), (self.rows, *(space.shape or ()))
         if is_image_space(space) and array.shape != shape and array.shape == (shape[0], *shape[2:], shape[1]):
-            array = array.transpose(0, 3, 1, 2)  # As SB3 does with the env's images.
+            array = array.transpose(0, 3, 1, 2)  # SB3 does the same with the env's images.
         if array.shape != shape and not (len(shape) == 1 and array.shape == (self.rows, 1)):
             raise UsageError(f"{name} has the shape {array.shape}, and for {self.rows} actions it must be {shape}")
         array = array.reshape(shape)
         with np.errstate(all="ignore"):
-            held = array.astype(space.dtype)
-        require(name, array, np.isfinite(array) & np.isfinite(held), "is not finite")
-        if held.dtype.kind != "f":
+            cast = array.astype(space.dtype)
+        _require(name, array, np.isfinite(array) & np.isfinite(cast), "is not finite")
+        if cast.dtype.kind != "f":
             low, high = _bounds(space)
-            require(name, array, (held == array) & (held >= low) & (held <= high), f"lies outside {space}")
-        return held
+            _require(name, array, (cast == array) & (cast >= low) & (cast <= high), f"lies outside {space}")
+        return cast
 
 
 def _bounds(space: Any) -> tuple[Any, Any]:
@@ -67,13 +67,15 @@ def _bounds(space: Any) -> tuple[Any, Any]:
     return getattr(space, "low", 0), getattr(space, "high", 1)
 
 
-def require(name: str, array: np.ndarray, is_right: np.ndarray, complaint: str) -> None:
-    if not is_right.all():
-        place = tuple(np.argwhere(~is_right)[0])
-        raise UsageError(f"in row {place[0]} of {name}, {array[place]} {complaint}")
+def _require(name: str, array: np.ndarray, is_valid: np.ndarray, problem: str) -> None:
+    if not is_valid.all():
+        place = tuple(np.argwhere(~is_valid)[0])
+        raise UsageError(f"in row {place[0]} of {name}, {array[place]} {problem}")
 
 
-def _filled(table: _Table, observation_space: Any, action_space: spaces.Discrete[Any], masked: bool) -> ExtReplayBuffer:
+def _fill_buffer(
+    table: _Table, observation_space: Any, action_space: spaces.Discrete[Any], masked: bool
+) -> ExtReplayBuffer:
     buffer, flag = ExtReplayBuffer(table.rows, observation_space, action_space, "cpu"), spaces.Discrete(2)
     for name in ("observations", "next_observations"):
         stored = dict(named_parts(getattr(buffer, name)))
@@ -82,14 +84,12 @@ def _filled(table: _Table, observation_space: Any, action_space: spaces.Discrete
     actions = buffer.actions[:, 0, 0] = table.column("actions", action_space) - action_space.start
     buffer.rewards[:, 0] = table.column("rewards", spaces.Box(-np.inf, np.inf, ()))
 
-    terminated, cut = (table.column(name, flag) == 1 for name in ("terminations", "truncations"))
-    # Where the next row does not follow on, an n-step window has to stop, whatever the flags say.
-    cut[-1] = True
-    for (_, seen), (_, following) in zip(
-        *map(named_parts, (buffer.observations, buffer.next_observations)), strict=True
-    ):
-        cut[:-1] |= (following[:-1] != seen[1:]).any(axis=tuple(range(1, seen.ndim)))
-    buffer.dones[:, 0], buffer.timeouts[:, 0] = terminated | cut, cut & ~terminated
+    terminated, truncated = (table.column(name, flag) == 1 for name in ("terminations", "truncations"))
+    # An n-step window must stop wherever the next row does not continue this one, whatever the flags say.
+    truncated[-1] = True
+    for (_, obs), (_, next_obs) in zip(*map(named_parts, (buffer.observations, buffer.next_observations)), strict=True):
+        truncated[:-1] |= (next_obs[:-1] != obs[1:]).any(axis=tuple(range(1, obs.ndim)))
+    buffer.dones[:, 0], buffer.timeouts[:, 0] = terminated | truncated, truncated & ~terminated
 
     if masked:
         masks.allocate(buffer, int(action_space.n))
@@ -97,8 +97,9 @@ def _filled(table: _Table, observation_space: Any, action_space: spaces.Discrete
         for side, name in enumerate(("action_masks", "next_action_masks")):
             buffer._masks[:, 0, side] = table.column(name, spaces.MultiBinary(int(action_space.n)))
         is_legal = buffer._masks[np.arange(table.rows), 0, 0, actions]
-        require("actions", actions + action_space.start, is_legal, "is not allowed by action_masks")
+        _require("actions", actions + action_space.start, is_legal, "is not allowed by action_masks")
         choices = buffer._masks[:, 0, 1].sum(axis=1)
-        require("next_action_masks", choices, (choices > 0) | terminated | cut, "actions are allowed in mid-episode")
+        can_continue = (choices > 0) | terminated | truncated
+        _require("next_action_masks", choices, can_continue, "actions are allowed in mid-episode")
     buffer.full = True
     return buffer

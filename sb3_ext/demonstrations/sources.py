@@ -1,4 +1,4 @@
-"""From a file, a replay buffer or a Minari dataset to named arrays with a row per step, in order of time."""
+"""Reading a file, a replay buffer or a Minari dataset into named arrays, with one row per step in time order."""
 
 import os
 import zipfile
@@ -11,7 +11,7 @@ import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_ext._errors import UsageError, require_known_format
-from sb3_ext._files import replacing
+from sb3_ext._files import atomic_write
 from sb3_ext.buffers.memory import machine_bytes
 from sb3_ext.functional.observations import map_parts, named_parts
 from sb3_ext.policies.offsets import start_of
@@ -27,7 +27,7 @@ def named(name: str, observations: Any) -> Arrays:
 
 
 def write(path: Path, arrays: Arrays) -> None:
-    with replacing(path) as stream:
+    with atomic_write(path) as stream:
         np.savez_compressed(stream, allow_pickle=False, format=np.array(FORMAT_VERSION), **arrays)
 
 
@@ -60,7 +60,7 @@ def _from_file(path: Path) -> Arrays:
             if version.size != 1 or version.dtype.kind not in "iuf":
                 raise UsageError(f"format must be one number, or absent; got {version}")
             require_known_format("the file", "demonstrations", version.item(), FORMAT_VERSION)
-            # The others may hold anything. Their names stay, for a message to suggest.
+            # Other arrays may hold anything and are not read. Their names are kept, to suggest in an error message.
             ours = {name for name in file if name.removeprefix("next_").partition("/")[0] in _NAMES}
             return {name: _member(file, name) if name in ours else np.empty(0) for name in file if name != "format"}
     except OSError as error:
@@ -84,20 +84,18 @@ def _from_buffer(buffer: Any) -> Arrays:
     rows %= buffer.buffer_size
 
     def by_env(stored: Any, shift: int = 0) -> Any:
-        places = (rows + shift) % buffer.buffer_size
-        return map_parts(lambda part: part[places].swapaxes(0, 1).reshape(-1, *part.shape[2:]), stored)
+        indices = (rows + shift) % buffer.buffer_size
+        return map_parts(lambda part: part[indices].swapaxes(0, 1).reshape(-1, *part.shape[2:]), stored)
 
-    following = by_env(buffer.observations, 1) if buffer.optimize_memory_usage else by_env(buffer.next_observations)
+    next_obs = by_env(buffer.observations, 1) if buffer.optimize_memory_usage else by_env(buffer.next_observations)
     dones, timeouts = by_env(buffer.dones) != 0, by_env(buffer.timeouts) != 0
-    cut = timeouts | (np.arange(1, len(dones) + 1) % max(len(rows), 1) == 0)
-    arrays = {**named("observations", by_env(buffer.observations)), **named("next_observations", following)}
-    arrays |= {
-        "actions": by_env(buffer.actions) + (start_of(buffer.action_space) or 0),
-        "rewards": by_env(buffer.rewards),
-    }
+    truncated = timeouts | (np.arange(1, len(dones) + 1) % max(len(rows), 1) == 0)
+    arrays = {**named("observations", by_env(buffer.observations)), **named("next_observations", next_obs)}
+    arrays["actions"] = by_env(buffer.actions) + (start_of(buffer.action_space) or 0)
+    arrays["rewards"] = by_env(buffer.rewards)
     if getattr(buffer, "_masks", None) is not None:
         arrays["action_masks"], arrays["next_action_masks"] = by_env(buffer._masks).swapaxes(0, 1)
-    return {**arrays, "terminations": dones & ~timeouts, "truncations": cut}
+    return {**arrays, "terminations": dones & ~timeouts, "truncations": truncated}
 
 
 def _minari_dataset(name: str) -> Any:

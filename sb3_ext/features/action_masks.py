@@ -19,7 +19,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from sb3_ext._errors import OptionError, UsageError
 from sb3_ext.buffers import masks as stored_masks
 from sb3_ext.features.part import Part
-from sb3_ext.functional.masks import choice_bias, switch_bias
+from sb3_ext.functional.masks import bernoulli_bias, categorical_bias
 from sb3_ext.functional.observations import Observations
 
 FINAL_KEY = "terminal_action_masks"
@@ -32,7 +32,7 @@ class ActionMasks(Part):
 
     @cached_property
     def _layout(self) -> tuple[int, np.ndarray]:
-        """The number of flags in a mask, and the column at which each part of the action starts."""
+        """Return the number of flags in a mask, and the column at which each part of the action starts."""
         space = self.model.action_space
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
@@ -95,7 +95,8 @@ class ActionMasks(Part):
         """Return what to add to the logits or action values, so that no illegal action is chosen."""
         if masks is None:
             return None
-        return switch_bias(masks) if isinstance(self.model.action_space, spaces.MultiBinary) else choice_bias(masks)
+        is_binary = isinstance(self.model.action_space, spaces.MultiBinary)
+        return bernoulli_bias(masks) if is_binary else categorical_bias(masks)
 
     def applied(self, bias: np.ndarray | torch.Tensor | None) -> AbstractContextManager[Any]:
         """Add the bias to the policy's outputs within a block. A hook does this for the user's policy classes too."""

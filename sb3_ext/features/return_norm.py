@@ -30,7 +30,7 @@ class ReturnNorm(Part):
         self.value_scale = self.current_scale()
 
     def observe(self, returns: np.ndarray, rewards: np.ndarray) -> None:
-        moments = Moments(*self._moments).including(returns)
+        moments = Moments(*self._moments).updated_with(returns)
         require_finite(moments.variance, "the variance of the returns")
         self._moments = moments[:]
         self._largest_reward = max(self._largest_reward, float(abs(rewards).max()))

@@ -15,7 +15,7 @@ from sb3_ext.buffers import adapter, ring, rollouts
 from sb3_ext.buffers.batches import Batch, Minibatch, map_transitions
 from sb3_ext.features.part import Part, Saved
 from sb3_ext.functional.moments import Moments
-from sb3_ext.functional.novelty import discounted_sums, endless_advantages
+from sb3_ext.functional.novelty import discounted_sums, non_episodic_advantages
 from sb3_ext.functional.observations import Observations, map_parts, put
 from sb3_ext.functional.optimization import optimizer_step
 from sb3_ext.functional.policy_gradient import squared_error
@@ -87,7 +87,7 @@ class RND(Part):
         earlier = np.array(self._sums) if len(self._sums) == n_envs else np.zeros(n_envs)
         sums = discounted_sums(errors, earlier, self._gamma)
         self._sums = tuple(sums[-1].tolist())
-        self._moments = Moments(*self._moments).including(sums)[:]
+        self._moments = Moments(*self._moments).updated_with(sums)[:]
 
     def _bonuses(self, errors: np.ndarray) -> np.ndarray:
         moments = Moments(*self._moments)
@@ -179,7 +179,7 @@ class OnPolicyRND(RND):
         if self._rollout_bonuses is None:
             return {}
         values = np.vstack([rollouts.evaluate_observations(buffer, self._values), self._values(self.model._last_obs)])
-        advantages = endless_advantages(self._rollout_bonuses, values, self._gamma, float(self.model.gae_lambda))
+        advantages = non_episodic_advantages(self._rollout_bonuses, values, self._gamma, float(self.model.gae_lambda))
         buffer.advantages = buffer.advantages + np.float32(self.model.rnd_coef) * advantages
         return {"bonus_targets": advantages + values[:-1]}
 

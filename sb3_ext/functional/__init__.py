@@ -1,1 +1,1 @@
-"""Private. Pure maths on tensors and arrays: no SB3, no state."""
+"""Private. Pure functions on tensors and arrays, which keep no state and do not import SB3."""

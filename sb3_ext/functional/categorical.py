@@ -8,11 +8,11 @@ from torch import Tensor
 from sb3_ext.functional.shapes import require_same_shape
 
 EDGE_TOLERANCE = 1e-3
-"""In atoms. A return that passes the edge by no more than rounding is not counted as clipped."""
+"""A return that passes the support's edge by at most this many atoms is rounding, and does not count as clipped."""
 
 
 def project(rewards: Tensor, discounts: Tensor, next_probs: Tensor, support: Tensor) -> tuple[Tensor, Tensor]:
-    """The distribution of ``reward + discount * Z`` on the support, and the share of it clipped at the edges.
+    """Project the distribution of ``reward + discount * Z`` on the support. Also return the mass clipped at its edges.
 
     :param next_probs: the distribution of Z, ``(batch, atoms)``
     """
@@ -29,9 +29,9 @@ def project(rewards: Tensor, discounts: Tensor, next_probs: Tensor, support: Ten
 
 
 def cross_entropy(logits: Tensor, target_probs: Tensor, floor: float = 0.0) -> tuple[Tensor, Tensor]:
-    """The loss per sample, and the part of it that training can remove: the KL divergence, Rainbow's priority.
+    """Return the loss per sample, and the KL divergence, which is its reducible part and Rainbow's priority.
 
-    :param floor: predicted probabilities below this count as this, and so pull on nothing
+    :param floor: predicted probabilities are clamped to at least this, so smaller ones get no gradient
     """
     require_same_shape(logits, target_probs)
     log_probs = logits.log_softmax(dim=1)

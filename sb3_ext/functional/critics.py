@@ -9,12 +9,12 @@ from sb3_ext.functional.shapes import require_same_shape
 
 
 def huber(error: Tensor, delta: float) -> Tensor:
-    """``error² / 2`` up to ``delta``, and a straight line of slope ``delta`` beyond it (Huber, 1964)."""
+    """Return ``error² / 2`` up to ``delta``, and a straight line of slope ``delta`` beyond it (Huber, 1964)."""
     return torch.nn.functional.huber_loss(error, torch.zeros_like(error), reduction="none", delta=delta)
 
 
 def weighted_mean(losses: Tensor, weights: Tensor | None) -> Tensor:
-    """The mean over the last axis, which is the batch."""
+    """Return the weighted mean over the last axis, which is the batch."""
     if weights is None:
         return losses.mean(dim=-1)
     if weights.shape != losses.shape[-1:]:
@@ -23,19 +23,19 @@ def weighted_mean(losses: Tensor, weights: Tensor | None) -> Tensor:
 
 
 def stacked(columns: Sequence[Tensor]) -> Tensor:
-    """SB3's critics return one ``(batch, 1)`` column each; this is ``(critics, batch)``."""
+    """Stack the ``(batch, 1)`` columns that SB3's critics return into one ``(critics, batch)`` tensor."""
     return torch.stack(tuple(columns)).squeeze(2)
 
 
 def smallest(columns: Sequence[Tensor]) -> Tensor:
-    """The most pessimistic critic's value for each sample. At a tie, the first takes the gradient."""
+    """Return the minimum over the critics for each sample. At a tie, the first critic gets the gradient."""
     return stacked(columns).min(dim=0).values
 
 
 def critic_loss(errors: Tensor, weights: Tensor | None, huber_delta: float | None, *, squared_scale: float) -> Tensor:
     """Average each critic's loss over the batch, and add the critics up.
 
-    :param errors: predictions less targets, ``(critics, batch)``
+    :param errors: predictions minus targets, ``(critics, batch)``
     :param weights: one importance weight per sample, if any
     :param huber_delta: where the loss turns linear; ``None`` for the squared error
     :param squared_scale: the factor on the squared error, which in SB3 is 1 for TD3 and 0.5 for SAC
@@ -45,6 +45,6 @@ def critic_loss(errors: Tensor, weights: Tensor | None, huber_delta: float | Non
 
 
 def bootstrapped_target(reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor:
-    """Each sample has its own discount: zero at a termination, and gamma to the length of its window elsewhere."""
+    """Return the TD target. A sample's discount is zero at a termination, and otherwise gamma to its step count."""
     require_same_shape(reward, discount, next_value)
     return reward + discount * next_value

@@ -18,8 +18,8 @@ class Moments(NamedTuple):
         """The standard deviation, kept away from zero."""
         return math.sqrt(self.variance + 1e-8)
 
-    def including(self, values: np.ndarray) -> "Moments":
-        """These moments with ``values`` added (Chan et al., 1979)."""
+    def updated_with(self, values: np.ndarray) -> "Moments":
+        """Return the moments after adding ``values`` (Chan et al., 1979)."""
         added = values.astype(np.float64).ravel()
         size = self.size + added.size
         added_mean = float(added.sum()) / added.size

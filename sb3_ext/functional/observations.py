@@ -1,4 +1,4 @@
-"""Observations are one array or a dict of arrays; this treats both alike."""
+"""Helpers that treat an observation alike whether it is one array or a dict of arrays."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
@@ -19,7 +19,7 @@ def map_parts(function: Callable[..., _Out], first: _In | dict[str, _In], *other
 
 
 def named_parts(observations: _In | dict[str, _In]) -> list[tuple[str | None, _In]]:
-    """Each array with its key, which is ``None`` outside a dict."""
+    """Return each array with its key. The key of an array that is not in a dict is ``None``."""
     return list(observations.items()) if isinstance(observations, dict) else [(None, observations)]
 
 

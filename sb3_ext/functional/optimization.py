@@ -16,7 +16,7 @@ def optimizer_step(optimizer: torch.optim.Optimizer, loss: Tensor, name: str, ma
     trained = [weight for group in optimizer.param_groups for weight in group["params"] if weight.requires_grad]
     optimizer.zero_grad()
     if trained:
-        # Naming the inputs spares the gradients of networks that the loss only passes through.
+        # Naming the inputs avoids computing gradients for networks that the loss only passes through.
         loss.backward(inputs=trained)
     value = require_finite(loss.item(), f"the {name}")
     clip_gradients(trained, max_grad_norm, f"the {name}")

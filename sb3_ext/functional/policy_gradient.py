@@ -15,18 +15,18 @@ class Clips(NamedTuple):
     dual: float | None = None
     value: float | None = None
     pessimistic: bool = False
-    """Whether ``value`` is ``value_clip``, and not SB3's ``clip_range_vf``."""
+    """It is true if ``value`` is ``value_clip``, and false if it is SB3's ``clip_range_vf``."""
 
 
 def standardize(advantage: Tensor) -> Tensor:
-    """Zero mean and unit spread. A single advantage has no spread, and is left as it is."""
+    """Scale to zero mean and unit standard deviation. A single advantage is returned unchanged."""
     if len(advantage) < 2:
         return advantage
     return (advantage - advantage.mean()) / (advantage.std() + 1e-8)
 
 
 def dual_clip_objective(ratio: Tensor, advantage: Tensor, clip_range: float, dual_clip: float | None) -> Tensor:
-    """PPO's surrogate per sample, bounded below where the advantage is negative (Ye et al., 2020)."""
+    """Return PPO's surrogate per sample, bounded below where the advantage is negative (Ye et al., 2020)."""
     require_same_shape(ratio, advantage)
     clipped = torch.min(ratio * advantage, ratio.clamp(1 - clip_range, 1 + clip_range) * advantage)
     if dual_clip is None:
@@ -36,13 +36,13 @@ def dual_clip_objective(ratio: Tensor, advantage: Tensor, clip_range: float, dua
 
 
 def squared_error(value: Tensor, target: Tensor) -> Tensor:
-    """The plain value loss. As in SB3, there is no factor of one half."""
+    """Return the unclipped value loss per sample. As in SB3, there is no factor of one half."""
     require_same_shape(value, target)
     return torch.nn.functional.mse_loss(value, target, reduction="none")
 
 
 def value_error(value: Tensor, old_value: Tensor, target: Tensor, clips: Clips) -> Tensor:
-    """PPO's value loss per sample: plain, clipped as SB3 does it, or the larger of the two."""
+    """Return PPO's value loss per sample: unclipped, clipped as in SB3, or the larger of the two."""
     if clips.value is None:
         return squared_error(value, target)
     require_same_shape(value, old_value)

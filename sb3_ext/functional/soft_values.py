@@ -6,18 +6,18 @@ from sb3_ext.functional.shapes import require_same_shape
 
 
 def entropy(logits: Tensor) -> Tensor:
-    """The entropy of each row's policy, in nats."""
+    """Return the entropy of each row's policy, in nats."""
     # An impossible action must add 0, and 0 times minus infinity is NaN. The floor's exponential is already 0.
     log_probs = logits.log_softmax(dim=1).clamp(min=-1000.0)
     return -(log_probs.exp() * log_probs).sum(dim=1)
 
 
 def soft_value(logits: Tensor, q_values: Tensor, temperature: float) -> Tensor:
-    """The sum over actions of ``pi * (Q - temperature * log pi)``: the critics' bootstrap, and the actor's aim."""
+    """Return the sum over actions of ``pi * (Q - temperature * log pi)``, for the critics' target and the actor."""
     require_same_shape(logits, q_values)
     return (logits.softmax(dim=1) * q_values).sum(dim=1) + temperature * entropy(logits)
 
 
 def temperature_loss(log_temperature: Tensor, entropies: Tensor, target_entropy: float) -> Tensor:
-    """Descending it raises the temperature while the entropy is below its target, and lowers it above."""
+    """Minimising this loss raises the temperature while the entropy is below its target, and otherwise lowers it."""
     return -(log_temperature * (target_entropy - entropies)).mean()

@@ -69,7 +69,7 @@ class Reader:
 
     @staticmethod
     def can_read(buffer: ReplayBuffer, width: int, action_width: int) -> bool:
-        """Whether it stores observations as the networks take them, and changes nothing when sampling."""
+        """Return whether the buffer stores observations as the networks take them, and samples them unchanged."""
         if not adapter.is_plain(buffer) or getattr(buffer, "_hindsight", None) or isinstance(buffer.observations, dict):
             return False
         floats = buffer.observations, buffer.next_observations, buffer.rewards, buffer.dones, buffer.timeouts
@@ -82,10 +82,10 @@ class Reader:
         )
 
     def draw(self, gamma: float) -> tuple[EncodedBatch, np.ndarray | None]:
-        """A batch, and its slots if it is prioritized."""
+        """Return a batch, and its slots if it is prioritized."""
         buffer: Any = self.buffer
         if self._is_ours and buffer._prioritized:
-            slots, weights = buffer._choose(self.size)
+            slots, weights = buffer._sample_slots(self.size)
             return EncodedBatch(*self.read(slots, gamma)[:5], weights), slots
         if (rows := buffer.buffer_size if buffer.full else buffer.pos) == 0:
             raise ValueError("Cannot sample from an empty replay buffer.")

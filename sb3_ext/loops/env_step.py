@@ -16,7 +16,7 @@ from sb3_ext.functional.observations import Observations, named_parts
 
 Step: TypeAlias = tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]
 
-_FEW = 64  # A sum is finite only if its terms are, and for so few terms Python adds faster than NumPy starts.
+_FEW = 64  # Up to this many values, checking their Python sum is faster than a call to NumPy.
 _IMMUTABLE = frozenset({bool, int, float, str, type(None), np.bool_, np.int64, np.float32, np.float64})
 _DUMMY_METHODS = frozenset({"step", "step_async", "step_wait", "_save_obs", "_obs_from_buf"})
 
@@ -46,12 +46,12 @@ class EnvStepper:
 
     @contextmanager
     def guarding_statistics(self) -> Iterator[None]:
-        """``VecNormalize`` updates its statistics before anyone can look at a step, so a bad one is taken back."""
+        """Undo ``VecNormalize``'s update of its statistics, which comes before any check, if the step is not finite."""
         if self._normalizer is None:
             yield
             return
         moments = [each for _, each in named_parts(vars(self._normalizer).get("obs_rms", {}))]
-        # An update rebinds the arrays and does not write into them, so shallow copies do.
+        # An update rebinds the arrays and does not write into them, so shallow copies are enough.
         before = [(vars(each), vars(each).copy()) for each in [*moments, self._normalizer.ret_rms]]
         returns = self._normalizer.returns
         try:
@@ -64,14 +64,14 @@ class EnvStepper:
 
 
 class FastDummyVecEnv(DummyVecEnv):
-    """As quick under a wrapper, or in an evaluation, as ``EnvStepper`` makes a bare ``DummyVecEnv``."""
+    """A ``DummyVecEnv`` that keeps ``EnvStepper``'s fast step under a wrapper or in an evaluation."""
 
     def step_wait(self) -> Step:
         return _step_dummy(self, self.actions)
 
 
 def _step_dummy(env: Any, actions: np.ndarray) -> Step:
-    """What ``DummyVecEnv.step`` returns, without the deep copies that take longer than a simple environment does."""
+    """Return what ``DummyVecEnv.step`` does, without its deep copies, which take longer than a simple env's step."""
     arrays, infos = env.buf_obs, []
     for index, single in enumerate(env.envs):
         observation, env.buf_rews[index], terminated, truncated, info = single.step(actions[index])
@@ -107,7 +107,7 @@ def _check_step(observations: Any, rewards: np.ndarray, dones: np.ndarray, infos
 
 
 def final_observations(dones: np.ndarray, infos: list[dict[str, Any]]) -> list[tuple[int, Any]]:
-    """The index of each env whose episode has just ended, and the observation that its reset took the place of."""
+    """Return the index and the final observation of each env whose episode has just ended."""
     ended = ((index, infos[index].get("terminal_observation")) for index, done in enumerate(dones.tolist()) if done)
     return [(index, final) for index, final in ended if final is not None]
 

@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ext._errors import OptionError
 from sb3_ext.buffers import adapter, masks
-from sb3_ext.buffers.memory import require_room
+from sb3_ext.buffers.memory import require_memory
 from sb3_ext.buffers.replay import ExtReplayBuffer
 from sb3_ext.features.part import Part
 from sb3_ext.loops.model_zip import ModelZip
@@ -75,7 +75,7 @@ class ReplaySetup(Part):
         model = self.model
         if buffer_class.__module__.startswith("stable_baselines3."):  # A user's class may compress, or use the disk.
             copies = 1 if model.optimize_memory_usage else 2
-            require_room(model.buffer_size, model.observation_space, model.action_space, copies)
+            require_memory(model.buffer_size, model.observation_space, model.action_space, copies)
         self._refuse_options_for(buffer_class)
         if model.n_steps > 1 and kwargs.get("n_steps") != model.n_steps:
             warnings.warn(
@@ -106,7 +106,7 @@ class ReplaySetup(Part):
             if not (adapter.is_plain(buffer) or type(buffer) is HerReplayBuffer or self._is_stock_n_step(buffer)):
                 self._refuse_options_for(type(buffer))
                 return buffer
-            buffer = model.replay_buffer = ExtReplayBuffer._adopt(buffer)
+            buffer = model.replay_buffer = ExtReplayBuffer._from_stock(buffer)
         self._make_room_for_masks(buffer)
         alpha, eps = model.prioritized_replay_alpha, model.prioritized_replay_eps
         buffer._configure(model.n_steps, model.gamma, model.prioritized_replay, alpha, self._beta(), eps)
@@ -133,7 +133,7 @@ class ReplaySetup(Part):
             self._put_back(buffer)
 
     def _put_back(self, buffer: ReplayBuffer | None) -> None:
-        """``None`` stands for a buffer that is yet to be built."""
+        """Set the model's buffer. ``None`` stands for one that is yet to be built."""
         del self.model.replay_buffer
         if buffer is not None:
             self.model.replay_buffer = buffer
@@ -165,7 +165,7 @@ class ReplaySetup(Part):
         self.set_hindsight_env(buffer)
         buffer.device = model.device
         if self._is_stock_n_step(buffer):  # It would keep its own n_steps and gamma, even if the model has n_steps=1.
-            buffer = ExtReplayBuffer._adopt(buffer)
+            buffer = ExtReplayBuffer._from_stock(buffer)
         if truncate_last_traj:
             adapter.end_episodes(buffer)
         earlier, model.replay_buffer = vars(model).get("replay_buffer"), buffer

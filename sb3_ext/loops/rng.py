@@ -8,7 +8,7 @@ import torch
 
 
 class RngState(NamedTuple):
-    """A snapshot of their states."""
+    """A snapshot of the states of Python's, NumPy's and torch's generators."""
 
     python: Any
     numpy: Any

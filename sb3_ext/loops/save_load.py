@@ -15,7 +15,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from typing_extensions import Self
 
 from sb3_ext._errors import OptionError
-from sb3_ext._files import replacing
+from sb3_ext._files import atomic_write
 from sb3_ext._options import ADDITION, FIXED, Option, check_names, copy_dicts, declared_options
 from sb3_ext._version import __version__
 from sb3_ext.loops.backend import device_for
@@ -34,7 +34,7 @@ def writing(path: str | Path | io.BufferedIOBase, suffix: str) -> AbstractContex
         warnings.warn(f"{path} is a folder, so saving to {path}_2 instead.", stacklevel=3)
         path = Path(f"{path}_2")
     path.parent.mkdir(parents=True, exist_ok=True)
-    return replacing(path)
+    return atomic_write(path)
 
 
 class SaveLoad(BaseAlgorithm):

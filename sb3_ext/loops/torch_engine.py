@@ -17,7 +17,7 @@ from torch.distributions import Distribution
 
 from sb3_ext._errors import reporting_nan_outputs
 from sb3_ext.buffers import adapter, rollouts
-from sb3_ext.buffers.batches import Batch, Minibatch, converted, map_transitions
+from sb3_ext.buffers.batches import Batch, Minibatch, map_arrays, map_transitions
 from sb3_ext.functional.observations import Observations
 from sb3_ext.functional.optimization import clip_gradients, take_step
 
@@ -33,7 +33,7 @@ class TorchOffPolicyEngine:
         return logs, adapter.as_array(errors.detach().abs().mean(dim=0))
 
     def _tensors(self, arrays: Batch[Any]) -> Batch[Tensor]:
-        batch: Batch[Tensor] = converted(arrays, partial(torch.as_tensor, device=self._model.device))
+        batch: Batch[Tensor] = map_arrays(arrays, partial(torch.as_tensor, device=self._model.device))
         shift = self._model._offsets.observations_to_network
         return batch._replace(observations=shift(batch.observations), next_observations=shift(batch.next_observations))
 
@@ -89,7 +89,7 @@ class TorchOnPolicyEngine:
     ) -> Iterator[Minibatch[Tensor]]:
         if extras:  # `get` does not say which samples it drew.
             for minibatch in rollouts.minibatches(buffer, size, value_scale, extras):
-                yield converted(minibatch, buffer.to_torch)
+                yield map_arrays(minibatch, buffer.to_torch)
             return
         for samples in buffer.get(size):
             yield Minibatch(

@@ -1,4 +1,4 @@
-"""The networks of random network distillation, and the torch backend's way of running them."""
+"""The networks of random network distillation."""
 
 import math
 from typing import Any
@@ -32,7 +32,7 @@ class RNDNetworks(nn.Module):
         super().__init__()
         self._parts = [(key, *_one_hot_layout(part)) for key, part in named_spaces(space)]
         self.width = spaces.flatdim(space)
-        self.target, self.predictor = (_network(space, self.width) for _ in range(2))
+        self.target, self.predictor = (_build_network(space, self.width) for _ in range(2))
         self.target.requires_grad_(False)
         self.value_head = None if latent_width is None else nn.Linear(latent_width, 1)
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
@@ -40,31 +40,31 @@ class RNDNetworks(nn.Module):
         self.register_buffer("variance", torch.ones(self.width, dtype=torch.float64))
 
     def flatten(self, observations: Observations) -> np.ndarray:
-        """A float32 row for each observation, in the env's numbering. Discrete parts become one-hot."""
+        """Return a float32 row for each observation, given in the env's numbering. Discrete parts become one-hot."""
         batch: Any = observations
-        parts = [_flat(batch if key is None else batch[key], *layout) for key, *layout in self._parts]
+        parts = [_flatten_part(batch if key is None else batch[key], *layout) for key, *layout in self._parts]
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
     def update_statistics(self, inputs: np.ndarray) -> None:
         """Add rows to the statistics."""
-        count, mean, variance = novelty.pooled(int(self.count), *self._moments(), inputs)
+        count, mean, variance = novelty.update_moments(int(self.count), *self._moments(), inputs)
         self.count.fill_(count)
         self.mean.copy_(torch.from_numpy(mean))
         self.variance.copy_(torch.from_numpy(variance))
 
     def whiten(self, inputs: np.ndarray) -> np.ndarray:
-        return novelty.whitened(inputs, *self._moments())
+        return novelty.whiten(inputs, *self._moments())
 
     def _moments(self) -> tuple[np.ndarray, np.ndarray]:
         return self.mean.cpu().numpy(), self.variance.cpu().numpy()
 
     def forward(self, whitened: Tensor) -> Tensor:
-        """Each row's squared distance between the two networks."""
+        """Return each row's squared distance between the outputs of the two networks."""
         distances: Tensor = (self.predictor(whitened) - self.target(whitened)).square().sum(dim=1)
         return distances
 
 
-def _network(space: spaces.Space[Any], width: int) -> nn.Sequential:
+def _build_network(space: spaces.Space[Any], width: int) -> nn.Sequential:
     if is_image_space(space) and min(space.shape[1:]) >= _SMALLEST_FOR_CONVOLUTIONS:  # type: ignore[index]
         layers = [nn.Unflatten(1, space.shape), NatureCNN(space, 4 * _WIDTH), nn.Linear(4 * _WIDTH, _FEATURES)]  # type: ignore[arg-type]
     else:
@@ -78,14 +78,14 @@ def _network(space: spaces.Space[Any], width: int) -> nn.Sequential:
 
 
 def _one_hot_layout(space: spaces.Space[Any]) -> tuple[Any, Any]:
-    """The number of columns, and what to add to each value to get its column; ``None`` twice unless it is discrete."""
+    """Return the one-hot width, and the offset from each value to its column. Both are ``None`` unless discrete."""
     if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return None, None
     sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
     return int(sizes.sum()), sizes.cumsum() - sizes - np.ravel(space.start)
 
 
-def _flat(values: np.ndarray, width: int | None, shifts: np.ndarray) -> np.ndarray:
+def _flatten_part(values: np.ndarray, width: int | None, shifts: np.ndarray) -> np.ndarray:
     values = values.reshape(len(values), -1)
     if width is None:
         return values.astype(np.float32)

@@ -42,7 +42,7 @@ class PerActionNetworks(BaseModel):
 
 class DiscreteActor(PerActionNetworks):
     def forward(self, observations: PyTorchObs) -> Tensor:
-        """The logits, ``(batch, actions)``."""
+        """Return the logits, ``(batch, actions)``."""
         logits: Tensor = self.heads[0](self.extract_features(observations, self.features_extractor))
         return logits
 
@@ -51,7 +51,7 @@ class DiscreteCritic(PerActionNetworks):
     trains_extractor = True
 
     def forward(self, observations: PyTorchObs) -> Tensor:
-        """The action values, ``(critics, batch, actions)``."""
+        """Return the action values, ``(critics, batch, actions)``."""
         with torch.set_grad_enabled(torch.is_grad_enabled() and self.trains_extractor):
             features = self.extract_features(observations, self.features_extractor)
         return torch.stack([head(features) for head in self.heads])
@@ -109,7 +109,7 @@ class DiscreteSACPolicy(BasePolicy):
         self.critic_target.load_state_dict(self.critic.state_dict())
         self.critic_target.set_training_mode(False)
 
-        settings: dict[str, Any] = dict(lr=lr_schedule(1), **self.optimizer_kwargs)  # Refuses a second lr.
+        settings: dict[str, Any] = dict(lr=lr_schedule(1), **self.optimizer_kwargs)  # This refuses a second lr.
         self.actor.optimizer = optimizer_class(self.actor.parameters(), **settings)
         trained = self.critic.heads if share_features_extractor else self.critic
         self.critic.optimizer = optimizer_class(trained.parameters(), **settings)
@@ -125,7 +125,7 @@ class DiscreteSACPolicy(BasePolicy):
         return probs.argmax(dim=1) if deterministic else torch.multinomial(probs, 1).squeeze(1)
 
     def set_training_mode(self, mode: bool) -> None:
-        """Switch actor and critics. The target stays in evaluation mode, on the critics' batch statistics."""
+        """Set the mode of the actor and critics. The target stays in evaluation mode, with their batch statistics."""
         self.actor.set_training_mode(mode)
         self.critic.set_training_mode(mode)
         self.training = mode

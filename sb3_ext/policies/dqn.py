@@ -33,7 +33,7 @@ class ExtQNetwork(QNetwork):
         return nn.Sequential(*layers)
 
     def atoms(self, obs: PyTorchObs) -> Tensor:
-        """``(batch, actions, atoms)``: the logits of a categorical network, or else the one value of each action."""
+        """Return a categorical network's logits, ``(batch, actions, atoms)``. Any other has its values as one atom."""
         features = self.extract_features(obs, self.features_extractor)
         outputs: Tensor = self.q_net(features).unflatten(1, (-1, self.n_atoms))
         if self.dueling:  # Wang et al. (2016)
@@ -41,7 +41,7 @@ class ExtQNetwork(QNetwork):
         return outputs
 
     def forward(self, obs: PyTorchObs) -> Tensor:
-        """The action values, ``(batch, actions)``."""
+        """Return the action values, ``(batch, actions)``."""
         atoms = self.atoms(obs)
         return atoms.squeeze(2) if self.support_range is None else atoms.softmax(dim=2) @ self.support
 
@@ -49,7 +49,7 @@ class ExtQNetwork(QNetwork):
         set_noise(self, on=not deterministic)
         actions = super()._predict(observation, deterministic)
         if not deterministic:
-            set_noise(self, on=False)  # Whoever calls the network next expects its mean values.
+            set_noise(self, on=False)  # The next caller of the network expects its mean weights.
         return actions
 
     def _get_constructor_parameters(self) -> dict[str, Any]:

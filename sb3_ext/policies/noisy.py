@@ -3,29 +3,29 @@
 import torch
 from torch import Tensor, nn
 
-_INITIAL_SPREAD = 0.5
+_INITIAL_STD = 0.5
 
 
 class NoisyLinear(nn.Linear):
-    """``weight`` and ``bias`` are the means, which torch initialises as the paper does. The noise starts as zero."""
+    """``weight`` and ``bias`` are the means, initialised as in the paper, and ``*_spread`` the standard deviations."""
 
     noise: Tensor
-    """One factor for each input, then one for each output."""
+    """It holds one factor for each input and then one for each output, and starts as zero."""
 
     def __init__(self, in_features: int, out_features: int) -> None:
         super().__init__(in_features, out_features)
-        self.weight_spread = nn.Parameter(torch.full_like(self.weight, _INITIAL_SPREAD / in_features**0.5))
-        self.bias_spread = nn.Parameter(torch.full_like(self.bias, _INITIAL_SPREAD / in_features**0.5))
+        self.weight_spread = nn.Parameter(torch.full_like(self.weight, _INITIAL_STD / in_features**0.5))
+        self.bias_spread = nn.Parameter(torch.full_like(self.bias, _INITIAL_STD / in_features**0.5))
         self.register_buffer("noise", torch.zeros(in_features + out_features), persistent=False)
 
     def forward(self, input: Tensor) -> Tensor:
-        of_inputs, of_outputs = self.noise.split([self.in_features, self.out_features])
-        weight = self.weight + self.weight_spread * torch.outer(of_outputs, of_inputs)
-        return nn.functional.linear(input, weight, self.bias + self.bias_spread * of_outputs)
+        input_noise, output_noise = self.noise.split([self.in_features, self.out_features])
+        weight = self.weight + self.weight_spread * torch.outer(output_noise, input_noise)
+        return nn.functional.linear(input, weight, self.bias + self.bias_spread * output_noise)
 
 
 def set_noise(network: nn.Module, on: bool) -> None:
-    """Give all the network's noisy layers fresh noise, from one draw, or none."""
+    """Resample the noise of all the network's noisy layers in a single draw, or set it to zero."""
     layers = [layer for layer in network.modules() if isinstance(layer, NoisyLinear)]
     if layers:
         sizes = [len(layer.noise) for layer in layers]

@@ -13,14 +13,14 @@ from sb3_ext.functional.observations import named_parts
 
 
 def start_of(space: spaces.Space[Any]) -> np.ndarray | None:
-    """The lowest value of a discrete space; ``None`` if it is 0, or if the space is of another kind."""
+    """Return the lowest value of a discrete space, or ``None`` if that is 0 or the space is not discrete."""
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and np.any(space.start):
         return np.asarray(space.start, dtype=np.int64)
     return None
 
 
 def named_spaces(space: spaces.Space[Any]) -> list[tuple[str | None, spaces.Space[Any]]]:
-    """Each part of a Dict space with its key, or any other space with ``None``."""
+    """Return each part of a Dict space with its key, or any other space with the key ``None``."""
     return named_parts(dict(space.spaces) if isinstance(space, spaces.Dict) else space)
 
 
@@ -59,7 +59,7 @@ class Offsets:
 
     @staticmethod
     def installed(method: Any) -> bool:
-        """Whether ``install`` put this method there."""
+        """Return whether ``install`` set this method."""
         return isinstance(method, partial) and isinstance(getattr(method.func, "__self__", None), Offsets)
 
     def _obs_to_tensor(self, policy: BasePolicy, observation: Any) -> tuple[PyTorchObs, bool]:

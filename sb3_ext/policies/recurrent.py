@@ -17,7 +17,7 @@ State: TypeAlias = tuple[Tensor, Tensor]
 
 
 class RecurrentQNetwork(QNetwork):
-    """The features, then an LSTM, then ``q_net``, which sees the features too."""
+    """A features extractor, an LSTM, and ``q_net``, which takes both the features and the LSTM's output."""
 
     def __init__(self, *, lstm_hidden_size: int, n_lstm_layers: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -25,26 +25,26 @@ class RecurrentQNetwork(QNetwork):
         width, actions = self.features_dim + lstm_hidden_size, int(self.action_space.n)
         self.q_net = nn.Sequential(*create_mlp(width, actions, self.net_arch, self.activation_fn))
 
-    def remember(self, observations: PyTorchObs, state: State | None) -> tuple[Tensor, State]:
-        """For ``(batch, time, ...)`` observations, the inputs of ``q_net`` and the state after the last."""
+    def encode(self, observations: PyTorchObs, state: State | None) -> tuple[Tensor, State]:
+        """Return the inputs of ``q_net`` for ``(batch, time, ...)`` observations, and the LSTM's final state."""
         shape = named_parts(observations)[0][1].shape[:2]
         flat: Any = map_parts(lambda part: part.flatten(0, 1), observations)
         features = self.extract_features(flat, self.features_extractor).unflatten(0, shape)
-        memories, following = self.lstm(features, state)
-        return torch.cat([features, memories], dim=2), following
+        outputs, next_state = self.lstm(features, state)
+        return torch.cat([features, outputs], dim=2), next_state
 
     def unroll(self, observations: PyTorchObs, state: State | None) -> Tensor:
-        """The action values along sequences, ``(batch, time, actions)``."""
-        values: Tensor = self.q_net(self.remember(observations, state)[0])
+        """Return the action values along sequences, ``(batch, time, actions)``."""
+        values: Tensor = self.q_net(self.encode(observations, state)[0])
         return values
 
     def step(self, observations: PyTorchObs, state: State | None) -> tuple[Tensor, State]:
-        """The action values of one observation per row, ``(batch, actions)``, and the next state."""
-        inputs, state = self.remember(map_parts(lambda part: part[:, None], observations), state)
+        """Return the action values for one observation per row, ``(batch, actions)``, and the next state."""
+        inputs, state = self.encode(map_parts(lambda part: part[:, None], observations), state)
         return self.q_net(inputs[:, 0]), state
 
     def forward(self, obs: PyTorchObs) -> Tensor:
-        """The action values at an episode's first step."""
+        """Return the action values at an episode's first step."""
         return self.step(obs, None)[0]
 
 
@@ -52,7 +52,7 @@ class RecurrentDQNPolicy(DQNPolicy):
     """Takes ``DQNPolicy``'s arguments. ``net_arch`` shapes the layers after the LSTM.
 
     :param lstm_hidden_size: the width of the LSTM
-    :param n_lstm_layers: its depth
+    :param n_lstm_layers: the number of stacked LSTM layers
     """
 
     q_net: RecurrentQNetwork
@@ -67,7 +67,7 @@ class RecurrentDQNPolicy(DQNPolicy):
         return RecurrentQNetwork(**self._lstm_shape, **self._update_features_extractor(self.net_args)).to(self.device)
 
     def starting_state(self, state: Any, episode_start: np.ndarray | None, count: int) -> np.ndarray:
-        """``(2, layers, count, width)``: the given state, with zeros for each episode that starts."""
+        """Return the given state as ``(2, layers, count, width)``, with zeros for each episode that starts."""
         shape = (2, self.q_net.lstm.num_layers, count, self.q_net.lstm.hidden_size)
         fresh = np.zeros(shape, np.float32) if state is None else np.array(state, np.float32)
         starts = np.zeros(count, bool) if episode_start is None else np.atleast_1d(episode_start).astype(bool)
@@ -86,16 +86,16 @@ class RecurrentDQNPolicy(DQNPolicy):
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
-        """The greedy actions, and the state for the next call."""
+        """Return the greedy actions, and the state to pass to the next call."""
         if self.training:
             self.set_training_mode(False)
         observations, is_batch = self.obs_to_tensor(observation)
         start = self.starting_state(state, episode_start, len(named_parts(observations)[0][1]))
         hidden, cell = torch.as_tensor(start, device=self.q_net.lstm.weight_ih_l0.device)  # type: ignore[arg-type]
         with torch.no_grad():
-            values, following = self.q_net.step(observations, (hidden, cell))
+            values, next_state = self.q_net.step(observations, (hidden, cell))
         actions = values.argmax(dim=1).cpu().numpy()
-        return actions if is_batch else actions.squeeze(0), tuple(part.cpu().numpy() for part in following)
+        return actions if is_batch else actions.squeeze(0), tuple(part.cpu().numpy() for part in next_state)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return {**super()._get_constructor_parameters(), **self._lstm_shape}

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 
 class ValueNetwork(BaseModel):
-    """As wide as the critics. A shared extractor is trained by the actor alone."""
+    """A state-value network with the critics' architecture. A shared extractor is trained by the actor alone."""
 
     features_extractor: BaseFeaturesExtractor
 
@@ -25,7 +25,7 @@ class ValueNetwork(BaseModel):
         self.head = nn.Sequential(*create_mlp(extractor.features_dim, 1, widths, policy.activation_fn))  # type: ignore[arg-type]
 
     def forward(self, observations: PyTorchObs) -> Tensor:
-        """The values, ``(batch,)``."""
+        """Return the values, ``(batch,)``."""
         features = self.extract_features(observations, self.features_extractor)
         values: Tensor = self.head(features.detach() if self.shares_extractor else features)
         return values.squeeze(1)

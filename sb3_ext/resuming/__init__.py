@@ -1,1 +1,1 @@
-"""Private. Checkpoints from which training goes on as though it had never stopped."""
+"""Private. Checkpoints from which training continues as though it had never stopped."""

@@ -1,4 +1,4 @@
-"""Bringing environments back to the middle of their episodes, by playing those again."""
+"""Restoring environments to the middle of their episodes, by replaying the recorded actions."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-_LONGEST_EPISODE = 200_000  # Bounds the memory that an env without an end takes, and the time to play it again.
+_LONGEST_EPISODE = 200_000  # This bounds the memory and the replay time of an episode that never ends.
 
 
 @dataclass
@@ -24,7 +24,7 @@ class _Episode:
 
 
 class Restorable(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Remembers how the present episode went, so that a checkpoint can return to it.
+    """Records the seed and actions of the current episode, so that resuming from a checkpoint can replay it.
 
     ``learn_resumably`` adds this by itself, except to the envs of a ``SubprocVecEnv``. There, make it the outermost
     wrapper: ``make_vec_env(env_id, 4, wrapper_class=Restorable, vec_env_cls=SubprocVecEnv)``.
@@ -34,7 +34,7 @@ class Restorable(gymnasium.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self._episode = _Episode()
 
-    # Callbacks reach the outermost wrapper by `set_attr` and `envs[0]`, and must find the one that they would have.
+    # Callbacks use `set_attr` and `envs[0]` on the outermost wrapper, so attributes are forwarded to the one inside.
     def __getattr__(self, name: str) -> Any:
         if name == "env" or name.startswith("__"):
             raise AttributeError(name)
@@ -65,12 +65,12 @@ class Restorable(gymnasium.Wrapper[Any, Any, Any, Any]):
         episode.earned += float(outcome[1])
         return outcome
 
-    def _episode_so_far(self) -> dict[str, Any] | None:
+    def _current_episode(self) -> dict[str, Any] | None:
         episode = self._episode
         return None if episode.actions is None else {**vars(episode), "actions": np.array(episode.actions)}
 
-    def _play_again(self, episode: dict[str, Any] | None) -> bool:
-        """Whether that led to the same observation, with the same rewards."""
+    def _replay_episode(self, episode: dict[str, Any] | None) -> bool:
+        """Replay the episode, and return whether that gave the same observation and the same total reward."""
         if episode is None:
             return False
         if episode["generator"] is not None:
@@ -95,19 +95,19 @@ def recording(env: VecEnv) -> Iterator[None]:
         singles[:] = originals
 
 
-def episodes_so_far(env: VecEnv) -> list[dict[str, Any] | None]:
-    return env.env_method("_episode_so_far") if _is_restorable(env) else [None] * env.num_envs
+def current_episodes(env: VecEnv) -> list[dict[str, Any] | None]:
+    return env.env_method("_current_episode") if _is_restorable(env) else [None] * env.num_envs
 
 
-def play_again(env: VecEnv, episodes: list[dict[str, Any] | None]) -> bool:
-    """Whether every env is back where it was."""
+def replay_episodes(env: VecEnv, episodes: list[dict[str, Any] | None]) -> bool:
+    """Replay each env's episode, and return whether every env is back in its recorded state."""
     return _is_restorable(env) and all(
-        env.env_method("_play_again", episode, indices=index)[0] for index, episode in enumerate(episodes)
+        env.env_method("_replay_episode", episode, indices=index)[0] for index, episode in enumerate(episodes)
     )
 
 
 def _is_restorable(env: VecEnv) -> bool:
     try:
         return all(env.env_is_wrapped(Restorable))
-    except NotImplementedError:  # A VecEnv that is not made of Gymnasium envs.
+    except NotImplementedError:  # This VecEnv is not made of Gymnasium envs.
         return False

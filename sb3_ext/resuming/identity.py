@@ -1,4 +1,4 @@
-"""Telling whether a checkpoint belongs to a model, and whether this process will compute as its process did."""
+"""Checking that a checkpoint belongs to a model, and that this process will compute as the earlier one did."""
 
 import platform
 import zlib
@@ -16,7 +16,7 @@ from sb3_ext.resuming.state import MAY_DIFFER, wrappers_of
 
 _LIBRARIES = ("sb3-ext", "stable-baselines3", "gymnasium", "torch", "numpy", "numba")
 _NORMALIZATION = ("norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon", "norm_obs_keys")
-_MOST_LISTED = 16  # Demonstrations are an option, and may hold millions of numbers.
+_MAX_LISTED_SIZE = 16  # Demonstrations are an option, and may hold millions of numbers.
 
 
 def versions() -> dict[str, str]:
@@ -24,37 +24,37 @@ def versions() -> dict[str, str]:
 
 
 def conditions(model: Any) -> dict[str, Any]:
-    """What can change the last bits of a result."""
+    """Return the facts about this process that can change the last bits of a result."""
     backend = getattr(model, "active_backend", "torch")
     return {**versions(), "backend": backend, "device": model.device.type, "threads": torch.get_num_threads()}
 
 
 def settings(model: Any, total_timesteps: int) -> dict[str, Any]:
-    """What the user chose, as JSON. Take it before training, which may change some of it."""
+    """Return the user's settings as JSON data. Call this before training, which may change some of them."""
     names = declared_options(type(model).__mro__[:-1]).keys() & vars(model).keys() - MAY_DIFFER
-    chosen = {name: _described(vars(model)[name], True) for name in sorted(names)}
+    chosen = {name: _to_json(vars(model)[name], True) for name in sorted(names)}
     normalizer = getattr(model.get_vec_normalize_env(), "__dict__", {})
     return {
         **chosen,
         "algorithm": type(model).__name__,
         "total_timesteps": float(total_timesteps),
         "n_envs": model.n_envs,
-        "observation shape": _described(model.observation_space.shape),
-        "action shape": _described(model.action_space.shape),
+        "observation shape": _to_json(model.observation_space.shape),
+        "action shape": _to_json(model.action_space.shape),
         "VecEnv wrappers": [type(wrapper).__name__ for wrapper in wrappers_of(model.env)],
-        **{f"VecNormalize's {name}": _described(normalizer[name]) for name in _NORMALIZATION if name in normalizer},
+        **{f"VecNormalize's {name}": _to_json(normalizer[name]) for name in _NORMALIZATION if name in normalizer},
         "network sizes": [weight.numel() for weight in model.policy.parameters()],
     }
 
 
 def differences(then: dict[str, Any], now: dict[str, Any]) -> str:
-    """A name that only one side has is an option of another release, and no difference."""
+    """Describe the changed entries. A name on only one side is an option of another release, and is ignored."""
     changed = (name for name in then if name in now and then[name] != now[name])
     return "; ".join(f"{name} was {then[name]!r} and is now {now[name]!r}" for name in changed)
 
 
-def _described(value: Any, may_be_schedule: bool = False) -> Any:
-    if isinstance(value, np.ndarray) and (value.size > _MOST_LISTED or value.dtype.hasobject):
+def _to_json(value: Any, may_be_schedule: bool = False) -> Any:
+    if isinstance(value, np.ndarray) and (value.size > _MAX_LISTED_SIZE or value.dtype.hasobject):
         checksum = 0 if value.dtype.hasobject else zlib.crc32(value.tobytes())
         return f"an array of the shape {value.shape} with the checksum {checksum:08x}"
     if isinstance(value, np.generic | np.ndarray):
@@ -64,13 +64,13 @@ def _described(value: Any, may_be_schedule: bool = False) -> Any:
     if isinstance(value, TrainFreq):
         return [value.frequency, value.unit.value]
     if isinstance(value, dict):
-        return {str(key): _described(item) for key, item in value.items()}
+        return {str(key): _to_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_described(item) for item in value]
+        return [_to_json(item) for item in value]
     if isinstance(value, type):
         return value.__name__
     if isinstance(value, VectorizedActionNoise):  # `learn` wraps the noise in this, and may be called again.
-        return _described(value.base_noise)
+        return _to_json(value.base_noise)
     if isinstance(value, NormalActionNoise | OrnsteinUhlenbeckActionNoise):
         return repr(value)
     if may_be_schedule and callable(value):

@@ -1,4 +1,4 @@
-"""One stretch of a training: from its newest checkpoint to its end, or to a signal."""
+"""One training session, which runs from the newest checkpoint until training ends or a signal stops it."""
 
 import inspect
 import logging
@@ -13,7 +13,7 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.type_aliases import MaybeCallback
 
 from sb3_ext._errors import OptionError, UsageError
-from sb3_ext._files import exclusively
+from sb3_ext._files import lock_folder
 from sb3_ext._options import Number
 from sb3_ext.loops.callbacks import PassiveCallback
 from sb3_ext.resuming import episodes, identity, state
@@ -23,14 +23,14 @@ from sb3_ext.resuming.store import Checkpoint, Store
 Interval: TypeAlias = float | Literal["auto"] | None
 
 _AUTO_SECONDS = 10.0
-_AUTO_SHARE = 0.02  # Of the time so far. One checkpoint of a growing buffer can add as much again.
+_AUTO_SHARE = 0.02  # Saving may take this share of the time. A checkpoint of a growing buffer can double it.
 _Model = TypeVar("_Model", bound=BaseAlgorithm)
 
 logger = logging.getLogger("sb3_ext")
 
 
 class Session(PassiveCallback):
-    """Stands between ``learn`` and the user's callback, and acts only between rollouts."""
+    """Wraps the user's callback, and saves and restores checkpoints between rollouts."""
 
     def __init__(
         self,
@@ -43,11 +43,12 @@ class Session(PassiveCallback):
         settings: dict[str, Any] | None = None,
         conditions: dict[str, Any] | None = None,
     ):
+        """Read the newest checkpoint, and refuse it if it belongs to another training.
+
+        :param settings: further settings, as JSON data, that must equal the checkpoint's
+        :param conditions: further conditions, whose change since the checkpoint only logs a warning
         """
-        :param settings: more that must be as at the checkpoint, as JSON
-        :param conditions: more that may have changed, with a notice
-        """
-        super().__init__(_as_one(callback))
+        super().__init__(_single_callback(callback))
         self.model, self._total, self._store, self._interval = model, total_timesteps, store, interval
         self._identity = {
             "settings": identity.settings(model, total_timesteps) | (settings or {}),
@@ -55,7 +56,7 @@ class Session(PassiveCallback):
         }
         self._resumed: Checkpoint | None = store.newest()
         self.start: int = self._resumed.header["timesteps"] if self._resumed else 0
-        """The steps that were taken before this session."""
+        """The number of steps taken before this session."""
         self.is_exact = True
         self._is_finished = bool(self._resumed and self._resumed.header["finished"])
         if self._resumed:
@@ -63,7 +64,7 @@ class Session(PassiveCallback):
             if not self._is_finished and any(cls.__name__ == "ARS" for cls in type(model).__mro__):
                 self.is_exact = False
                 logger.warning("ARS is stopped in mid-update, so the result will differ from an unbroken run's.")
-        self.once_restored: Callable[[], None] = lambda: None
+        self.after_restore: Callable[[], None] = lambda: None
         self.between_rollouts: Callable[[], None] = lambda: None
 
     def _compare(self, header: dict[str, Any]) -> None:
@@ -73,8 +74,8 @@ class Session(PassiveCallback):
             self.is_exact = False
             logger.warning("Since the checkpoint, %s. The result may differ from an unbroken run's.", changed)
 
-    def learn(self, stop: StopRequest, *, keep_end: bool, **kwargs: Any) -> None:
-        """:param keep_end: write a checkpoint at the end as well"""
+    def learn(self, stop: StopRequest, *, save_final: bool, **kwargs: Any) -> None:
+        """:param save_final: also write a checkpoint when training ends"""
         self._stop, self._rollouts_per_log = stop, None
         if self._resumed and isinstance(self.model, OnPolicyAlgorithm):
             # Its `learn` would count rollouts from zero again, and so log wrong numbers at other steps.
@@ -83,7 +84,7 @@ class Session(PassiveCallback):
         assert self.model.env is not None
         with episodes.recording(self.model.env):
             self.model.learn(0 if self._is_finished else self._total, self, **kwargs)
-            if keep_end and not self._is_finished:
+            if save_final and not self._is_finished:
                 self._save(finished=True)
 
     def _on_training_start(self) -> None:
@@ -96,21 +97,21 @@ class Session(PassiveCallback):
                     "All else is restored, but the result will differ from an unbroken run's."
                 )
             self.num_timesteps = self.model.num_timesteps
-        self.once_restored()
+        self.after_restore()
         self._started = self._saved = time.monotonic()
-        self._saving_took = 0.0
+        self._seconds_saving = 0.0
 
     def _on_rollout_start(self) -> None:
         if self._resumed is not None:
             state.restore_randomness(self.model, self._resumed.state)
             self._resumed = None
         if was_asked_to_stop := self._stop.signal is not None:
-            self._save(finished=False)  # First, since an evaluation may outlast a scheduler's patience.
+            self._save(finished=False)  # Save first, since a job scheduler may kill us during an evaluation.
         self.between_rollouts()
         if self._stop.signal is not None:
             if not was_asked_to_stop:
                 self._save(finished=False)
-            self._stop.obey()
+            self._stop.raise_exit()
         if self._is_due():
             self._save(finished=False)
         super()._on_rollout_start()
@@ -126,7 +127,7 @@ class Session(PassiveCallback):
     def _is_due(self) -> bool:
         now = time.monotonic()
         if self._interval == "auto":
-            return now - self._saved >= _AUTO_SECONDS and self._saving_took <= _AUTO_SHARE * (now - self._started)
+            return now - self._saved >= _AUTO_SECONDS and self._seconds_saving <= _AUTO_SHARE * (now - self._started)
         return self._interval is not None and now - self._saved >= self._interval
 
     def _save(self, *, finished: bool) -> None:
@@ -134,7 +135,7 @@ class Session(PassiveCallback):
         header = {"timesteps": self.model.num_timesteps, "finished": finished, **self._identity}
         self._store.write(Checkpoint(header, state.capture(self.model, self.callback)))
         self._saved = time.monotonic()
-        self._saving_took += self._saved - began
+        self._seconds_saving += self._saved - began
 
 
 def _default_log_interval(model: Any) -> Any:
@@ -142,7 +143,7 @@ def _default_log_interval(model: Any) -> Any:
     return getattr(model, "_log_interval", 1 if parameter is None else parameter.default)
 
 
-def _as_one(callback: MaybeCallback) -> BaseCallback | None:
+def _single_callback(callback: MaybeCallback) -> BaseCallback | None:
     if isinstance(callback, list):
         return CallbackList(callback) if callback else None
     return callback if callback is None or isinstance(callback, BaseCallback) else ConvertCallback(callback)
@@ -157,15 +158,15 @@ def learn_resumably(
     checkpoint_interval: Interval = "auto",
     **kwargs: Any,
 ) -> _Model:
-    """``model.learn``, with checkpoints. Run the same program again, and it goes on from the newest.
+    """Run ``model.learn`` with checkpoints. Running the same program again continues from the newest one.
 
     Ctrl-C and SIGTERM save a checkpoint, then raise ``KeyboardInterrupt`` and ``SystemExit``. Once training has
     finished, running it again only restores the trained model. Checkpoints are pickles: use only folders you trust.
 
     :param model: any SB3 algorithm, built each time as it was the first time
     :param folder: where this training, and no other, keeps its checkpoints
-    :param checkpoint_interval: seconds between checkpoints; ``"auto"`` for ten, or more if they are slow to write;
-        ``None`` for none but at a signal and at the end
+    :param checkpoint_interval: seconds between checkpoints. ``"auto"`` means ten, or more if they are slow to write.
+        With ``None``, one is written only at a signal and at the end.
     :param kwargs: further arguments of ``learn``
     :raises UsageError: if the folder is in use, or holds a training with other settings
     """
@@ -174,7 +175,7 @@ def learn_resumably(
     if model.env is None:
         raise AssertionError("This model has no env to learn from. Pass one to load(), or call set_env().")
     (folder := Path(folder)).mkdir(parents=True, exist_ok=True)
-    with exclusively(folder), deferring_signals() as stop:
+    with lock_folder(folder), deferring_signals() as stop:
         session = Session(model, total_timesteps, Store(folder), callback, checkpoint_interval)
-        session.learn(stop, keep_end=True, **kwargs)
+        session.learn(stop, save_final=True, **kwargs)
     return model

@@ -1,7 +1,7 @@
-"""The data that an object holds, taken out of it and put back into one that was built alike.
+"""Capturing an object's plain data, and restoring it into another object that was built the same way.
 
-Networks, functions, files and envs are left to the constructor. So a snapshot names no class of this package, and
-putting one back breaks no link between live objects.
+Networks, functions, files and envs are left to the constructor. A snapshot therefore names no class of this package,
+and restoring one breaks no reference between live objects.
 """
 
 from collections import defaultdict, deque
@@ -14,54 +14,54 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import StackedObservations
 
-_ATOMS = (type(None), bool, int, float, str, bytes, np.generic, np.random.Generator, np.random.RandomState)
-_HOLDERS = (ActionNoise, BaseCallback, RunningMeanStd, StackedObservations)
-_LINKS = frozenset({"parent", "locals", "globals", "class_attributes"})
+_PLAIN_TYPES = (type(None), bool, int, float, str, bytes, np.generic, np.random.Generator, np.random.RandomState)
+_STATEFUL_TYPES = (ActionNoise, BaseCallback, RunningMeanStd, StackedObservations)
+_REFERENCES = frozenset({"parent", "locals", "globals", "class_attributes"})
 
 
 def is_data(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return not value.dtype.hasobject
-    if _holds_a_function(value):
+    if _has_custom_factory(value):
         return False
     if isinstance(value, dict):
         return all(map(is_data, value.items()))
     if type(value) in (list, tuple, set, deque):
         return all(map(is_data, value))
-    return isinstance(value, _ATOMS)
+    return isinstance(value, _PLAIN_TYPES)
 
 
-def _holds_a_function(value: Any) -> bool:
+def _has_custom_factory(value: Any) -> bool:
     return isinstance(value, defaultdict) and not isinstance(value.default_factory, type)
 
 
-def take(holder: Any, leaving: Collection[str] = ()) -> dict[str, Any]:
-    """Nothing is copied, so store the result before the object moves on."""
-    attributes = {name: value for name, value in vars(holder).items() if name not in _LINKS and name not in leaving}
-    tables = {name: dict(value) for name, value in attributes.items() if _holds_a_function(value)}
+def capture(owner: Any, exclude: Collection[str] = ()) -> dict[str, Any]:
+    """Return a snapshot of the object's data. Nothing is copied, so store it before the object changes."""
+    attributes = {name: value for name, value in vars(owner).items() if name not in _REFERENCES and name not in exclude}
+    tables = {name: dict(value) for name, value in attributes.items() if _has_custom_factory(value)}
     return {
         "entries": {name: table for name, table in tables.items() if is_data(table)},
         "data": {name: value for name, value in attributes.items() if is_data(value)},
-        "parts": {place: take(part) for place, part in _parts(attributes)},
+        "parts": {place: capture(part) for place, part in _children(attributes)},
     }
 
 
-def put_back(holder: Any, snapshot: dict[str, Any]) -> None:
-    for place, part in _parts(vars(holder)):
+def restore(owner: Any, snapshot: dict[str, Any]) -> None:
+    for place, part in _children(vars(owner)):
         if place in snapshot["parts"]:
-            put_back(part, snapshot["parts"][place])
+            restore(part, snapshot["parts"][place])
     for name, entries in snapshot.get("entries", {}).items():
-        if isinstance(table := vars(holder).get(name), dict):
+        if isinstance(table := vars(owner).get(name), dict):
             table.clear()
             table.update(entries)
     for name, value in snapshot["data"].items():
-        if type(value) is type(present := vars(holder).get(name)) is list:
-            present[:] = value  # The caller may have lent this list, to read it afterwards.
+        if type(value) is type(present := vars(owner).get(name)) is list:
+            present[:] = value  # The caller may hold a reference to this list, so it is filled in place.
         else:
-            vars(holder)[name] = value
+            vars(owner)[name] = value
 
 
-def _parts(attributes: dict[str, Any]) -> Iterator[tuple[tuple[str, Any], Any]]:
+def _children(attributes: dict[str, Any]) -> Iterator[tuple[tuple[str, Any], Any]]:
     for name, value in attributes.items():
         members = value.items() if isinstance(value, dict) else enumerate(value if type(value) is list else [value])
-        yield from (((name, key), member) for key, member in members if isinstance(member, _HOLDERS))
+        yield from (((name, key), member) for key, member in members if isinstance(member, _STATEFUL_TYPES))

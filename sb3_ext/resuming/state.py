@@ -1,4 +1,4 @@
-"""Everything that the rest of a training depends on, for any SB3 algorithm, at the start of a rollout."""
+"""Capturing and restoring the whole training state of any SB3 algorithm, at the start of a rollout."""
 
 import io
 import time
@@ -16,11 +16,11 @@ from sb3_ext.buffers import adapter
 from sb3_ext.loops.rng import RngState
 from sb3_ext.resuming import episodes, snapshots
 
-_TENSORS = ("_last_lstm_states", "weights")  # Those of RecurrentPPO and ARS, which no state dict holds.
+_TENSORS = ("_last_lstm_states", "weights")  # RecurrentPPO and ARS keep these outside any state dict.
 _EXPLORATION = ("exploration_mat", "exploration_matrices")
 _LOG_TABLES = ("name_to_value", "name_to_count", "name_to_excluded")
 MAY_DIFFER = frozenset({"verbose", "tensorboard_log", "device", "backend", "start_time"})
-"""What belongs to the process that trains, and not to the training."""
+"""These attributes belong to the process and not to the training, so they are neither compared nor restored."""
 
 
 def capture(model: Any, callback: BaseCallback | None) -> dict[str, Any]:
@@ -28,18 +28,18 @@ def capture(model: Any, callback: BaseCallback | None) -> dict[str, Any]:
         "parameters": model.get_parameters(),
         "variables": {name: recursive_getattr(model, name) for name in model._get_torch_save_params()[1]},
         "attributes": {name: vars(model)[name] for name in _TENSORS if name in vars(model)},
-        "exploration": [{name: getattr(each, name).detach() for name in _EXPLORATION} for each in _gsde(model)],
+        "exploration": [{name: getattr(each, name).detach() for name in _EXPLORATION} for each in _gsde_noises(model)],
         "generators": tuple(RngState.capture()),
     }
     torch.save(tensors, stream := io.BytesIO())
     return {
         "tensors": stream.getvalue(),
-        "model": snapshots.take(model, leaving={*model._excluded_save_params(), *MAY_DIFFER}),
+        "model": snapshots.capture(model, exclude={*model._excluded_save_params(), *MAY_DIFFER}),
         "action_space": model.action_space.np_random.bit_generator.state,
         "replay": getattr(model, "replay_buffer", None),
-        "episodes": episodes.episodes_so_far(model.env),
-        "wrappers": [snapshots.take(wrapper) for wrapper in wrappers_of(model.env)],
-        "callback": None if callback is None else snapshots.take(callback),
+        "episodes": episodes.current_episodes(model.env),
+        "wrappers": [snapshots.capture(wrapper) for wrapper in wrappers_of(model.env)],
+        "callback": None if callback is None else snapshots.capture(callback),
         "unwritten_logs": {
             table: {name: value for name, value in getattr(model.logger, table).items() if snapshots.is_data(value)}
             for table in _LOG_TABLES
@@ -49,15 +49,15 @@ def capture(model: Any, callback: BaseCallback | None) -> dict[str, Any]:
 
 
 def restore(model: Any, callback: BaseCallback | None, state: dict[str, Any]) -> bool:
-    """Return a model whose ``learn`` has just begun to the state. False if its envs had to start new episodes."""
-    tensors = _tensors(state)
+    """Restore a model whose ``learn`` has just begun. Return False if its envs had to start new episodes."""
+    tensors = _load_tensors(state)
     model.set_parameters(tensors["parameters"], exact_match=True, device=model.device)
     for name, variable in tensors["variables"].items():
         if variable is not None:
             recursive_getattr(model, name).detach().copy_(variable)
     for name, value in tensors["attributes"].items():
-        setattr(model, name, _moved(value, model.device))
-    snapshots.put_back(model, state["model"])
+        setattr(model, name, _to_device(value, model.device))
+    snapshots.restore(model, state["model"])
     model.start_time = time.time_ns() - state["nanoseconds"]
     for table, entries in state["unwritten_logs"].items():
         getattr(model.logger, table).update(entries)
@@ -66,11 +66,11 @@ def restore(model: Any, callback: BaseCallback | None, state: dict[str, Any]) ->
         if hasattr(replay, "set_env"):
             replay.set_env(model.env)
     if callback is not None and state["callback"] is not None:
-        snapshots.put_back(callback, state["callback"])
+        snapshots.restore(callback, state["callback"])
 
-    exact = episodes.play_again(model.env, state["episodes"])
+    exact = episodes.replay_episodes(model.env, state["episodes"])
     for wrapper, snapshot in zip(wrappers_of(model.env), state["wrappers"], strict=True):
-        snapshots.put_back(wrapper, snapshot)
+        snapshots.restore(wrapper, snapshot)
     restore_randomness(model, state)
     if not exact:
         _start_new_episodes(model)
@@ -78,9 +78,9 @@ def restore(model: Any, callback: BaseCallback | None, state: dict[str, Any]) ->
 
 
 def restore_randomness(model: Any, state: dict[str, Any]) -> None:
-    """Also needed apart from the rest, since a collector draws gSDE's noise before it calls back."""
-    tensors = _tensors(state)
-    for distribution, matrices in zip(_gsde(model), tensors["exploration"], strict=True):
+    """Restore generators and gSDE's noise. A session repeats this, as a collector draws noise before its callback."""
+    tensors = _load_tensors(state)
+    for distribution, matrices in zip(_gsde_noises(model), tensors["exploration"], strict=True):
         vars(distribution).update({name: matrix.to(model.device) for name, matrix in matrices.items()})
     python, numpy, torch_cpu, torch_cuda = tensors["generators"]
     RngState(python, numpy, torch_cpu, torch_cuda[: torch.cuda.device_count()]).restore()
@@ -88,7 +88,7 @@ def restore_randomness(model: Any, state: dict[str, Any]) -> None:
 
 
 def _start_new_episodes(model: Any) -> None:
-    # The first seed would deal the run's first episodes a second time.
+    # Reusing the original seed would repeat the run's first episodes.
     model.env.seed(int(np.random.default_rng([model.seed or 0, model.num_timesteps]).integers(2**31)))
     model._last_obs, model._last_episode_starts = model.env.reset(), np.ones(model.n_envs, dtype=bool)
     if model._vec_normalize_env is not None:
@@ -99,18 +99,18 @@ def _start_new_episodes(model: Any) -> None:
         adapter.end_episodes(model.replay_buffer)
 
 
-def _tensors(state: dict[str, Any]) -> Any:
+def _load_tensors(state: dict[str, Any]) -> Any:
     return torch.load(io.BytesIO(state["tensors"]), map_location="cpu", weights_only=False)
 
 
-def _moved(value: Any, device: torch.device) -> Any:
+def _to_device(value: Any, device: torch.device) -> Any:
     if isinstance(value, tuple):
-        parts = [_moved(part, device) for part in value]
+        parts = [_to_device(part, device) for part in value]
         return value._make(parts) if hasattr(value, "_make") else tuple(parts)
     return value.to(device) if isinstance(value, torch.Tensor) else value
 
 
-def _gsde(model: Any) -> list[StateDependentNoiseDistribution]:
+def _gsde_noises(model: Any) -> list[StateDependentNoiseDistribution]:
     distributions = (getattr(module, "action_dist", None) for module in model.policy.modules())
     return [each for each in distributions if isinstance(each, StateDependentNoiseDistribution)]
 

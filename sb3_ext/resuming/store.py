@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sb3_ext._errors import require_known_format
-from sb3_ext._files import remove_drafts, replacing
+from sb3_ext._files import atomic_write, remove_temp_files
 from sb3_ext.functional.observations import named_parts
 
 FORMAT_VERSION = 1
-_KEPT = 2  # The one before the newest stands in if that is damaged.
+_KEPT = 2  # The second newest is used if the newest is damaged.
 _CHUNK = 1 << 24
 _RING_ARRAYS = (
     "observations",
@@ -30,7 +30,7 @@ _RING_ARRAYS = (
     "ages",
 )
 # What zipfile raises depends on which byte is wrong.
-_DAMAGE = (zipfile.BadZipFile, KeyError, EOFError, NotImplementedError, RuntimeError, UnicodeError, OSError)
+_DAMAGE_ERRORS = (zipfile.BadZipFile, KeyError, EOFError, NotImplementedError, RuntimeError, UnicodeError, OSError)
 
 logger = logging.getLogger("sb3_ext")
 
@@ -45,14 +45,14 @@ class Store:
         self.folder = folder
 
     def paths(self) -> list[Path]:
-        """Oldest first."""
+        """Return the paths of the checkpoints, oldest first."""
         matches = ((re.fullmatch(r"step-(\d+)\.ckpt", path.name), path) for path in self.folder.glob("*.ckpt"))
         return [path for _, path in sorted((int(match[1]), path) for match, path in matches if match)]
 
     def write(self, checkpoint: Checkpoint) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         path = self.folder / f"step-{checkpoint.header['timesteps']}.ckpt"
-        with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+        with atomic_write(path) as stream, zipfile.ZipFile(stream, "w") as archive:
             archive.writestr("header.json", json.dumps({"format": FORMAT_VERSION, **checkpoint.header}, indent=1))
             pickler = _Pickler(pickled := io.BytesIO(), checkpoint.state.get("replay"))
             pickler.dump(checkpoint.state)
@@ -64,13 +64,13 @@ class Store:
             old.unlink()
 
     def newest(self) -> Checkpoint | None:
-        """The newest that is whole. Damaged ones are renamed, so that they never count as one of those kept."""
-        remove_drafts(self.folder)
+        """Return the newest intact checkpoint. Damaged ones are renamed, so that they do not count as kept."""
+        remove_temp_files(self.folder)
         for path in reversed(self.paths()):
-            with path.open("rb") as stream:  # Outside the `try`: a file that may not be read is not damaged.
+            with path.open("rb") as stream:  # This is outside the `try`, since an unreadable file is not damaged.
                 try:
                     return _read(zipfile.ZipFile(stream), path)
-                except _DAMAGE as error:
+                except _DAMAGE_ERRORS as error:
                     logger.warning("%s is damaged (%s), so it is set aside.", path, error)
             path.replace(path.with_suffix(".damaged"))
         return None

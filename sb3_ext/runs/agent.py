@@ -11,7 +11,7 @@ from weakref import WeakSet
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_ext._errors import UsageError, blaming_input
+from sb3_ext._errors import UsageError, as_usage_error
 from sb3_ext.config.config import Config
 from sb3_ext.config.loading import stored_config
 from sb3_ext.config.yaml_io import read_document
@@ -72,7 +72,7 @@ class Agent:
             raise UsageError(_why_no_model(run, best))
         statistics, rng_state = read_metadata(path)["statistics"], RngState.capture()
         # SB3's own classes reseed the process when they load.
-        with blaming_input(lambda _: f"Cannot open {path}", ValueError, ModuleNotFoundError):
+        with as_usage_error(lambda _: f"Cannot open {path}", ValueError, ModuleNotFoundError):
             model = load_model(config.algorithm.load_class(), path, device)
         rng_state.restore()
         if config.options.get("backend") == "torch":  # The zip does not store the backend.

@@ -14,7 +14,7 @@ from stable_baselines3.common.env_util import _patch_env  # type: ignore[attr-de
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize, unwrap_vec_normalize
 
-from sb3_ext._errors import UsageError, blaming_input, suggestion
+from sb3_ext._errors import UsageError, as_usage_error, suggestion
 from sb3_ext.config import env_ids
 from sb3_ext.config.config import Config
 from sb3_ext.config.imports import find_class
@@ -67,7 +67,7 @@ def make_vec_env(
         env = _apply_wrapper(config, "normalize", VecNormalize, arguments, env)
     if settings.frame_stack is not None:
         env = _apply_wrapper(config, "frame_stack", VecFrameStack, {"n_stack": settings.frame_stack}, env)
-    with blaming_input(lambda _: f"SB3 cannot use {config.env_id}", NotImplementedError):
+    with as_usage_error(lambda _: f"SB3 cannot use {config.env_id}", NotImplementedError):
         return BaseAlgorithm._wrap_env(env)  # This puts the channels of images first.
 
 
@@ -111,4 +111,4 @@ def _apply_wrapper(config: Config, key: str, wrapper: Any, arguments: dict[str, 
 def blaming_setting(config: Config, key: str, problem: str) -> AbstractContextManager[None]:
     """Report a library's error as a mistake in the config, at the line of ``key`` if that is set."""
     place = f"{config.origin.place(key)}: " if getattr(config.settings, key) else ""
-    return blaming_input(lambda _: place + problem, *ARGUMENT_ERRORS)
+    return as_usage_error(lambda _: place + problem, *ARGUMENT_ERRORS)

@@ -12,7 +12,7 @@ import gymnasium
 import numpy as np
 from stable_baselines3.common.utils import check_for_correct_spaces, set_random_seed
 
-from sb3_ext._errors import NonFiniteError, blaming_input
+from sb3_ext._errors import NonFiniteError, as_usage_error
 from sb3_ext._options import COUNT, Number, Rule, check_values
 from sb3_ext.config import env_ids
 from sb3_ext.config.config import Config
@@ -128,7 +128,7 @@ def evaluate_model(
         model._without_callbacks() if isinstance(model, Loop) else nullcontext(),
         closing(make_vec_env(config, 1, seed, "rgb_array" if video else None, add_monitor)) as env,
     ):
-        with blaming_input(lambda _: f"The model does not fit {config.env_id} as its config builds it", ValueError):
+        with as_usage_error(lambda _: f"The model does not fit {config.env_id} as its config builds it", ValueError):
             check_for_correct_spaces(env, model.observation_space, model.action_space)
         apply_statistics(env, statistics, training=False)
         observations, state, starts = env.reset(), None, np.ones(1, dtype=bool)

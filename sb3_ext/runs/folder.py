@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sb3_ext._errors import UsageError, require_known_format
-from sb3_ext._files import draft_of, replacing
+from sb3_ext._files import atomic_write, temp_path_for
 
 FORMAT_VERSION = 1
 
@@ -51,10 +51,10 @@ class RunFolder:
         """Create the folder and its first files atomically. Without ``out``, it is the first free ``runs/NAME_N``."""
         stem = re.sub(r"[^\w.-]", "_", name)
         candidates = [out] if out else (Path("runs", f"{stem}_{number}") for number in itertools.count(1))
-        draft = cls(draft_of((out or Path("runs", stem)).resolve()))
+        draft = cls(temp_path_for((out or Path("runs", stem)).resolve()))
         try:
             draft.path.mkdir(parents=True)
-            with replacing(draft.config) as stream:
+            with atomic_write(draft.config) as stream:
                 stream.write(config.encode())
             draft._write({"format": FORMAT_VERSION, "created": now(), **record})
             return cls(next(path for path in candidates if draft._try_move(path, required=bool(out))))
@@ -88,7 +88,7 @@ class RunFolder:
         self._write({**self.record(), **changes})
 
     def _write(self, record: dict[str, Any]) -> None:
-        with replacing(self.path / "run.json") as stream:
+        with atomic_write(self.path / "run.json") as stream:
             stream.write(json.dumps(record, indent=2).encode() + b"\n")
 
 

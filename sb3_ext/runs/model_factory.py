@@ -16,7 +16,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_ext._errors import UsageError, blaming_input
+from sb3_ext._errors import UsageError, as_usage_error
 from sb3_ext.config.config import Config
 from sb3_ext.config.imports import find_class
 from sb3_ext.config.options import as_arguments, located, options_for
@@ -50,7 +50,7 @@ def make_model(config: Config, env: VecEnv, **replaced: Any) -> Any:
     if config.settings.noise_type is not None:
         arguments["action_noise"] = _action_noise(config, env.action_space)
     policy = _policy(config) or _default_policy(config, env.observation_space)
-    with blaming_input(partial(_error_context, config), *_CONSTRUCTOR_ERRORS):
+    with as_usage_error(partial(_error_context, config), *_CONSTRUCTOR_ERRORS):
         model = config.algorithm.load_class()(policy, env, seed=config.settings.seed, **arguments)
     if uses_action_masks(model) and not env.has_attr("action_masks"):
         who = "use_action_masks" if config.options.get("use_action_masks") else config.algorithm.name
@@ -73,7 +73,7 @@ def check_buildable(config: Config) -> None:
     cls, arguments = config.algorithm.load_class(), as_arguments(config.algorithm, config.options, config.origin)
     _check_takes_noise(config)
     policy = _policy(config) or next(iter(cls.policy_aliases))
-    with blaming_input(partial(_error_context, config), *_CONSTRUCTOR_ERRORS):
+    with as_usage_error(partial(_error_context, config), *_CONSTRUCTOR_ERRORS):
         if config.algorithm.like is None:
             cls(policy, None, _init_setup_model=False, **arguments)._check_options()
     extractor = (arguments.get("policy_kwargs") or {}).get("features_extractor_class")

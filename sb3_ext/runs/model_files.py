@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sb3_ext._errors import NonFiniteError, UsageError
-from sb3_ext._files import replacing
+from sb3_ext._files import atomic_write
 from sb3_ext.runs.model_factory import builds_replay_at_once, defer_replay
 from sb3_ext.runs.normalization import statistics_of
 
@@ -23,7 +23,7 @@ def save_model(model: Any, path: Path, mean_reward: float | None) -> None:
     model.save(content := io.BytesIO())
     with zipfile.ZipFile(content, "a") as archive:
         archive.writestr(_METADATA_FILE, json.dumps(metadata))
-    with replacing(path) as stream:
+    with atomic_write(path) as stream:
         stream.write(content.getbuffer())
 
 

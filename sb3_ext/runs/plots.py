@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from sb3_ext._errors import UsageError, suggestion
-from sb3_ext._files import replacing
+from sb3_ext._files import atomic_write
 from sb3_ext.config.config import read_header
 from sb3_ext.config.env_ids import without_module
 from sb3_ext.config.settings import BOOKKEEPING
@@ -121,7 +121,7 @@ def picture_format(out: Path) -> str:
 
 def save_picture(figure: Figure, out: Path) -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(out) as stream:
+    with atomic_write(out) as stream:
         figure.savefig(stream, format=picture_format(out), dpi=150, bbox_inches="tight")
 
 

@@ -5,7 +5,7 @@ import io
 from pathlib import Path
 from typing import Any
 
-from sb3_ext._files import replacing
+from sb3_ext._files import atomic_write
 
 STEPS = "timesteps"
 
@@ -38,7 +38,7 @@ class Table:
         writer = csv.DictWriter(text := io.StringIO(), list(self._columns), lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
-        with replacing(self._path) as stream:
+        with atomic_write(self._path) as stream:
             stream.write(text.getvalue().encode())
         self._file = self._path.open("a", encoding="utf-8", newline="")
         self._writer = csv.DictWriter(self._file, list(self._columns), lineterminator="\n")

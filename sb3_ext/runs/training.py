@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from stable_baselines3.common.utils import set_random_seed
 
-from sb3_ext._errors import NonFiniteError, blaming_input, reporting_nan_outputs
-from sb3_ext._files import exclusively, remove_drafts
+from sb3_ext._errors import NonFiniteError, as_usage_error, reporting_nan_outputs
+from sb3_ext._files import lock_folder, remove_temp_files
 from sb3_ext.config.config import Config
 from sb3_ext.config.env_ids import without_module
 from sb3_ext.config.loading import Overrides, load_config, stored_config
@@ -78,7 +78,7 @@ def start_run(
         record: dict[str, Any] = {"status": "running", "algorithm": config.algorithm.name, "env": config.env_id}
         record |= {"seed": config.settings.seed, "timesteps": 0, "versions": identity.versions(), "resumes": []}
         folder = RunFolder.create(out, f"{config.algorithm.name}_{config.env_id}", config.to_yaml(), record)
-        with exclusively(folder.path):
+        with lock_folder(folder.path):
             if progress_bar:
                 logger.warning("Training into %s, with seed %d.", folder.path, config.settings.seed)
             try:
@@ -92,12 +92,12 @@ def start_run(
 
 def continue_run(run: str | Path, *, progress_bar: bool = False, listener: Listener | None = None) -> Path:
     folder = RunFolder.open(run)
-    with exclusively(folder.path):
+    with lock_folder(folder.path):
         if folder.record()["status"] == "finished":
             logger.warning("%s is already finished.", folder.path)
             shutil.rmtree(folder.checkpoints, ignore_errors=True)
             return folder.path
-        remove_drafts(folder.path)
+        remove_temp_files(folder.path)
         with _set_up(stored_config(read_document(folder.config))) as setup:
             _train(setup, folder, progress_bar, listener, is_resumed=True)
     return folder.path
@@ -143,7 +143,7 @@ def _train(setup: _Setup, folder: RunFolder, progress_bar: bool, listener: Liste
     if is_resumed:
         where = f"Going on from step {session.start:,}" if session.start else "With no checkpoint, starting again"
         logger.warning("%s.", where)
-        session.once_restored = partial(_record_resume, folder, session)
+        session.after_restore = partial(_record_resume, folder, session)
     with _reporting_errors(config, model, folder, session.start):
         with (
             closing(open_logger(config, folder, session.start)) as run_logger,
@@ -152,7 +152,7 @@ def _train(setup: _Setup, folder: RunFolder, progress_bar: bool, listener: Liste
         ):
             model.set_logger(run_logger)
             session.between_rollouts = evaluator.evaluate_if_due
-            session.learn(stop, keep_end=False)
+            session.learn(stop, save_final=False)
             model.dump_logs()  # SB3 writes a row only every so many rollouts or episodes.
             mean_reward = None
             try:
@@ -175,7 +175,7 @@ def _reporting_errors(config: Config, model: Any, folder: RunFolder, start: int)
     late = (AssertionError, RuntimeError, TypeError, ValueError, ZeroDivisionError) if config.algorithm.like else ()
     context = f"{config.algorithm.name} cannot train on {config.env_id} with these settings"
     try:
-        with blaming_input(lambda _: context, *late), reporting_nan_outputs():
+        with as_usage_error(lambda _: context, *late), reporting_nan_outputs():
             yield
     except BaseException as error:
         steps, failed = max(model.num_timesteps, start), isinstance(error, Exception)

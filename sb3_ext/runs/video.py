@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from sb3_ext._errors import UsageError, blaming_input
-from sb3_ext._files import draft_of
+from sb3_ext._errors import UsageError, as_usage_error
+from sb3_ext._files import temp_path_for
 from sb3_ext.runs.environments import Env
 
 _MAX_FPS = {".mp4": 60, ".gif": 25}
@@ -79,7 +79,7 @@ def _render(env: Env) -> np.ndarray:
     if "rgb_array" not in env.metadata.get("render_modes", ()):
         raise NoVideoError("The env cannot be recorded. Give it the render mode 'rgb_array'.")
     try:
-        with blaming_input(lambda _: "The env cannot be rendered", Exception):
+        with as_usage_error(lambda _: "The env cannot be rendered", Exception):
             rendered = env.render()
     except UsageError as error:
         advice = _MUJOCO_ADVICE if "mujoco" in type(env.unwrapped).__module__ else _ADVICE
@@ -100,7 +100,7 @@ def writing_video(path: Path) -> Iterator[VideoWriter]:
     if path.is_dir():
         raise UsageError(f"{path} is a folder.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    video = VideoWriter(draft := draft_of(path), suffix)
+    video = VideoWriter(draft := temp_path_for(path), suffix)
     try:
         with _headless():
             yield video

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sb3_ext._errors import UsageError
-from sb3_ext._files import replacing
+from sb3_ext._files import atomic_write
 
 _MAX_NAME_LENGTH = 80
 
@@ -31,5 +31,5 @@ def require_folder_or_nothing(path: Path, purpose: str = "keep runs in") -> None
 def write_text(path: Path, text: str) -> None:
     """Replace the file atomically, and create its folder if that is missing."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as stream:
+    with atomic_write(path) as stream:
         stream.write(text.encode())

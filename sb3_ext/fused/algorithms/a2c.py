@@ -1,4 +1,4 @@
-"""The losses of ``algorithms/a2c.py``, and their slopes."""
+"""The losses of ``algorithms/a2c.py``, and their gradients."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ class FusedA2C(FusedOnPolicy):
         self, minibatch: Minibatch[np.ndarray], values: np.ndarray, log_probs: np.ndarray, _: None
     ) -> tuple[float, dict[str, float], np.ndarray, np.ndarray]:
         count, errors = len(values), values - minibatch.targets
-        log_prob_slopes = minibatch.advantages / -count
-        loss = float(log_prob_slopes.dot(log_probs))
+        log_prob_grads = minibatch.advantages / -count
+        loss = float(log_prob_grads.dot(log_probs))
         logs = {"policy_loss": loss, "value_loss": float(errors.dot(errors)) / count}
-        return loss, logs, log_prob_slopes, errors * (2 / count)
+        return loss, logs, log_prob_grads, errors * (2 / count)

@@ -16,7 +16,7 @@ from sb3_ext.fused.guards import allowlist, digests
 from sb3_ext.fused.guards.watch import Watch
 from sb3_ext.fused.kernels import threads
 from sb3_ext.fused.nn.encoder import Encoder
-from sb3_ext.fused.nn.network import Trained
+from sb3_ext.fused.nn.network import Trainable
 from sb3_ext.fused.nn.optimizer import Optimizer
 from sb3_ext.fused.nn.rnd import FusedRND
 
@@ -47,8 +47,8 @@ class FusedEngine(ABC):
         self._action_width = math.prod(model.action_space.shape)
         digests.require_unchanged(model, algorithm, self.source_digests(algorithm))
         self._training.length(vars(model))
-        allowlist.no_global_hooks(self._acting)
-        allowlist.module(model.policy, self._policies, "the policy", self._acting)
+        allowlist.require_no_global_hooks(self._acting)
+        allowlist.require_module(model.policy, self._policies, "the policy", self._acting)
         self._acting.entries(vars(model), "policy")
         self.rnd = FusedRND(model, self._training) if model._rnd.is_built else None
         self._bind()
@@ -66,13 +66,13 @@ class FusedEngine(ABC):
     def _choose(self, inputs: np.ndarray, deterministic: bool, bias: np.ndarray | None = None) -> np.ndarray | None:
         """Return one action per row, within the env's bounds, or ``None`` if the network's output is not finite."""
 
-    def _optimizer(self, owner: nn.Module, parameters: list[Trained]) -> Optimizer:
+    def _optimizer(self, owner: nn.Module, parameters: list[Trainable]) -> Optimizer:
         self._training.entries(vars(owner), "optimizer")
         return Optimizer(vars(owner)["optimizer"], parameters, self._training)
 
     def is_current(self, acting: bool) -> bool:
         """Return whether the model is still as it was. With ``acting``, only changes that affect actions count."""
-        return self._acting.holds() and (acting or self._training.holds())
+        return self._acting.is_unchanged() and (acting or self._training.is_unchanged())
 
     def predict(self, observation: Any, deterministic: bool, bias: np.ndarray | None) -> np.ndarray | None:
         """Return actions, with discrete ones counted from 0. An unusual input gives ``None``, and is left to torch."""
@@ -86,9 +86,9 @@ class FusedEngine(ABC):
         """Within the block, matrix products use only as many threads as help at this model's size."""
         model = self._model
         rows = getattr(model, "batch_size", model.n_steps * model.n_envs)
-        return threads.limited_for(rows * max(weight.numel() for weight in model.policy.parameters()))
+        return threads.limit_blas_threads(rows * max(weight.numel() for weight in model.policy.parameters()))
 
 
 def all_finite(values: np.ndarray) -> bool:
-    """For a few numbers, Python adds faster than NumPy starts."""
+    """Return whether all values are finite. For a few numbers, a Python sum is faster than a call to NumPy."""
     return math.isfinite(sum(values.ravel().tolist())) if values.size <= 64 else bool(np.isfinite(values).all())

@@ -9,13 +9,13 @@ from sb3_ext.functional.categorical import EDGE_TOLERANCE
 from sb3_ext.functional.masks import masked
 from sb3_ext.fused.algorithms.dqn_base import FusedDQNBase
 from sb3_ext.fused.guards import allowlist
-from sb3_ext.fused.nn.critics import index_of
+from sb3_ext.fused.nn.critics import action_index
 
-_LOWEST_LOGIT = np.float32(-60)  # Keeps probabilities, and gradients made of them, clear of denormals.
+_LOWEST_LOGIT = np.float32(-60)  # This keeps probabilities and their gradients from becoming denormal.
 
 
 @kernel("void(f4[:, ::1], f4[:, ::1])")
-def _below_top(logits: np.ndarray, shifted: np.ndarray) -> None:
+def _subtract_max(logits: np.ndarray, shifted: np.ndarray) -> None:
     for row in range(len(logits)):
         top = logits[row, 0]
         for atom in range(logits.shape[1]):
@@ -37,7 +37,7 @@ def _normalize(masses: np.ndarray) -> None:
 
 def softmax(logits: np.ndarray) -> np.ndarray:
     probs = np.empty(logits.shape, np.float32)
-    _below_top(logits, probs)
+    _subtract_max(logits, probs)
     _normalize(np.exp(probs, out=probs))
     return probs
 
@@ -46,7 +46,7 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 def project(
     rewards: np.ndarray, discounts: np.ndarray, next_probs: np.ndarray, support: np.ndarray, targets: np.ndarray
 ) -> float:
-    """``functional.categorical.project``, into zeros. Returns the mean share clipped."""
+    """Add the result of ``functional.categorical.project`` to zeroed ``targets``. Return the mean clipped mass."""
     top, clipped = len(support) - 1, 0.0
     density = top / (np.float64(support[top]) - support[0])
     for row in range(len(targets)):
@@ -63,7 +63,7 @@ def project(
 @kernel("void(f4[:, ::1], i8, i8[::1])", checked=True)
 def _taken_rows(actions: np.ndarray, n_actions: int, rows: np.ndarray) -> None:
     for sample in range(len(rows)):
-        rows[sample] = sample * n_actions + index_of(actions[sample, 0], n_actions)
+        rows[sample] = sample * n_actions + action_index(actions[sample, 0], n_actions)
 
 
 class FusedCategoricalDQN(FusedDQNBase):
@@ -89,18 +89,17 @@ class FusedCategoricalDQN(FusedDQNBase):
         model, count, atoms = self._model, len(batch.rewards), len(self._support)
         self._draw_noise()
         next_probs = self._probs(self._target(batch.next_observations))
-        choosers = (
-            self._q_values(self._online(batch.next_observations))
-            if model.double_q
-            else self._expected(next_probs, count)
-        )
-        chosen = masked(choosers, batch.next_mask_bias).argmax(axis=1)
-        next_probs = next_probs.take(np.arange(0, choosers.size, choosers.shape[1]) + chosen, 0)
+        if model.double_q:
+            selection_q = self._q_values(self._online(batch.next_observations))
+        else:
+            selection_q = self._expected(next_probs, count)
+        chosen = masked(selection_q, batch.next_mask_bias).argmax(axis=1)
+        next_probs = next_probs.take(np.arange(0, selection_q.size, selection_q.shape[1]) + chosen, 0)
         targets = np.zeros((count, atoms), np.float32)
         clipped = project(batch.rewards, batch.discounts, next_probs, self._support, targets)
 
         outputs, taken = self._online.forward(batch.observations), np.empty(count, np.int64)
-        _taken_rows(batch.actions, choosers.shape[1], taken)
+        _taken_rows(batch.actions, selection_q.shape[1], taken)
         probs = softmax(outputs.reshape(-1, atoms).take(taken, 0))
         floor = np.float32(model.min_probability)
         losses = -np.einsum("ij,ij->i", targets, np.log(np.maximum(probs, floor) if floor else probs))
@@ -108,9 +107,9 @@ class FusedCategoricalDQN(FusedDQNBase):
         loss = require_finite(float(losses.dot(weights)), "the loss")
 
         gradient = np.zeros(outputs.shape, np.float32)
-        pulling = targets * (probs >= floor) if floor else targets
-        slopes = probs * pulling.sum(axis=1, keepdims=True) - pulling if floor else probs - targets
-        gradient.reshape(-1, atoms)[taken] = slopes * weights[:, None]
+        unclamped = targets * (probs >= floor) if floor else targets  # A clamped probability gets no gradient.
+        logit_grads = probs * unclamped.sum(axis=1, keepdims=True) - unclamped if floor else probs - targets
+        gradient.reshape(-1, atoms)[taken] = logit_grads * weights[:, None]
         self._online.backward(gradient)
         self._q_optimizer.step("the loss", model.max_grad_norm)
         divergences = losses + np.einsum("ij,ij->i", targets, np.log(targets + np.float32(1e-30)))

@@ -43,7 +43,7 @@ def _soft_values(
 
 
 def soft_values(logits: np.ndarray, q_values: np.ndarray, temperature: float) -> tuple[np.ndarray, np.ndarray, float]:
-    """Each row's soft value, the gradient of minus their mean with respect to the logits, and the mean entropy."""
+    """Return each row's soft value, the gradient of minus their mean by the logits, and the mean entropy."""
     values, gradient = np.empty(len(logits), np.float32), np.empty_like(logits)
     return values, gradient, _soft_values(logits, q_values, temperature, values, gradient)
 
@@ -64,7 +64,7 @@ class FusedDiscreteSAC(FusedOffPolicy):
 
     def _bind_heads(self, name: str, cls: type, watch: Watch) -> list[Network]:
         heads = self._member(name, (cls,), watch).heads
-        allowlist.module(heads, [nn.ModuleList], f"the {name}'s heads", watch)
+        allowlist.require_module(heads, [nn.ModuleList], f"the {name}'s heads", watch)
         return [Network([head], self._encode.width, self._distribution.output_width, watch) for head in heads]
 
     def _choose(self, inputs: np.ndarray, deterministic: bool, bias: np.ndarray | None = None) -> np.ndarray | None:
@@ -75,7 +75,7 @@ class FusedDiscreteSAC(FusedOffPolicy):
 
     def explore(self, observations: Observations) -> np.ndarray:
         logits = self._actor(self._encode(observations))
-        if not all_finite(np.maximum(logits, 0)):  # Minus infinity is an impossible action, and no fault.
+        if not all_finite(np.maximum(logits, 0)):  # Minus infinity marks an impossible action, and is valid.
             raise NonFiniteError("the policy's output is nan")
         return self._distribution.sample(logits).astype(np.int64).ravel()
 
@@ -90,7 +90,7 @@ class FusedDiscreteSAC(FusedOffPolicy):
         next_q_values = self._reduced(self._critic_targets, batch.next_observations)
         next_logits = masked(self._actor(batch.next_observations), batch.next_mask_bias)
         next_values, _, _ = soft_values(next_logits, next_q_values, temperature)
-        targets = critics.targets_of(batch, next_values)
+        targets = critics.td_targets(batch, next_values)
         critic_loss, errors = critics.fit(
             self._critics,
             self._critic_optimizer,

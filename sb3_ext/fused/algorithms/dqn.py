@@ -11,12 +11,12 @@ from sb3_ext.fused.nn import critics
 
 @kernel("void(f4[::1], f4[::1], f4[:, ::1], f4[:, ::1], f4[::1])", checked=True)
 def _greedy_targets(
-    rewards: np.ndarray, discounts: np.ndarray, choosers: np.ndarray, next_q_values: np.ndarray, targets: np.ndarray
+    rewards: np.ndarray, discounts: np.ndarray, selection_q: np.ndarray, next_q_values: np.ndarray, targets: np.ndarray
 ) -> None:
     for row in range(len(targets)):
         best = 0
-        for action in range(1, choosers.shape[1]):
-            if choosers[row, action] > choosers[row, best] or np.isnan(choosers[row, action]):
+        for action in range(1, selection_q.shape[1]):
+            if selection_q[row, action] > selection_q[row, best] or np.isnan(selection_q[row, action]):
                 best = action
         targets[row] = rewards[row] + discounts[row] * next_q_values[row, best]
 
@@ -24,8 +24,9 @@ def _greedy_targets(
 class FusedDQN(FusedDQNBase):
     def _targets(self, batch: EncodedBatch) -> np.ndarray:
         targets, next_q_values = np.empty_like(batch.rewards), self._target(batch.next_observations)
-        choosers = self._online(batch.next_observations) if self._model.double_q else next_q_values
-        _greedy_targets(batch.rewards, batch.discounts, masked(choosers, batch.next_mask_bias), next_q_values, targets)
+        selection_q = self._online(batch.next_observations) if self._model.double_q else next_q_values
+        selection_q = masked(selection_q, batch.next_mask_bias)
+        _greedy_targets(batch.rewards, batch.discounts, selection_q, next_q_values, targets)
         return targets
 
     def _update(self, batch: EncodedBatch) -> tuple[dict[str, float], np.ndarray]:

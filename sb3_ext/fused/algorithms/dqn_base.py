@@ -18,28 +18,28 @@ from sb3_ext.policies.dqn import ExtQNetwork
 
 
 @kernel("void(f4[:, ::1], f4[:, ::1], b1)")
-def _duel(per_action: np.ndarray, shared: np.ndarray, backward: bool) -> None:
-    """Centre each atom over the actions and add the state's; or, going ``backward``, split a gradient likewise."""
-    atoms = shared.shape[1]
-    actions, shift = per_action.shape[1] // atoms, np.empty(atoms, np.float32)
-    for row in range(len(shared)):
+def _combine_streams(advantages: np.ndarray, state_values: np.ndarray, backward: bool) -> None:
+    """Centre the advantages and add the state value, in place. With ``backward``, split a gradient between the two."""
+    atoms = state_values.shape[1]
+    actions, shift = advantages.shape[1] // atoms, np.empty(atoms, np.float32)
+    for row in range(len(state_values)):
         for atom in range(atoms):
             shift[atom] = 0
         for action in range(actions):
             for atom in range(atoms):
-                shift[atom] += per_action[row, action * atoms + atom]
+                shift[atom] += advantages[row, action * atoms + atom]
         for atom in range(atoms):
             total = shift[atom]
-            shift[atom] = (0 if backward else shared[row, atom]) - total / actions
+            shift[atom] = (0 if backward else state_values[row, atom]) - total / actions
             if backward:
-                shared[row, atom] = total
+                state_values[row, atom] = total
         for action in range(actions):
             for atom in range(atoms):
-                per_action[row, action * atoms + atom] += shift[atom]
+                advantages[row, action * atoms + atom] += shift[atom]
 
 
 class QStreams:
-    """Outputs are ``(batch, actions * atoms)``."""
+    """The fused form of a Q-network, which may be dueling or noisy. Its outputs are ``(batch, actions * atoms)``."""
 
     def __init__(self, module: Any, n_in: int, n_actions: int, watch: Watch) -> None:
         extended = isinstance(module, ExtQNetwork)
@@ -62,21 +62,21 @@ class QStreams:
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         outputs = self._actions(inputs)
         if self._state is not None:
-            _duel(outputs, self._state(inputs), False)
+            _combine_streams(outputs, self._state(inputs), False)
         return outputs
 
     def forward(self, inputs: np.ndarray) -> np.ndarray:
         outputs = self._actions.forward(inputs)
         if self._state is not None:
             outputs = outputs.copy()
-            _duel(outputs, self._state.forward(inputs), False)
+            _combine_streams(outputs, self._state.forward(inputs), False)
         return outputs
 
     def backward(self, gradient: np.ndarray) -> None:
         if self._state is not None:
-            shared = np.empty((len(gradient), self.n_atoms), np.float32)
-            _duel(gradient, shared, True)
-            self._state.backward(shared)
+            state_values = np.empty((len(gradient), self.n_atoms), np.float32)
+            _combine_streams(gradient, state_values, True)
+            self._state.backward(state_values)
         self._actions.backward(gradient)
 
 

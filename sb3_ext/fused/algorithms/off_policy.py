@@ -8,7 +8,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.policies import ContinuousCritic
 
 from sb3_ext.buffers import adapter
-from sb3_ext.buffers.batches import Batch, EncodedBatch, converted, map_transitions
+from sb3_ext.buffers.batches import Batch, EncodedBatch, map_arrays, map_transitions
 from sb3_ext.functional.observations import Observations
 from sb3_ext.fused import replay, slots
 from sb3_ext.fused.algorithms.base import FusedEngine
@@ -24,7 +24,7 @@ class FusedOffPolicy(FusedEngine):
         *FusedEngine._mirrored_code,
         "loops.torch_engine:TorchOffPolicyEngine",
         "buffers.adapter:draw_batch",
-        "buffers.replay:ExtReplayBuffer._read",
+        "buffers.replay:ExtReplayBuffer._read_transitions",
     )
     _reading: tuple[ReplayBuffer, int] | None = None
 
@@ -46,8 +46,8 @@ class FusedOffPolicy(FusedEngine):
         if getattr(self._model, name) is not member:
             raise Unsupported(f"model.{name} is not model.policy.{name}")
         self._training.entries(vars(self._model), name)
-        allowlist.module(member, classes, f"the {name}", watch)
-        self._encode.stands_for(member.features_extractor, watch)
+        allowlist.require_module(member, classes, f"the {name}", watch)
+        self._encode.require_flattening(member.features_extractor, watch)
         return member
 
     def _continuous_critics(self, name: str) -> list[Network]:
@@ -72,7 +72,7 @@ class FusedOffPolicy(FusedEngine):
         return self._reader
 
     def _encoded(self, drawn: Batch[Any]) -> EncodedBatch:
-        batch = converted(drawn, adapter.as_array)
+        batch = map_arrays(drawn, adapter.as_array)
         inputs, next_inputs = self._encode(batch.observations), self._encode(batch.next_observations)
         rows, weights = len(inputs), replay.UNWEIGHTED if batch.weights is None else batch.weights
         actions, rewards, discounts, weights = (

@@ -1,4 +1,4 @@
-"""The fused backend of the on-policy loop. An algorithm adds its loss, and that loss's slopes."""
+"""The fused backend of the on-policy loop. An algorithm adds its losses and their gradients."""
 
 import math
 from abc import abstractmethod
@@ -47,7 +47,7 @@ class FusedOnPolicy(FusedEngine):
     def _objective(
         self, minibatch: Minibatch[np.ndarray], values: np.ndarray, log_probs: np.ndarray, settings: Any, /
     ) -> tuple[float, dict[str, float], np.ndarray, np.ndarray]:
-        """The policy loss; what to log, with ``"value_loss"``; and their slopes in ``log_probs`` and ``values``."""
+        """Return the policy loss, the logs with ``"value_loss"``, and the gradients of ``log_probs`` and ``values``."""
 
     def _bind(self) -> None:
         model, policy, watch = self._model, self._model.policy, self._acting
@@ -56,24 +56,21 @@ class FusedOnPolicy(FusedEngine):
         watch.entries(vars(model), "rollout_buffer")
         watch.length(vars(model.rollout_buffer))
         for extractor in {policy.features_extractor, policy.pi_features_extractor, policy.vf_features_extractor}:
-            self._encode.stands_for(extractor, watch)
-        allowlist.module(policy.mlp_extractor, [MlpExtractor], "the policy's mlp_extractor", watch)
+            self._encode.require_flattening(extractor, watch)
+        allowlist.require_module(policy.mlp_extractor, [MlpExtractor], "the policy's mlp_extractor", watch)
 
         self._distribution = self._bind_distribution()
         bodies, width = policy.mlp_extractor, self._encode.width
         self._actor = Network([bodies.policy_net, policy.action_net], width, self._distribution.output_width, watch)
         self._critic = Network([bodies.value_net, policy.value_net], width, 1, watch)
         self._heads = TwoHeadCritic(model, width, self._training) if self.rnd else None
-        parameters = [
-            *self._actor.parameters,
-            *(self._heads or self._critic).parameters,
-            *self._distribution.parameters,
-        ]
+        critic = self._heads or self._critic
+        parameters = [*self._actor.parameters, *critic.parameters, *self._distribution.parameters]
         self._step = self._optimizer(policy, parameters).step
 
     def _bind_distribution(self) -> Distribution:
         policy, space = self._model.policy, self._model.action_space
-        allowlist.stock(policy.action_dist, _DISTRIBUTIONS, "the action distribution", self._acting)
+        allowlist.require_stock(policy.action_dist, _DISTRIBUTIONS, "the action distribution", self._acting)
         self._acting.entries(vars(policy), "action_dist")
         self._action_shape = (-1, *space.shape)
         self._is_categorical = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
@@ -98,7 +95,7 @@ class FusedOnPolicy(FusedEngine):
         actions = self._as_actions((self._distribution.mode if deterministic else self._distribution.sample)(outputs))
         if not isinstance(space, spaces.Box):
             return actions
-        # The spread is not among the outputs, and may be NaN by itself.
+        # The standard deviation is not among the outputs, and may be NaN even when they are finite.
         return np.minimum(np.maximum(actions, space.low), space.high) if deterministic or all_finite(actions) else None
 
     def act(
@@ -112,8 +109,9 @@ class FusedOnPolicy(FusedEngine):
         kind, log_std, edges = distribution.family
         if mask_bias is not None and mask_bias.shape != noise.shape:
             raise ValueError(f"masks for outputs of the shape {noise.shape} have the shape {mask_bias.shape}")
-        seen = inputs, rollout_step.UNMASKED if mask_bias is None else mask_bias
-        if not rollout_step.act(*networks, *seen, kind, log_std, edges, noise, value_scale, actions, values, log_probs):
+        batch = inputs, rollout_step.UNMASKED if mask_bias is None else mask_bias
+        results = actions, values, log_probs
+        if not rollout_step.act(*networks, *batch, kind, log_std, edges, noise, value_scale, *results):
             raise NonFiniteError(_INVALID)
         return self._as_actions(actions), values, log_probs
 
@@ -155,26 +153,26 @@ class FusedOnPolicy(FusedEngine):
             minibatch = minibatch._replace(advantages=minibatch.advantages.copy())
             advantages.standardize(minibatch.advantages)
 
-        policy_loss, logs, log_prob_slopes, value_slopes = self._objective(minibatch, values, log_probs, settings)
-        self._pending = (outputs, minibatch.actions, log_prob_slopes, -float(model.ent_coef) / len(inputs))
-        self._value_slopes = value_slopes
+        policy_loss, logs, log_prob_grads, value_grads = self._objective(minibatch, values, log_probs, settings)
+        self._pending = (outputs, minibatch.actions, log_prob_grads, -float(model.ent_coef) / len(inputs))
+        self._value_grads = value_grads
         logs["entropy_loss"] = -entropy
         logs["loss"] = policy_loss - model.ent_coef * entropy + model.vf_coef * logs["value_loss"]
-        self._bonus_slopes = None
+        self._bonus_grads = None
         if minibatch.bonus_targets is not None:
             errors = bonus_values - minibatch.bonus_targets
             logs["rnd_value_loss"] = float(errors.dot(errors)) / len(inputs)
             logs["loss"] += model.vf_coef * logs["rnd_value_loss"]
-            self._bonus_slopes = errors[:, None] * (2 * float(model.vf_coef) / len(inputs))
+            self._bonus_grads = errors[:, None] * (2 * float(model.vf_coef) / len(inputs))
         return logs
 
     def optimizer_step(self, max_grad_norm: float) -> None:
         self._actor.backward(self._distribution.backward(*self._pending))
-        value_slopes = self._value_slopes[:, None] * float(self._model.vf_coef)
+        value_grads = self._value_grads[:, None] * float(self._model.vf_coef)
         if self._heads is None:
-            self._critic.backward(value_slopes)
+            self._critic.backward(value_grads)
         else:
-            self._heads.backward(value_slopes, self._bonus_slopes)
+            self._heads.backward(value_grads, self._bonus_grads)
         self._step("train/loss", max_grad_norm)
-        if self._heads is not None and self._bonus_slopes is not None:
-            self._heads.step_second()
+        if self._heads is not None and self._bonus_grads is not None:
+            self._heads.step_bonus_head()

@@ -24,13 +24,13 @@ class FusedSAC(FusedContinuousSAC):
 
         next_actions, next_log_probs = self._actor.sample(batch.next_observations)
         next_q_values = critics.smallest(self._critic_targets, critics.joined(batch.next_observations, next_actions))
-        targets = critics.targets_of(batch, next_q_values.ravel() - temperature * next_log_probs)
+        targets = critics.td_targets(batch, next_q_values.ravel() - temperature * next_log_probs)
         inputs = critics.joined(batch.observations, batch.actions)
         logs["critic_loss"], errors = critics.fit(
             self._critics, self._critic_optimizer, inputs, targets, batch, model.huber_delta, squared_scale=0.5
         )
 
-        logs["actor_loss"], _ = self._improve_actor(batch.observations, actions, log_probs, temperature)
+        logs["actor_loss"], _ = self._update_actor(batch.observations, actions, log_probs, temperature)
         if model._n_updates % model.target_update_interval == 0:
             self._polyak_update(model.tau)
         return logs, errors

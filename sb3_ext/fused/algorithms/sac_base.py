@@ -31,7 +31,7 @@ def squashed_sample(
     actions: np.ndarray,
     log_probs: np.ndarray,
 ) -> bool:
-    """``tanh`` of a Gaussian sample, and its log-probability. Returns whether none of those is NaN."""
+    """Compute ``tanh`` of a Gaussian sample, and its log-probability. Return whether none of those is NaN."""
     valid = True
     for row in range(len(means)):
         total = 0.0
@@ -53,24 +53,24 @@ def squashed_backward(
     eps: float,
     low: float,
     high: float,
-    log_prob_slope: float,
-    slopes: np.ndarray,
+    log_prob_grad: float,
+    grads: np.ndarray,
     log_std_gradient: np.ndarray,
 ) -> None:
-    """``slopes`` comes as the loss's in the actions, and leaves as that in the means."""
+    """On entry ``grads`` holds the gradient of the actions, and on return that of the means."""
     for row in range(len(actions)):
         for column in range(actions.shape[1]):
             action, log_std = np.float64(actions[row, column]), np.float64(log_stds[row, column])
-            steepness = 1 - action * action
-            slope = (slopes[row, column] + log_prob_slope * 2 * action / (steepness + eps)) * steepness
-            slopes[row, column] = slope
-            through = slope * normal[row, column] * math.exp(log_std) - log_prob_slope
-            log_std_gradient[row, column] = through if low <= log_std <= high else 0
+            tanh_grad = 1 - action * action
+            grad = (grads[row, column] + log_prob_grad * 2 * action / (tanh_grad + eps)) * tanh_grad
+            grads[row, column] = grad
+            via_std = grad * normal[row, column] * math.exp(log_std) - log_prob_grad
+            log_std_gradient[row, column] = via_std if low <= log_std <= high else 0
 
 
 class SquashedActor:
     def __init__(self, actor: Any, n_in: int, n_actions: int, watch: Watch) -> None:
-        allowlist.stock(actor.action_dist, [SquashedDiagGaussianDistribution], "the action distribution", watch)
+        allowlist.require_stock(actor.action_dist, [SquashedDiagGaussianDistribution], "the action distribution", watch)
         watch.entries(vars(actor), "action_dist")
         watch.length(actor.latent_pi._modules)
         self._distribution = actor.action_dist
@@ -80,7 +80,7 @@ class SquashedActor:
         self.parameters = parameters_of(filter(None, [self._body, *self._heads]))
 
     def _limits(self) -> tuple[float, float, float]:
-        """Users bound the spread by assigning SB3's constants, which a kernel would freeze into its cache on disk."""
+        """Users change SB3's ``LOG_STD`` bounds, so they are passed in. A kernel would freeze them into its cache."""
         return self._distribution.epsilon, float(stock.LOG_STD_MIN), float(stock.LOG_STD_MAX)
 
     def mode(self, inputs: np.ndarray) -> np.ndarray:
@@ -88,7 +88,7 @@ class SquashedActor:
         return actions
 
     def sample(self, inputs: np.ndarray, *, for_gradient: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """Actions in [-1, 1], and their log-probabilities."""
+        """Return actions in [-1, 1], and their log-probabilities."""
         run = Network.forward if for_gradient else Network.__call__
         latent = inputs if self._body is None else run(self._body, inputs)
         means, log_stds = run(self._heads[0], latent), run(self._heads[1], latent)
@@ -99,9 +99,9 @@ class SquashedActor:
             self._drawn = log_stds, normal.copy(), actions
         return actions, log_probs
 
-    def backward(self, action_slopes: np.ndarray, log_prob_slope: float) -> None:
-        gradients = action_slopes.copy(), np.empty_like(action_slopes)
-        squashed_backward(*self._drawn, *self._limits(), log_prob_slope, *gradients)
+    def backward(self, action_grads: np.ndarray, log_prob_grad: float) -> None:
+        gradients = action_grads.copy(), np.empty_like(action_grads)
+        squashed_backward(*self._drawn, *self._limits(), log_prob_grad, *gradients)
         first, second = (head.backward(each, to_inputs=True) for head, each in zip(self._heads, gradients, strict=True))
         if self._body is not None:
             first += second
@@ -126,23 +126,23 @@ class FusedContinuousSAC(FusedOffPolicy):
         return self._actor.sample(self._encode(observations))[0].reshape(-1, *self._model.action_space.shape)
 
     def _sample_and_adjust(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray, dict[str, float]]:
-        """The actor's sample, for its gradient; and the logs of the temperature, which ``"ent_coef"`` has unmoved."""
+        """Sample for the actor's gradient, and update the temperature. The logs have its value before that update."""
         logs = {"ent_coef": self._temperature.value()}
         actions, log_probs = self._actor.sample(inputs, for_gradient=True)
         logs |= self._temperature.adjust(-critics.mean(log_probs), self._model._entropy_target())
         return actions, log_probs, logs
 
-    def _improve_actor(
+    def _update_actor(
         self, inputs: np.ndarray, actions: np.ndarray, log_probs: np.ndarray, temperature: float
     ) -> tuple[float, np.ndarray]:
-        """Step up the sample's soft values. Returns the loss, and those values."""
+        """Take a step to maximise the sample's soft values. Return the loss and those values."""
         joined, count = critics.joined(inputs, actions), len(inputs)
         q_values = np.concatenate([critic.forward(joined) for critic in self._critics], axis=1)
         soft_values, lowest = q_values.min(axis=1) - temperature * log_probs, q_values.argmin(axis=1, keepdims=True)
         loss = require_finite(-critics.mean(soft_values), "the actor loss")
-        slopes = np.zeros_like(joined)
+        grads = np.zeros_like(joined)
         for index, critic in enumerate(self._critics):
-            slopes += critic.backward((lowest == index) * np.float32(-1 / count), to_weights=False, to_inputs=True)
-        self._actor.backward(slopes[:, self._encode.width :].copy(), temperature / count)
+            grads += critic.backward((lowest == index) * np.float32(-1 / count), to_weights=False, to_inputs=True)
+        self._actor.backward(grads[:, self._encode.width :].copy(), temperature / count)
         self._actor_optimizer.step("the actor loss")
         return loss, soft_values

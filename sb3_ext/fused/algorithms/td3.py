@@ -16,10 +16,10 @@ from sb3_ext.fused.nn.network import Network, PolyakUpdate, parameters_of
 
 
 @kernel("void(f4[:, ::1], f4[:, ::1], f8, f8)", checked=True)
-def _smooth(actions: np.ndarray, normal: np.ndarray, spread: float, limit: float) -> None:
+def _add_target_noise(actions: np.ndarray, normal: np.ndarray, std: float, limit: float) -> None:
     for row in range(len(actions)):
         for column in range(actions.shape[1]):
-            action = actions[row, column] + min(max(spread * normal[row, column], -limit), limit)
+            action = actions[row, column] + min(max(std * normal[row, column], -limit), limit)
             actions[row, column] = math.copysign(1, action) if abs(action) > 1 else action
 
 
@@ -29,10 +29,8 @@ class FusedTD3(FusedOffPolicy):
     def _bind(self) -> None:
         self._actor = self._bind_actor("actor", self._acting)
         self._actor_target = self._bind_actor("actor_target", self._training)
-        self._critics, self._critic_targets = (
-            self._continuous_critics("critic"),
-            self._continuous_critics("critic_target"),
-        )
+        self._critics = self._continuous_critics("critic")
+        self._critic_targets = self._continuous_critics("critic_target")
         self._actor_optimizer = self._optimizer(self._model.actor, self._actor.parameters)
         self._critic_optimizer = self._optimizer(self._model.critic, parameters_of(self._critics))
         self._polyak_update = PolyakUpdate([self._actor, *self._critics], [self._actor_target, *self._critic_targets])
@@ -50,11 +48,11 @@ class FusedTD3(FusedOffPolicy):
 
     def _update(self, batch: EncodedBatch) -> tuple[dict[str, float], np.ndarray]:
         model = self._model
-        spread, limit = float(model.target_policy_noise), float(model.target_noise_clip)
+        std, limit = float(model.target_policy_noise), float(model.target_noise_clip)
         next_actions = self._actor_target(batch.next_observations)
-        _smooth(next_actions, noise.normal(next_actions.shape), spread, limit)
+        _add_target_noise(next_actions, noise.normal(next_actions.shape), std, limit)
         next_values = critics.smallest(self._critic_targets, critics.joined(batch.next_observations, next_actions))
-        targets = critics.targets_of(batch, next_values)
+        targets = critics.td_targets(batch, next_values)
 
         inputs = critics.joined(batch.observations, batch.actions)
         loss, errors = critics.fit(
@@ -63,12 +61,11 @@ class FusedTD3(FusedOffPolicy):
         logs = {"critic_loss": loss}
 
         if model._n_updates % model.policy_delay == 0:
-            values = self._critics[0].forward(
-                critics.joined(batch.observations, self._actor.forward(batch.observations))
-            )
+            actions = self._actor.forward(batch.observations)
+            values = self._critics[0].forward(critics.joined(batch.observations, actions))
             logs["actor_loss"] = require_finite(-critics.mean(values), "the actor loss")
-            slopes = self._critics[0].backward(np.full_like(values, -1 / len(values)), to_weights=False, to_inputs=True)
-            self._actor.backward(slopes[:, self._encode.width :].copy())
+            grads = self._critics[0].backward(np.full_like(values, -1 / len(values)), to_weights=False, to_inputs=True)
+            self._actor.backward(grads[:, self._encode.width :].copy())
             self._actor_optimizer.step("the actor loss")
             self._polyak_update(model.tau)
         return logs, errors

@@ -30,11 +30,11 @@ class FusedValueSAC(FusedContinuousSAC):
         actions, log_probs, logs = self._sample_and_adjust(batch.observations)
 
         scaled = batch._replace(rewards=batch.rewards * float(model.reward_scale))
-        targets = critics.targets_of(scaled, self._value_target(batch.next_observations))
+        targets = critics.td_targets(scaled, self._value_target(batch.next_observations))
         inputs = critics.joined(batch.observations, batch.actions)
         logs["critic_loss"], errors = fit(self._critics, self._critic_optimizer, inputs, targets)
 
-        logs["actor_loss"], soft_values = self._improve_actor(batch.observations, actions, log_probs, logs["ent_coef"])
+        logs["actor_loss"], soft_values = self._update_actor(batch.observations, actions, log_probs, logs["ent_coef"])
         logs["value_loss"], _ = fit(
             [self._value], self._value_optimizer, batch.observations, soft_values, name="the value loss"
         )

@@ -1,4 +1,4 @@
-"""The allow-list: an object is fused only if it is known to do what the kernels do. Each check also sets a watch."""
+"""The allow-list: an object is fused only if it is known to do what the kernels do. Checks also add to a ``Watch``."""
 
 from collections.abc import Collection
 from typing import Any
@@ -15,47 +15,48 @@ from sb3_ext.policies.offsets import Offsets
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
-def stock(thing: Any, classes: Collection[type], what: str, watch: Watch) -> None:
-    """It is of exactly one of the classes, and none of its methods has been replaced."""
-    cls = type(thing)
+def require_stock(obj: Any, classes: Collection[type], what: str, watch: Watch) -> None:
+    """Require that the object is of exactly one of the classes, and that none of its methods has been replaced."""
+    cls = type(obj)
     if cls not in classes:
         raise Unsupported(f"{what} is a {cls.__name__}, which has no fused form")
-    patched = [name for name, value in vars(thing).items() if _shadows_method(cls, name, value)]
+    patched = [name for name, value in vars(obj).items() if _shadows_method(cls, name, value)]
     for base in cls.__mro__:
         if base not in (object, nn.Module):
             patched += [name for name, value in vars(base).items() if is_foreign(value)]
     if patched:
         raise Unsupported(f"{cls.__name__}.{patched[0]} is overridden")
-    watch.length(vars(thing))
-    watch.entries(vars(thing), *(name for name, value in vars(thing).items() if Offsets.installed(value)))
+    watch.length(vars(obj))
+    watch.entries(vars(obj), *(name for name, value in vars(obj).items() if Offsets.installed(value)))
 
 
 def _shadows_method(cls: type, name: str, value: Any) -> bool:
     return callable(value) and not isinstance(value, type) and hasattr(cls, name) and not Offsets.installed(value)
 
 
-def module(thing: nn.Module, classes: Collection[type], what: str, watch: Watch) -> None:
-    """As ``stock``; and it has no hooks, and keeps the submodules and parameters that it has now."""
-    stock(thing, classes, what, watch)
-    no_hooks([getattr(thing, name) for name in _HOOKS], f"{what} has a hook", watch)
-    if thing._parameters:
-        watch.contents(thing._parameters)
-    if thing._modules or isinstance(thing, nn.Sequential):
-        watch.contents(thing._modules)
+def require_module(obj: nn.Module, classes: Collection[type], what: str, watch: Watch) -> None:
+    """Require a stock module without hooks, and watch that it keeps its submodules and parameters."""
+    require_stock(obj, classes, what, watch)
+    require_no_hooks([getattr(obj, name) for name in _HOOKS], f"{what} has a hook", watch)
+    if obj._parameters:
+        watch.contents(obj._parameters)
+    if obj._modules or isinstance(obj, nn.Sequential):
+        watch.contents(obj._modules)
 
 
-def no_global_hooks(watch: Watch) -> None:
-    no_hooks([getattr(torch_module, f"_global{name}") for name in _HOOKS], "there is a hook on all modules", watch)
+def require_no_global_hooks(watch: Watch) -> None:
+    registries = [getattr(torch_module, f"_global{name}") for name in _HOOKS]
+    require_no_hooks(registries, "there is a hook on all modules", watch)
 
 
-def no_hooks(registries: list[Any], complaint: str, watch: Watch) -> None:
+def require_no_hooks(registries: list[Any], reason: str, watch: Watch) -> None:
     if any(registries):
-        raise Unsupported(complaint)
+        raise Unsupported(reason)
     watch.no_hooks(registries)
 
 
 def address(tensor: Tensor, shape: tuple[int, ...], watch: Watch) -> int:
-    """Where a kernel finds the tensor, which must be contiguous float32 of this shape on the CPU."""
+    """Return the tensor's address for a kernel. It must be contiguous float32 of this shape, on the CPU."""
     if tensor.device.type != "cpu":
         raise Unsupported(f"the model is on {tensor.device}, not the CPU")
     if tensor.dtype != torch.float32:

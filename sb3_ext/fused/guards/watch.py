@@ -1,4 +1,4 @@
-"""Noticing, within microseconds, that a model is no longer what an engine was built for."""
+"""Detecting, within microseconds, that a model has changed since its engine was built."""
 
 from collections.abc import Iterable, Mapping, Sized
 from itertools import chain
@@ -16,7 +16,7 @@ def has_hook(weight: Tensor) -> bool:
 
 
 class Watch:
-    """Facts about a model, in parallel lists so that checking them runs no Python loop."""
+    """Records facts about a model, in parallel lists so that checking them needs no Python loop."""
 
     def __init__(self) -> None:
         self._containers: list[Sized] = []
@@ -31,14 +31,14 @@ class Watch:
         self._memory: list[Tensor] = []
         self._trained: list[Tensor] = []
         self._hook_registries: list[Sized] = []
-        self._hooks_ever_made = RemovableHandle.next_id
+        self._next_hook_id = RemovableHandle.next_id
 
     def length(self, *containers: Sized) -> None:
         self._containers += containers
         self._lengths += map(len, containers)
 
     def entries(self, mapping: Mapping[Any, Any], *keys: Any) -> None:
-        """Each of ``keys`` that is there still gives the same object."""
+        """Watch that each of ``keys`` that is now in the mapping keeps the same object."""
         for key in keys:
             if key in mapping:
                 self._mappings.append(mapping)
@@ -46,20 +46,20 @@ class Watch:
                 self._values.append(mapping[key])
 
     def contents(self, container: Mapping[Any, Any] | list[Any]) -> None:
-        """It holds the same objects. Unlike ``entries`` this hashes no key, which for a tensor is slow."""
+        """Watch that it holds the same objects. Unlike ``entries``, this hashes no key, which is slow for a tensor."""
         self._views.append(container if isinstance(container, list) else container.values())
         self._contents += self._views[-1]
         self.length(container)
 
     def address(self, tensor: Tensor) -> int:
-        """Where the tensor's memory is. It stays allocated for as long as the watch lives."""
+        """Watch the tensor's address, and return it. The memory stays allocated for as long as the watch lives."""
         self._tensors.append(tensor)
         self._memory.append(tensor.detach())
         self._addresses.append(tensor.data_ptr())
         return self._addresses[-1]
 
     def trained(self, weights: list[Tensor]) -> None:
-        """The weights stay unfrozen, and without hooks."""
+        """Watch that the weights stay unfrozen and get no hooks."""
         self._trained += weights
 
     def no_hooks(self, registries: list[Sized]) -> None:
@@ -68,10 +68,10 @@ class Watch:
     def _gained_a_hook(self) -> bool:
         if any(self._hook_registries) or any(map(has_hook, self._trained)):
             return True
-        self._hooks_ever_made = RemovableHandle.next_id
+        self._next_hook_id = RemovableHandle.next_id
         return False
 
-    def holds(self) -> bool:
+    def is_unchanged(self) -> bool:
         try:
             return (
                 list(map(len, self._containers)) == self._lengths
@@ -79,8 +79,8 @@ class Watch:
                 and all(map(is_, chain.from_iterable(self._views), self._contents))
                 and list(map(Tensor.data_ptr, self._tensors)) == self._addresses
                 and all(map(_REQUIRES_GRAD, self._trained))
-                # torch numbers all hooks from one counter, which spares looking in hundreds of places.
-                and (RemovableHandle.next_id == self._hooks_ever_made or not self._gained_a_hook())
+                # torch numbers all hooks from one counter, so while that is unchanged no registry needs checking.
+                and (RemovableHandle.next_id == self._next_hook_id or not self._gained_a_hook())
             )
         except KeyError:
             return False

@@ -18,18 +18,18 @@ def generalized_advantages(
     gae_lambda: float,
     advantages: np.ndarray,
 ) -> None:
-    """Schulman et al. (2016), on ``(step, env)`` arrays."""
+    """Fill ``advantages`` by GAE (Schulman et al., 2016). The matrices are ``(step, env)``."""
     for env in range(rewards.shape[1]):
-        next_value, goes_on, advantage = np.float64(last_values[env]), 1.0 - last_dones[env], 0.0
+        next_value, non_terminal, advantage = np.float64(last_values[env]), 1.0 - last_dones[env], 0.0
         for step in range(len(rewards) - 1, -1, -1):
-            error = rewards[step, env] + gamma * goes_on * next_value - values[step, env]
-            advantages[step, env] = advantage = error + gamma * gae_lambda * goes_on * advantage
-            next_value, goes_on = np.float64(values[step, env]), 1.0 - episode_starts[step, env]
+            error = rewards[step, env] + gamma * non_terminal * next_value - values[step, env]
+            advantages[step, env] = advantage = error + gamma * gae_lambda * non_terminal * advantage
+            next_value, non_terminal = np.float64(values[step, env]), 1.0 - episode_starts[step, env]
 
 
 @kernel("void(f4[::1])")
 def standardize(advantages: np.ndarray) -> None:
-    """``functional.policy_gradient.standardize``, in place."""
+    """Do what ``functional.policy_gradient.standardize`` does, in place."""
     count, total, squares = len(advantages), 0.0, 0.0
     if count < 2:
         return
@@ -37,6 +37,6 @@ def standardize(advantages: np.ndarray) -> None:
         total += advantages[index]
     for index in range(count):
         squares += (advantages[index] - total / count) ** 2
-    spread = math.sqrt(squares / (count - 1)) + 1e-8
+    std = math.sqrt(squares / (count - 1)) + 1e-8
     for index in range(count):
-        advantages[index] = (advantages[index] - total / count) / spread
+        advantages[index] = (advantages[index] - total / count) / std

@@ -1,7 +1,7 @@
 """Action distributions, given a network's outputs.
 
-Each has three kernels: one samples; one gives log-probabilities and entropies; and one takes a loss's slopes with
-respect to those two back to the outputs. Actions are float32 matrices, as rollout buffers hold them.
+Each has three kernels. One samples, one gives log-probabilities and entropies, and one backpropagates the loss's
+gradients from those two to the outputs. Actions are float32 matrices, as rollout buffers hold them.
 """
 
 import math
@@ -25,7 +25,7 @@ def gaussian_sample(means: np.ndarray, log_std: np.ndarray, noise: np.ndarray, a
 def gaussian_evaluate(
     means: np.ndarray, log_std: np.ndarray, actions: np.ndarray, log_probs: np.ndarray, entropies: np.ndarray
 ) -> None:
-    """Adds to ``log_probs`` and ``entropies``, as the other two do."""
+    """Add to ``log_probs`` and ``entropies``, as the other distributions' kernels do."""
     for column in range(means.shape[1]):
         constant, precision = log_std[column] + _HALF_LOG_TWO_PI, math.exp(-np.float64(log_std[column]))
         for row in range(len(means)):
@@ -39,8 +39,8 @@ def gaussian_backward(
     means: np.ndarray,
     log_std: np.ndarray,
     actions: np.ndarray,
-    log_prob_slopes: np.ndarray,
-    entropy_slope: float,
+    log_prob_grads: np.ndarray,
+    entropy_grad: float,
     gradient: np.ndarray,
     log_std_gradient: np.ndarray,
 ) -> None:
@@ -48,14 +48,14 @@ def gaussian_backward(
         total, precision = 0.0, math.exp(-np.float64(log_std[column]))
         for row in range(len(means)):
             score = (actions[row, column] - means[row, column]) * precision
-            gradient[row, column] = log_prob_slopes[row] * score * precision
-            total += log_prob_slopes[row] * (score * score - 1) + entropy_slope
+            gradient[row, column] = log_prob_grads[row] * score * precision
+            total += log_prob_grads[row] * (score * score - 1) + entropy_grad
         log_std_gradient[column] = total
 
 
 @helper()
 def softmax(logits: np.ndarray, row: int, start: int, stop: int, probs: np.ndarray, log_probs: np.ndarray) -> float:
-    """Fill the columns from ``start`` to ``stop`` of two vectors from a row of logits. Returns the entropy."""
+    """Fill the columns from ``start`` to ``stop`` of two vectors from a row of logits, and return the entropy."""
     top, total, entropy = logits[row, start], 0.0, 0.0
     for column in range(start, stop):
         top = max(top, logits[row, column])
@@ -74,7 +74,7 @@ def softmax(logits: np.ndarray, row: int, start: int, stop: int, probs: np.ndarr
 
 @kernel("void(f4[:, ::1], i8[::1], f4[:, ::1], f4[:, ::1])", checked=True)
 def categorical_sample(logits: np.ndarray, edges: np.ndarray, noise: np.ndarray, actions: np.ndarray) -> None:
-    """The action whose exponential clock rings first. Part ``k`` has the columns from ``edges[k]`` to the next."""
+    """Sample by the Gumbel-max trick, from exponential noise. Part ``k`` has the columns from ``edges[k]`` on."""
     for row in range(len(logits)):
         for part in range(len(edges) - 1):
             best = -np.inf
@@ -108,8 +108,8 @@ def categorical_backward(
     logits: np.ndarray,
     edges: np.ndarray,
     actions: np.ndarray,
-    log_prob_slopes: np.ndarray,
-    entropy_slope: float,
+    log_prob_grads: np.ndarray,
+    entropy_grad: float,
     gradient: np.ndarray,
 ) -> None:
     probs, logs = np.empty(logits.shape[1]), np.empty(logits.shape[1])
@@ -118,8 +118,8 @@ def categorical_backward(
             entropy = softmax(logits, row, edges[part], edges[part + 1], probs, logs)
             taken = _column_of(actions[row, part], edges[part], edges[part + 1])
             for column in range(edges[part], edges[part + 1]):
-                through_log_prob = log_prob_slopes[row] * ((column == taken) - probs[column])
-                gradient[row, column] = through_log_prob - entropy_slope * probs[column] * (logs[column] + entropy)
+                through_log_prob = log_prob_grads[row] * ((column == taken) - probs[column])
+                gradient[row, column] = through_log_prob - entropy_grad * probs[column] * (logs[column] + entropy)
 
 
 @helper()
@@ -146,11 +146,11 @@ def bernoulli_evaluate(logits: np.ndarray, actions: np.ndarray, log_probs: np.nd
 
 @kernel("void(f4[:, ::1], f4[:, ::1], f4[::1], f8, f4[:, ::1])", checked=True)
 def bernoulli_backward(
-    logits: np.ndarray, actions: np.ndarray, log_prob_slopes: np.ndarray, entropy_slope: float, gradient: np.ndarray
+    logits: np.ndarray, actions: np.ndarray, log_prob_grads: np.ndarray, entropy_grad: float, gradient: np.ndarray
 ) -> None:
     for row in range(len(logits)):
         for column in range(logits.shape[1]):
             logit = np.float64(logits[row, column])
             prob = _sigmoid(logit)
-            through_log_prob = log_prob_slopes[row] * (actions[row, column] - prob)
-            gradient[row, column] = through_log_prob - entropy_slope * logit * prob * (1 - prob)
+            through_log_prob = log_prob_grads[row] * (actions[row, column] - prob)
+            gradient[row, column] = through_log_prob - entropy_grad * logit * prob * (1 - prob)

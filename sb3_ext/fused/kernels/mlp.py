@@ -6,26 +6,26 @@ from numpy.polynomial import Polynomial
 from sb3_ext._jit import helper, kernel
 from sb3_ext.fused.kernels.pointers import matrix_at, vector_at
 
-# The table's columns. The first four hold addresses.
+# These are the table's columns. The first four hold addresses.
 WEIGHT, BIAS, WEIGHT_GRADIENT, BIAS_GRADIENT, N_IN, N_OUT, ACTIVATION = range(7)
 IDENTITY, RELU, TANH = range(3)
 
 _ZERO, _ONE = np.float32(0), np.float32(1)
 _SATURATED = np.float32(9)  # From here on, tanh is 1 to within a float32's rounding.
-# Up to these sizes, a loop is done before BLAS has packed the matrices.
+# Up to these sizes, a plain loop is faster than BLAS, which first packs the matrices.
 _FEW_ROWS, _FEW_UNITS = 16, 4
 
 
 def _lambert_fraction(depth: int) -> tuple[tuple[np.float32, ...], tuple[np.float32, ...]]:
-    """``tanh(x) / x = 1 / (1 + x² / (3 + x² / (5 + ...)))`` as two polynomials in x², highest power first."""
-    above, below = Polynomial([0.0]), Polynomial([1.0])
+    """Return ``tanh(x) / x = 1 / (1 + x² / (3 + x² / (5 + ...)))`` as two polynomials in x², highest power first."""
+    numerator, denominator = Polynomial([0.0]), Polynomial([1.0])
     for level in reversed(range(depth)):
-        above, below = below, (2 * level + 1) * below + Polynomial([0, 1]) * above
-    upper, lower = ((part.coef[::-1] / below.coef[0]).astype(np.float32) for part in (above, below))
+        numerator, denominator = denominator, (2 * level + 1) * denominator + Polynomial([0, 1]) * numerator
+    upper, lower = ((part.coef[::-1] / denominator.coef[0]).astype(np.float32) for part in (numerator, denominator))
     return tuple(upper), tuple(lower)
 
 
-_ABOVE, _BELOW = _lambert_fraction(13)
+_NUMERATOR, _DENOMINATOR = _lambert_fraction(13)
 
 
 @helper()
@@ -37,13 +37,13 @@ def _clamp(x: np.float32, limit: np.float32) -> np.float32:
 
 @helper()
 def _tanh(x: np.float32) -> np.float32:
-    """libm's does not vectorise, and would cost more than the matrix products."""
+    """Approximate tanh, because libm's does not vectorise and would cost more than the matrix products."""
     x = _clamp(x, _SATURATED)
-    square, above, below = x * x, _ABOVE[0], _BELOW[0]
-    for power in range(1, len(_ABOVE)):
-        above = above * square + _ABOVE[power]
-        below = below * square + _BELOW[power]
-    return _clamp(x * above / below, _ONE)
+    square, numerator, denominator = x * x, _NUMERATOR[0], _DENOMINATOR[0]
+    for power in range(1, len(_NUMERATOR)):
+        numerator = numerator * square + _NUMERATOR[power]
+        denominator = denominator * square + _DENOMINATOR[power]
+    return _clamp(x * numerator / denominator, _ONE)
 
 
 @helper(reorder=True)
@@ -99,8 +99,8 @@ def forward(layers: np.ndarray, inputs: np.ndarray, hidden: np.ndarray, outputs:
 
 
 @helper()
-def _through_activation(gradient: np.ndarray, y: np.ndarray, activation: int) -> None:
-    """Both slopes can be told from the activation's output."""
+def _activation_backward(gradient: np.ndarray, y: np.ndarray, activation: int) -> None:
+    """Backpropagate through the activation, whose derivative can be computed from its output ``y``."""
     if activation == RELU:
         for index in range(len(y)):
             gradient[index] = _ZERO if y[index] <= _ZERO else gradient[index]
@@ -129,29 +129,29 @@ def backward(
     to_weights: bool,
     input_gradient: np.ndarray,
 ) -> None:
-    """Carry ``output_gradient``, which is overwritten, back through the pass that ``forward`` recorded.
+    """Backpropagate ``output_gradient``, which is overwritten, through the pass that ``forward`` recorded.
 
-    :param scratch: room for two of the widest hidden layers
+    :param scratch: memory for two of the widest hidden layers
     :param to_weights: set the gradients of the weights and biases
-    :param input_gradient: filled too, unless it has no rows
+    :param input_gradient: it is filled too, unless it has no rows
     """
     rows, activations, gradient = len(inputs), np.int64(outputs.ctypes.data), np.int64(output_gradient.ctypes.data)
-    unread = np.int64(hidden.ctypes.data)
+    hidden_end = np.int64(hidden.ctypes.data)
     for index in range(1, len(layers)):
-        unread += 4 * rows * layers[index, N_IN]
+        hidden_end += 4 * rows * layers[index, N_IN]
 
     for index in range(len(layers) - 1, -1, -1):
         n_in, n_out = layers[index, N_IN], layers[index, N_OUT]
         size = rows * n_out
-        _through_activation(vector_at(gradient, size), vector_at(activations, size), layers[index, ACTIVATION])
-        slopes = matrix_at(gradient, rows, n_out)
+        _activation_backward(vector_at(gradient, size), vector_at(activations, size), layers[index, ACTIVATION])
+        delta = matrix_at(gradient, rows, n_out)
         if index > 0:
-            activations = unread = unread - 4 * rows * n_in
+            activations = hidden_end = hidden_end - 4 * rows * n_in
             gradient = np.int64(scratch.ctypes.data) + 4 * (index % 2) * (len(scratch) // 2)
         else:
             activations, gradient = np.int64(inputs.ctypes.data), np.int64(input_gradient.ctypes.data)
         if to_weights:
-            np.dot(slopes.T, matrix_at(activations, rows, n_in), matrix_at(layers[index, WEIGHT_GRADIENT], n_out, n_in))
-            _sum_rows(slopes, vector_at(layers[index, BIAS_GRADIENT], n_out))
+            np.dot(delta.T, matrix_at(activations, rows, n_in), matrix_at(layers[index, WEIGHT_GRADIENT], n_out, n_in))
+            _sum_rows(delta, vector_at(layers[index, BIAS_GRADIENT], n_out))
         if index > 0 or len(input_gradient) > 0:
-            np.dot(slopes, matrix_at(layers[index, WEIGHT], n_out, n_in), matrix_at(gradient, rows, n_in))
+            np.dot(delta, matrix_at(layers[index, WEIGHT], n_out, n_in), matrix_at(gradient, rows, n_in))

@@ -1,4 +1,4 @@
-"""Arrays at addresses. Tables of addresses are what lets one kernel serve networks of any depth."""
+"""Array views of raw addresses. Tables of addresses let one kernel serve networks of any depth."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ def _pointer(_: Any, address: Any) -> Any:
 
 @helper()
 def vector_at(address: int | np.int64, size: int) -> np.ndarray:
-    """The float32 memory at an address."""
+    """Return a view of the float32 memory at an address."""
     return numba.carray(_pointer(address), size)  # type: ignore[no-any-return]
 
 

@@ -1,4 +1,4 @@
-"""One on-policy step in one kernel: both networks, the sample and its log-probability."""
+"""One kernel for an on-policy step, which runs both networks, samples, and computes the log-probability."""
 
 import numpy as np
 
@@ -26,7 +26,7 @@ def act(
     values: np.ndarray,
     log_probs: np.ndarray,
 ) -> bool:
-    """Fill the last three. Returns whether the policy's output was a distribution."""
+    """Fill ``actions``, ``values`` and ``log_probs``. Return whether the policy's output was a valid distribution."""
     rows, width = len(inputs), 0
     for layers in (actor, critic):
         for index in range(len(layers)):

@@ -1,4 +1,4 @@
-"""The threads of SciPy's BLAS, which the kernels call. Its pool is not torch's, and on few cores the two fight."""
+"""Limiting the threads of SciPy's BLAS, which the kernels call. On few cores, its pool competes with torch's."""
 
 from contextlib import AbstractContextManager
 from functools import cache
@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from threadpoolctl import ThreadpoolController
 
-# Multiplications in one product. Below this a second thread gains little, and costs much if the cores are shared.
-_WORTH_THREADS = 1 << 26
+# Below this many multiplications in a product, a second thread gains little, and costs much on shared cores.
+_MIN_THREADED_PRODUCT = 1 << 26
 
 
 @cache
@@ -23,9 +23,7 @@ def _blas() -> Any:
     return libraries.select(filepath=own or paths)
 
 
-def limited_for(largest_product: int) -> AbstractContextManager[Any]:
-    """One thread within the block, or torch's number of them if the products are large."""
-    limit: AbstractContextManager[Any] = _blas().limit(
-        limits=torch.get_num_threads() if largest_product >= _WORTH_THREADS else 1
-    )
-    return limit
+def limit_blas_threads(largest_product: int) -> AbstractContextManager[Any]:
+    """Within the block, BLAS uses one thread, or as many as torch does if the products are large."""
+    count = torch.get_num_threads() if largest_product >= _MIN_THREADED_PRODUCT else 1
+    return _blas().limit(limits=count)  # type: ignore[no-any-return]

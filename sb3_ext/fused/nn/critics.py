@@ -1,4 +1,4 @@
-"""A set of critics, fitted to one target as ``functional.critics.critic_loss`` has it."""
+"""Fitting a set of critics to one target, with the loss of ``functional.critics.critic_loss``."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ class Fittable(Protocol):
 
 
 @helper()
-def index_of(action: np.float32, count: int) -> int:
+def action_index(action: np.float32, count: int) -> int:
     if not 0 <= action < count:
         raise ValueError("An action lies outside the action space.")
     return int(action)
@@ -39,19 +39,19 @@ def regression_loss(
     errors: np.ndarray,
     share: float,
 ) -> float:
-    """``scale`` times the weighted mean Huber loss. Adds ``share`` of each error's size to ``errors``.
+    """Return ``scale`` times the weighted mean Huber loss, and add ``share`` of each absolute error to ``errors``.
 
     With several outputs to a row, ``actions`` says which to fit.
     """
     count, width, loss = len(outputs), outputs.shape[1], 0.0
     for row in range(count):
-        taken = 0 if width == 1 else index_of(actions[row, 0], width)
+        taken = 0 if width == 1 else action_index(actions[row, 0], width)
         error, weight = np.float64(outputs[row, taken]) - targets[row], weights[row] if len(weights) else 1.0
-        slope = math.copysign(delta, error) if abs(error) > delta else error
-        loss += weight * slope * (error - slope / 2)
+        clipped = math.copysign(delta, error) if abs(error) > delta else error
+        loss += weight * clipped * (error - clipped / 2)
         errors[row] += share * abs(error)
         for column in range(width):
-            gradient[row, column] = weight * scale * slope / count if column == taken else 0
+            gradient[row, column] = weight * scale * clipped / count if column == taken else 0
     return scale * loss / count
 
 
@@ -61,19 +61,19 @@ def _bootstrap(rewards: np.ndarray, discounts: np.ndarray, next_values: np.ndarr
         targets[row] = rewards[row] + discounts[row] * next_values[row]
 
 
-def targets_of(batch: EncodedBatch, next_values: np.ndarray) -> np.ndarray:
+def td_targets(batch: EncodedBatch, next_values: np.ndarray) -> np.ndarray:
     targets = np.empty_like(batch.rewards)
     _bootstrap(batch.rewards, batch.discounts, next_values.ravel(), targets)
     return targets
 
 
 def joined(inputs: np.ndarray, actions: np.ndarray) -> np.ndarray:
-    """The input of a critic of continuous actions."""
+    """Return the input of a critic of continuous actions."""
     return np.concatenate((inputs, actions), axis=1)
 
 
 def mean(values: np.ndarray) -> float:
-    return float(sum(values.ravel().tolist()) / values.size)  # At a batch's size, quicker than NumPy's.
+    return float(sum(values.ravel().tolist()) / values.size)  # At a batch's size, this is faster than NumPy.
 
 
 def smallest(critics: Sequence[Network], inputs: np.ndarray) -> np.ndarray:
@@ -92,7 +92,7 @@ def fit(
     name: str = "the critic loss",
     max_grad_norm: float = math.inf,
 ) -> tuple[float, np.ndarray]:
-    """Take one step. Returns the loss, and each sample's error as the mean size over the critics."""
+    """Take one gradient step. Return the loss, and each sample's absolute error, averaged over the critics."""
     delta, scale = (math.inf, 2 * squared_scale) if huber_delta is None else (float(huber_delta), 1.0)
     loss, errors, share = 0.0, np.zeros(len(inputs)), 1 / len(critics)
     for critic in critics:

@@ -12,9 +12,9 @@ from sb3_ext.fused.guards.watch import Watch
 from sb3_ext.fused.kernels import distributions as kernels
 from sb3_ext.fused.kernels import rollout_step
 from sb3_ext.fused.nn import noise
-from sb3_ext.fused.nn.network import Trained
+from sb3_ext.fused.nn.network import Trainable
 
-_NO_SPREAD, _NO_EDGES = np.empty(0, np.float32), np.empty(0, np.int64)
+_NO_LOG_STD, _NO_EDGES = np.empty(0, np.float32), np.empty(0, np.int64)
 
 
 class Distribution(ABC):
@@ -22,18 +22,18 @@ class Distribution(ABC):
 
     output_width: int
     action_width: int
-    parameters: Sequence[Trained] = ()
+    parameters: Sequence[Trainable] = ()
     family: tuple[int, np.ndarray, np.ndarray]
-    """How ``acting.act`` knows it: a number, ``log_std`` and the edges of the parts."""
+    """The arguments that describe it to ``rollout_step.act``: a constant, ``log_std`` and the edges of the parts."""
     _context: tuple[np.ndarray, ...] = ()
-    """What the kernels take between the outputs and the rest."""
+    """The arguments that the kernels take right after the outputs."""
     _sample: Any
     _evaluate: Any
     _backward: Any
 
     @abstractmethod
     def noise(self, rows: int) -> np.ndarray:
-        """The random numbers for a sample, one per output."""
+        """Draw the random numbers for a sample, one per output."""
 
     def sample(self, outputs: np.ndarray) -> np.ndarray:
         actions = np.empty((len(outputs), self.action_width), np.float32)
@@ -44,7 +44,7 @@ class Distribution(ABC):
     def mode(self, outputs: np.ndarray) -> np.ndarray: ...
 
     def evaluate(self, outputs: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's log-probability and entropy."""
+        """Return each row's log-probability and entropy."""
         if outputs.shape[1] != self.output_width or actions.shape != (len(outputs), self.action_width):
             raise ValueError(f"actions of the shape {actions.shape} do not go with outputs of {outputs.shape}")
         log_probs, entropies = np.zeros(len(outputs), np.float32), np.zeros(len(outputs), np.float32)
@@ -52,21 +52,21 @@ class Distribution(ABC):
         return log_probs, entropies
 
     def backward(
-        self, outputs: np.ndarray, actions: np.ndarray, log_prob_slopes: np.ndarray, entropy_slope: float
+        self, outputs: np.ndarray, actions: np.ndarray, log_prob_grads: np.ndarray, entropy_grad: float
     ) -> np.ndarray:
-        """The gradient of the outputs that were evaluated, given the loss's slope in each of the results."""
+        """Return the gradient of the outputs, given the gradients of the results of ``evaluate``."""
         gradient = np.empty(outputs.shape, np.float32)
-        self._backward(outputs, *self._context, actions, log_prob_slopes, entropy_slope, gradient)
+        self._backward(outputs, *self._context, actions, log_prob_grads, entropy_grad, gradient)
         return gradient
 
 
 class Gaussian(Distribution):
-    """Diagonal, with a learned spread that does not depend on the state."""
+    """A diagonal Gaussian, with a learned standard deviation that does not depend on the state."""
 
     def __init__(self, log_std: Tensor, width: int, watch: Watch) -> None:
         allowlist.address(log_std, (width,), watch)
         self.output_width = self.action_width = width
-        self.parameters = [Trained.of(log_std)]
+        self.parameters = [Trainable.of(log_std)]
         self._context = (log_std.detach().numpy(),)
         log_std_gradient = self.parameters[0].gradient.numpy()
         self.family = (rollout_step.GAUSSIAN, self._context[0], _NO_EDGES)
@@ -82,14 +82,14 @@ class Gaussian(Distribution):
 
 
 class Categorical(Distribution):
-    """One choice per part of the action."""
+    """An independent categorical distribution for each part of the action."""
 
     def __init__(self, sizes: Sequence[int]) -> None:
         self._sizes = [int(size) for size in sizes]
         self._edges = np.cumsum([0, *self._sizes], dtype=np.int64)
         self.output_width, self.action_width = sum(self._sizes), len(self._sizes)
         self._context = (self._edges,)
-        self.family, self._sample = (rollout_step.CATEGORICAL, _NO_SPREAD, self._edges), kernels.categorical_sample
+        self.family, self._sample = (rollout_step.CATEGORICAL, _NO_LOG_STD, self._edges), kernels.categorical_sample
         self._evaluate, self._backward = kernels.categorical_evaluate, kernels.categorical_backward
 
     def noise(self, rows: int) -> np.ndarray:
@@ -107,7 +107,7 @@ class Categorical(Distribution):
 class Bernoulli(Distribution):
     def __init__(self, width: int) -> None:
         self.output_width = self.action_width = width
-        self.family, self._sample = (rollout_step.BERNOULLI, _NO_SPREAD, _NO_EDGES), kernels.bernoulli_sample
+        self.family, self._sample = (rollout_step.BERNOULLI, _NO_LOG_STD, _NO_EDGES), kernels.bernoulli_sample
         self._evaluate, self._backward = kernels.bernoulli_evaluate, kernels.bernoulli_backward
 
     def noise(self, rows: int) -> np.ndarray:

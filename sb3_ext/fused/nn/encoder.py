@@ -1,4 +1,4 @@
-"""From observations to a network's input, as SB3's preprocessing and flattening extractors do it."""
+"""Encoding observations as a network's input, as SB3's preprocessing and flattening extractors do."""
 
 import math
 from typing import Any
@@ -18,7 +18,7 @@ from sb3_ext.policies.offsets import named_spaces
 
 
 @kernel("b1(i8[:, ::1], i8[::1], i8[::1], f4[:, ::1])", checked=True)
-def _set_ones(values: np.ndarray, starts: np.ndarray, sizes: np.ndarray, encoded: np.ndarray) -> bool:
+def _one_hot(values: np.ndarray, starts: np.ndarray, sizes: np.ndarray, encoded: np.ndarray) -> bool:
     for row in range(len(values)):
         column = 0
         for part in range(len(sizes)):
@@ -30,8 +30,8 @@ def _set_ones(values: np.ndarray, starts: np.ndarray, sizes: np.ndarray, encoded
     return True
 
 
-class _Part:
-    """One space that is not a Dict."""
+class _SpaceEncoder:
+    """Encodes one space that is not a Dict."""
 
     def __init__(self, space: spaces.Space[Any]) -> None:
         if is_image_space(space):
@@ -52,7 +52,7 @@ class _Part:
             return values.astype(np.float32, "C").reshape(len(values), self._count)
         encoded = np.zeros((len(values), self.width), np.float32)
         numbers = values.astype(np.int64, "C").reshape(len(values), self._count)
-        if not _set_ones(numbers, self._starts, self._sizes, encoded):
+        if not _one_hot(numbers, self._starts, self._sizes, encoded):
             raise ValueError(f"An observation lies outside its space, {self.space}.")
         return encoded
 
@@ -69,28 +69,29 @@ class _Part:
 
 class Encoder:
     def __init__(self, space: spaces.Space[Any]) -> None:
-        self._parts: dict[Any, _Part] = {key: _Part(part) for key, part in named_spaces(space)}
+        self._parts: dict[Any, _SpaceEncoder] = {key: _SpaceEncoder(part) for key, part in named_spaces(space)}
         self._only = self._parts.get(None)
         self.width = sum(part.width for part in self._parts.values())
         self.is_identity = isinstance(space, spaces.Box) and len(space.shape) == 1
 
-    def stands_for(self, extractor: nn.Module, watch: Watch) -> None:
+    def require_flattening(self, extractor: nn.Module, watch: Watch) -> None:
         """Refuse an extractor that does more than flatten the parts and join them in this order."""
-        allowlist.module(extractor, [FlattenExtractor if self._only else CombinedExtractor], "the extractor", watch)
+        expected = FlattenExtractor if self._only else CombinedExtractor
+        allowlist.require_module(extractor, [expected], "the extractor", watch)
         for member in list(extractor.modules())[1:]:
-            allowlist.module(member, (nn.Flatten, nn.ModuleDict), "a part of the extractor", watch)
+            allowlist.require_module(member, (nn.Flatten, nn.ModuleDict), "a part of the extractor", watch)
         if isinstance(extractor, CombinedExtractor):
             self._parts = {key: self._parts[key] for key in extractor.extractors}
 
     def __call__(self, observations: Observations) -> np.ndarray:
-        """A fresh float32 matrix with a row per observation."""
+        """Return a new float32 matrix with one row per observation."""
         batch: Any = observations
         if self._only:
             return self._only(batch)
         return np.concatenate([part(batch[key]) for key, part in self._parts.items()], axis=1)
 
     def from_user(self, observation: Any) -> tuple[np.ndarray, tuple[int, ...]] | None:
-        """The matrix for one observation or a batch, and the batch's shape; ``None`` if it is plainly neither."""
+        """Encode one observation or a batch, and also return the batch's shape. Any other input gives ``None``."""
         if self._only:
             shape = self._only.batch_shape(observation)
             if shape is None:

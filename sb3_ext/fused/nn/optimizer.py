@@ -16,7 +16,7 @@ from sb3_ext.fused.errors import Unsupported
 from sb3_ext.fused.guards import allowlist
 from sb3_ext.fused.guards.watch import Watch, has_hook
 from sb3_ext.fused.kernels import optimizers
-from sb3_ext.fused.nn.network import Trained
+from sb3_ext.fused.nn.network import Trainable
 
 _UNSUPPORTED_FLAGS = ("amsgrad", "maximize", "capturable", "differentiable")
 _GRAD = attrgetter("grad")
@@ -25,11 +25,11 @@ _GRAD = attrgetter("grad")
 class Optimizer:
     """Building one changes nothing in the model: state and ``.grad`` appear at the first step, as under torch."""
 
-    def __init__(self, optimizer: torch.optim.Optimizer, parameters: list[Trained], watch: Watch) -> None:
-        allowlist.stock(optimizer, (Adam, AdamW, RMSprop, RMSpropTFLike), "the optimiser", watch)
+    def __init__(self, optimizer: torch.optim.Optimizer, parameters: list[Trainable], watch: Watch) -> None:
+        allowlist.require_stock(optimizer, (Adam, AdamW, RMSprop, RMSpropTFLike), "the optimiser", watch)
         hooks = [optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks]
         hooks += [_global_optimizer_pre_hooks, _global_optimizer_post_hooks]
-        allowlist.no_hooks(hooks, "the optimiser has a hook", watch)
+        allowlist.require_no_hooks(hooks, "the optimiser has a hook", watch)
         watch.entries(vars(optimizer), "param_groups", "state")
         watch.contents(optimizer.param_groups)
         for group in optimizer.param_groups:
@@ -54,15 +54,15 @@ class Optimizer:
         self._watch, self._is_bound = watch, False
 
     def _bind(self) -> None:
-        """Find or make the state, and watch its memory, which ``load_state_dict`` would move."""
+        """Find or create the optimiser's state, and watch its memory, which ``load_state_dict`` would move."""
         watch = self._watch
         gradients = dict(zip(self._weights, self._gradients, strict=True))
         self._groups = []
         for group in self._optimizer.param_groups:
             rows = [self._row(weight, gradients[weight], group, watch) for weight in group["params"]]
             self._groups.append((group, np.array(rows, np.int64).reshape(-1, optimizers.MOMENTUM + 1)))
-        # For callbacks that log gradients. Aliases, so that rebinding a `.grad.data` cannot free the kernels' memory.
-        self._shown = [gradient.detach() for gradient in self._gradients]
+        # Callbacks may log `.grad`. It gets an alias, so that rebinding `.grad.data` cannot free the kernels' memory.
+        self._grad_aliases = [gradient.detach() for gradient in self._gradients]
         self._table = np.concatenate([table for _, table in self._groups])
         watch.contents(self._optimizer.state)
         self._is_bound = True
@@ -89,8 +89,8 @@ class Optimizer:
         """Step on the gradients that the kernels have written, unless they are not finite."""
         if not self._is_bound:
             self._bind()
-        if not all(map(is_, map(_GRAD, self._weights), self._shown)):
-            for weight, gradient in zip(self._weights, self._shown, strict=True):
+        if not all(map(is_, map(_GRAD, self._weights), self._grad_aliases)):
+            for weight, gradient in zip(self._weights, self._grad_aliases, strict=True):
                 weight.grad = gradient
         if not math.isfinite(norm := optimizers.clip_gradients(self._table, float(max_grad_norm))):
             raise NonFiniteError(f"the gradient of {loss_name} is {norm}")

@@ -1,4 +1,4 @@
-"""The networks of ``policies/curiosity.py``."""
+"""The fused form of the RND networks in ``policies/curiosity.py``."""
 
 import math
 from typing import Any
@@ -21,25 +21,25 @@ def _whiten(
 ) -> None:
     if not len(mean) == len(variance) == inputs.shape[1]:
         raise ValueError("Curiosity's statistics do not have one entry for each input.")
-    gains = np.empty(len(mean))
+    inverse_stds = np.empty(len(mean))
     for column in range(len(mean)):
-        gains[column] = 1 / math.sqrt(variance[column] + floor)
+        inverse_stds[column] = 1 / math.sqrt(variance[column] + floor)
     for row in range(len(inputs)):
         for column in range(len(mean)):
-            score = (inputs[row, column] - mean[column]) * gains[column]
+            score = (inputs[row, column] - mean[column]) * inverse_stds[column]
             scores[row, column] = math.copysign(clip, score) if abs(score) > clip else score
 
 
 @kernel("f8(f4[:, ::1], f4[:, ::1], f4[::1])", reorder=True)
-def _compare(predictions: np.ndarray, targets: np.ndarray, distances: np.ndarray) -> float:
-    """Fill ``distances``, overwrite ``predictions`` with the slopes of their mean, and return their sum."""
+def _squared_distances(predictions: np.ndarray, targets: np.ndarray, distances: np.ndarray) -> float:
+    """Fill ``distances``, overwrite ``predictions`` with the gradient of their mean, and return their sum."""
     total, factor = 0.0, np.float32(2 / len(targets))
     for row in range(len(targets)):
         distance = np.float32(0)
         for column in range(targets.shape[1]):
-            gap = predictions[row, column] - targets[row, column]
-            distance += gap * gap
-            predictions[row, column] = gap * factor
+            error = predictions[row, column] - targets[row, column]
+            distance += error * error
+            predictions[row, column] = error * factor
         distances[row], total = distance, total + float(distance)
     return total
 
@@ -48,7 +48,7 @@ class FusedRND:
     def __init__(self, model: Any, watch: Watch) -> None:
         networks = model._curiosity
         watch.entries(vars(model), "_curiosity", "_predictor_optimizer")
-        allowlist.module(networks, [RNDNetworks], "the curiosity module", watch)
+        allowlist.require_module(networks, [RNDNetworks], "the curiosity module", watch)
         self._statistics = networks._buffers
         self._target = Network([networks.target], networks.width, None, watch)
         self._predictor = Network([networks.predictor], networks.width, self._target.n_out, watch)
@@ -58,11 +58,11 @@ class FusedRND:
         whitened, distances = np.empty(inputs.shape, np.float32), np.empty(len(inputs), np.float32)
         moments = self._statistics["mean"].numpy(), self._statistics["variance"].numpy()
         _whiten(np.ascontiguousarray(inputs, np.float32), *moments, novelty.VARIANCE_FLOOR, novelty.CLIP, whitened)
-        slopes = (self._predictor.forward if fit else self._predictor)(whitened).copy()
-        total = _compare(slopes, self._target(whitened), distances)
+        grads = (self._predictor.forward if fit else self._predictor)(whitened).copy()
+        total = _squared_distances(grads, self._target(whitened), distances)
         if fit:
             require_finite(total, "the predictor's loss")
-            self._predictor.backward(slopes)
+            self._predictor.backward(grads)
             self._optimizer.step("the predictor's loss")
         return distances
 
@@ -74,26 +74,26 @@ class TwoHeadCritic:
         policy, body = model.policy, model.policy.mlp_extractor.value_net
         self._body = Network([body], n_in, None, watch) if len(body) else None
         width = n_in if self._body is None else self._body.n_out
-        self._first = Network([policy.value_net], width, 1, watch)
-        self._second = Network([model._curiosity.value_head], width, 1, watch)
+        self._value_head = Network([policy.value_net], width, 1, watch)
+        self._bonus_head = Network([model._curiosity.value_head], width, 1, watch)
         watch.entries(vars(model), "_head_optimizer")
-        self._optimizer = Optimizer(model._head_optimizer, self._second.parameters, watch)
-        self.parameters = [*([] if self._body is None else self._body.parameters), *self._first.parameters]
-        """Those that the policy's optimiser trains."""
+        self._optimizer = Optimizer(model._head_optimizer, self._bonus_head.parameters, watch)
+        self.parameters = [*([] if self._body is None else self._body.parameters), *self._value_head.parameters]
+        """The parameters that the policy's optimiser trains."""
 
     def bonus_values(self, inputs: np.ndarray) -> np.ndarray:
-        return self._second(inputs if self._body is None else self._body(inputs)).ravel()
+        return self._bonus_head(inputs if self._body is None else self._body(inputs)).ravel()
 
     def forward(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         latent = inputs if self._body is None else self._body.forward(inputs)
-        return self._first.forward(latent).ravel(), self._second.forward(latent).ravel()
+        return self._value_head.forward(latent).ravel(), self._bonus_head.forward(latent).ravel()
 
-    def backward(self, first_slopes: np.ndarray, second_slopes: np.ndarray | None) -> None:
-        gradient = self._first.backward(first_slopes, to_inputs=True)
-        if second_slopes is not None:
-            gradient += self._second.backward(second_slopes, to_inputs=True)
+    def backward(self, value_grads: np.ndarray, bonus_grads: np.ndarray | None) -> None:
+        gradient = self._value_head.backward(value_grads, to_inputs=True)
+        if bonus_grads is not None:
+            gradient += self._bonus_head.backward(bonus_grads, to_inputs=True)
         if self._body is not None:
             self._body.backward(gradient)
 
-    def step_second(self) -> None:
+    def step_bonus_head(self) -> None:
         self._optimizer.step("train/loss")

@@ -6,7 +6,7 @@ from typing import Any
 from sb3_ext._errors import require_finite
 from sb3_ext.fused.guards import allowlist
 from sb3_ext.fused.guards.watch import Watch
-from sb3_ext.fused.nn.network import Trained
+from sb3_ext.fused.nn.network import Trainable
 from sb3_ext.fused.nn.optimizer import Optimizer
 
 
@@ -16,7 +16,7 @@ class Temperature:
         watch.entries(vars(model), "log_ent_coef", "ent_coef_optimizer")
         if model.log_ent_coef is not None:
             allowlist.address(model.log_ent_coef, (1,), watch)
-            logarithm = Trained.of(model.log_ent_coef)
+            logarithm = Trainable.of(model.log_ent_coef)
             self._optimizer = Optimizer(model.ent_coef_optimizer, [logarithm], watch)
             self._logarithm, self._gradient = logarithm.weight.detach().numpy(), logarithm.gradient.numpy()
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sb3_ext._errors import UsageError
-from sb3_ext._files import draft_of
+from sb3_ext._files import temp_path_for
 from sb3_ext.hub.export.bundling import Bundle
 from sb3_ext.runs.bundles.manifest import CONFIG, MANIFEST, WEIGHTS, Checksum, read_manifest, to_json
 
@@ -45,7 +45,7 @@ def write_bundle(folder: Path, bundle: Bundle) -> None:
 def replacing_folder(folder: Path) -> Iterator[Path]:
     """Yield an empty draft folder, which takes the place of ``folder`` if the block ends without an error."""
     target = folder.resolve()
-    draft, backup = draft_of(target), draft_of(target)
+    draft, backup = temp_path_for(target), temp_path_for(target)
     try:
         draft.mkdir(parents=True)
     except OSError as error:

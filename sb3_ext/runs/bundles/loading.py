@@ -13,7 +13,7 @@ import torch
 from stable_baselines3 import SAC
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from sb3_ext._errors import UsageError, blaming_input
+from sb3_ext._errors import UsageError, as_usage_error
 from sb3_ext.config.config import Config
 from sb3_ext.config.loading import checked_config
 from sb3_ext.config.options import located, options_for
@@ -56,7 +56,7 @@ def trusted_config(manifest: Manifest, trust: Trust, source: str) -> Config:
     try:
         with located(document, ()):
             algorithm = find_algorithm(manifest.algorithm)
-        with blaming_input(lambda _: f"{source} has a damaged config", *_INPUT_ERRORS):
+        with as_usage_error(lambda _: f"{source} has a damaged config", *_INPUT_ERRORS):
             config = checked_config(algorithm, manifest.env, document)
     except UsageError as error:
         # A later release may have an algorithm or an option that this one lacks.
@@ -71,10 +71,10 @@ def rebuild(manifest: Manifest, config: Config, weights: bytes, trust: Trust, de
     tensors = model_state.parse_tensors(weights, source)
     budget = nullcontext() if trust.remote_code else TensorBudget(tensors, config.settings.n_envs, source)
     try:
-        with blaming_input(lambda _: f"{source} cannot be built", *_INPUT_ERRORS), budget, warnings.catch_warnings():
+        with as_usage_error(lambda _: f"{source} cannot be built", *_INPUT_ERRORS), budget, warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # Warnings about the options were meant for their author.
             model = _untrained_model(manifest, config, device)
-        with blaming_input(lambda _: f"The {WEIGHTS} of {source} does not fit its model", *_INPUT_ERRORS):
+        with as_usage_error(lambda _: f"The {WEIGHTS} of {source} does not fit its model", *_INPUT_ERRORS):
             model_state.restore_tensors(model, tensors)
         if model.use_sde:  # Its noise was drawn for the untrained weights.
             torch.manual_seed(0)

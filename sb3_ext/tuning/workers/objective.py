@@ -16,7 +16,7 @@ from optuna import TrialPruned
 from optuna.trial import FrozenTrial, TrialState
 
 from sb3_ext._errors import NonFiniteError, UsageError, reporting_nan_outputs
-from sb3_ext._files import exclusively
+from sb3_ext._files import lock_folder
 from sb3_ext.config.config import Config
 from sb3_ext.runs import model_factory, training
 from sb3_ext.runs.agent import Agent
@@ -124,7 +124,7 @@ class _Objective:
 def _wait_until_free(folder: Path) -> None:
     """A worker that seemed dead may still be training in this folder. It stops at its next evaluation."""
     for attempt in itertools.count():
-        with suppress(UsageError), exclusively(folder):
+        with suppress(UsageError), lock_folder(folder):
             return
         if attempt == 0:
             logger.warning("Waiting for another process to let go of %s.", folder)

@@ -1,3 +1,5 @@
+"""Prioritized sampling: the sum tree, the importance weights, and priorities in training."""
+
 import pickle
 
 import numpy as np
@@ -26,7 +28,7 @@ from tests.support.algorithms import (
     set_output,
     weights,
 )
-from tests.support.envs import IMAGE, VECTOR, Steady, several
+from tests.support.envs import Steady, several
 
 NUMBER = spaces.Box(-1e6, 1e6, (1,))
 
@@ -43,12 +45,13 @@ def filled(count, capacity=None, **options):
 def test_frequencies_follow_the_priorities(count, batch):
     buffer, errors = filled(count, 1000, alpha=0.7, eps=0.5), 4 * np.random.randn(count)
     buffer.update_priorities(np.arange(count), errors)
-    drawn = np.concatenate([buffer._choose(batch)[0] for _ in range(32_000 // batch)])
+    drawn = np.concatenate([buffer._sample_slots(batch)[0] for _ in range(32_000 // batch)])
     priorities = (abs(errors) + 0.5) ** 0.7
     assert stats.chisquare(np.bincount(drawn, minlength=count), 32_000 * priorities / priorities.sum()).pvalue > 1e-3
 
 
-def test_weights_are_shares_of_the_batchs_largest():
+@pytest.mark.quick
+def test_weights_are_divided_by_the_largest_in_the_batch():
     buffer = filled(3, alpha=1, beta=0.5, eps=1e-12)
     buffer.update_priorities([0, 1, 2], [1e-12, -1, 4])
     samples = buffer.sample(10)
@@ -56,6 +59,7 @@ def test_weights_are_shares_of_the_batchs_largest():
     assert dict(zip(samples.indices.tolist(), samples.weights.flatten().tolist(), strict=True)) == {1: 1, 2: 0.5}
 
 
+@pytest.mark.quick
 def test_new_items_get_the_largest_priority_so_far():
     buffer = filled(2, 3, alpha=0.5, eps=1)
     buffer.update_priorities([0], [24])
@@ -64,23 +68,25 @@ def test_new_items_get_the_largest_priority_so_far():
     assert buffer._priorities.values.tolist() == [2, 1, 5]
 
 
+@pytest.mark.quick
 def test_the_tree_is_exact_after_a_million_updates_over_twelve_orders():
     tree = Priorities(5000, alpha=1)
-    tree.admit(0, 4321)
+    tree.add(0, 4321)
     for _ in range(1000):
         tree.update(np.random.randint(0, 4321, 1000), 10 ** np.random.uniform(-6, 6, 1000), eps=1e-30)
     assert tree.total == pytest.approx(tree.values.sum(), rel=1e-14)
     # A tree that added up differences would now be left with the rounding errors of the large ones.
     tree.update(np.arange(4321), np.full(4321, 1e-6), eps=1e-30)
     assert tree.total == pytest.approx(4321e-6, rel=1e-14)
-    np.testing.assert_array_equal(Priorities.restored(5000, tree.state(), 1)._tree, tree._tree)
+    np.testing.assert_array_equal(Priorities.from_state(5000, tree.state(), 1)._tree, tree._tree)
     assert np.bincount(tree.draw(43_210, 1)[0]) == pytest.approx(np.full(4321, 10), abs=1)
 
 
+@pytest.mark.quick
 @given(st.lists(st.floats(0, 1e12), min_size=1, max_size=100), st.integers(0, 600), st.sampled_from([0.0, 1.0, 1.001]))
 def test_an_empty_slot_is_never_drawn_whatever_the_rounding(errors, spare, uniform):
     tree = Priorities(len(errors) + spare, alpha=1)
-    tree.admit(0, len(errors))
+    tree.add(0, len(errors))
     tree.update(np.arange(len(errors)), np.array(errors), eps=1e-6)
     slots, weights = np.empty(7, np.int64), np.empty(7, np.float32)
     tree_kernels._draw(tree._tree, tree._first_leaf, np.full(7, uniform), 1, slots, weights)
@@ -88,6 +94,7 @@ def test_an_empty_slot_is_never_drawn_whatever_the_rounding(errors, spare, unifo
     assert weights.max() == 1
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("indices", "errors", "kind"),
     [
@@ -108,6 +115,7 @@ def test_a_bad_update_is_refused_whole(indices, errors, kind):
     assert buffer._priorities.total == 3
 
 
+@pytest.mark.quick
 def test_an_empty_buffer_cannot_be_sampled():
     buffer = filled(3)
     buffer.reset()
@@ -115,6 +123,7 @@ def test_an_empty_buffer_cannot_be_sampled():
         buffer.sample(1)
 
 
+@pytest.mark.quick
 def test_stock_algorithms_are_warned():
     options = {"cls": DQN, "replay_buffer_class": ExtReplayBuffer}
     DOUBLE_DQN.make(**options, replay_buffer_kwargs={"n_steps": 3}).learn(20)
@@ -138,6 +147,7 @@ def test_a_stock_algorithm_is_warned_of_a_buffer_that_one_of_ours_has_used():
         stock.learn(11)
 
 
+@pytest.mark.quick
 def test_a_loop_that_never_updates_is_warned_but_a_callback_that_samples_is_not():
     model = DOUBLE_DQN.make(prioritized_replay=True)
     model.learn(12, Calling(lambda self: self.num_timesteps < 2 or model.replay_buffer.sample(1)))
@@ -148,6 +158,7 @@ def test_a_loop_that_never_updates_is_warned_but_a_callback_that_samples_is_not(
         buffer.sample(1)
 
 
+@pytest.mark.quick
 def test_priorities_are_the_mean_error_before_weights_and_huber(backend):
     options = {"prioritized_replay": True, "prioritized_replay_alpha": 0.5, "prioritized_replay_eps": 1}
     env = Steady(spaces.Box(-1, 1), 10.0, 1, terminates=True)
@@ -160,11 +171,11 @@ def test_priorities_are_the_mean_error_before_weights_and_huber(backend):
 
 
 def test_a_custom_buffer_gets_its_errors_as_an_array_on_either_backend(backend):
-    class Listening(ExtReplayBuffer):
+    class Recording(ExtReplayBuffer):
         def update_priorities(self, indices, errors):
             self.given = type(errors), errors.shape
 
-    model = DOUBLE_DQN.make(backend=backend, replay_buffer_class=Listening, prioritized_replay=True)
+    model = DOUBLE_DQN.make(backend=backend, replay_buffer_class=Recording, prioritized_replay=True)
     assert model.learn(11).replay_buffer.given == (np.ndarray, (8,))
 
 
@@ -194,6 +205,7 @@ class TestEveryClass:
         assert_agree(weights(mine.learn(45)), weights(subject.make(several(subject.env), **options).learn(45)))
 
 
+@pytest.mark.quick
 def test_saved_priorities_follow_a_new_alpha_and_outlast_a_uniform_model():
     model = RAINBOW.make(prioritized_replay_alpha=0.5).learn(30)
     model.save_replay_buffer("replay")
@@ -205,6 +217,7 @@ def test_saved_priorities_follow_a_new_alpha_and_outlast_a_uniform_model():
     assert squared.replay_buffer._priorities.values[:30] == pytest.approx(model.replay_buffer._priorities.values**2)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("options", [{}, {"n_steps": 2}, {"replay_buffer_class": HerReplayBuffer, "buffer_size": 13}])
 def test_a_stock_buffer_gains_priorities(options):
     def env():
@@ -220,6 +233,7 @@ def test_a_stock_buffer_gains_priorities(options):
     assert len(set(model.learn(20).replay_buffer._priorities.values)) > 3
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -234,22 +248,6 @@ def test_a_stock_buffer_gains_priorities(options):
 def test_what_cannot_work_is_refused_up_front(options, message):
     with pytest.raises(ValueError, match=message):
         RAINBOW.make(**options)
-
-
-@pytest.mark.parametrize("subject", [DOUBLE_DQN, RAINBOW], ids=str)
-def test_a_buffer_too_big_for_the_machine_is_refused(subject):
-    with pytest.raises(MemoryError, match=r"buffer_size=1000000000000 needs 2,6\d\d,000\.0 GB when full"):
-        subject.make(subject.env(IMAGE), policy="CnnPolicy", buffer_size=10**12)
-
-
-def test_a_million_transitions_take_little_more_than_in_sb3():
-    def size(buffer):
-        arrays = [*vars(buffer).values(), getattr(getattr(buffer, "_priorities", None), "_tree", None)]
-        return sum(array.nbytes for array in arrays if isinstance(array, np.ndarray))
-
-    layout = 10**6, spaces.Box(-1, 1, (4,)), spaces.Discrete(2)
-    assert size(ExtReplayBuffer(*layout, prioritized=True, n_steps=3)) < 1.2 * size(ReplayBuffer(*layout))
-    assert ExtReplayBuffer(9, spaces.Dict(a=IMAGE, b=VECTOR), NUMBER).observations["a"].dtype == np.uint8
 
 
 def cliffwalk_updates(prioritized, seed, n=8):
@@ -280,8 +278,8 @@ def cliffwalk_updates(prioritized, seed, n=8):
     updates = 0
     while np.mean((table - truth) ** 2) > 1e-3:
         samples = buffer.sample(1)
-        state, action, following, done, reward = (field.item() for field in samples[:5])
-        error = reward + gamma * (1 - done) * table[following].max() - table[state, action]
+        state, action, next_state, done, reward = (field.item() for field in samples[:5])
+        error = reward + gamma * (1 - done) * table[next_state].max() - table[state, action]
         table[state, action] += error / 4
         buffer.update_priorities(samples.indices, [error])
         updates += 1

@@ -26,15 +26,17 @@ def filled(rewards, endings, capacity=20, n_steps=3, gamma=0.5):
 
 
 def read(buffer, *slots):
-    return buffer._read(np.array(slots), None)
+    return buffer._read_transitions(np.array(slots), None)
 
 
+@pytest.mark.quick
 def test_a_windows_discount_is_for_its_own_length():
     endings = ["", "", "limit", "limit", "", "", "", "", ""]
     drawn = read(filled([0] * 9, endings, n_steps=4, gamma=0.99), 0, 3, 4)
     assert drawn.discounts == pytest.approx([0.99**3, 0.99, 0.99**4])
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("ending", ["limit", "terminal"])
 def test_a_window_stops_with_its_episode(ending):
     drawn = read(filled([1, 2, 50], ["", ending, ""]), 0)
@@ -42,12 +44,13 @@ def test_a_window_stops_with_its_episode(ending):
     assert drawn.terminated == (ending == "terminal")
 
 
+@pytest.mark.quick
 def test_a_window_stops_at_the_write_position():
     drawn = read(filled([1, 2, 3, 4, 5, 6], [""] * 6, capacity=4), 0)
     assert (drawn.rewards, drawn.discounts) == (8, 0.25)
 
 
-@pytest.mark.parametrize("strategy", [None, "future", "final", "episode"])
+@pytest.mark.parametrize("strategy", [None, pytest.param("future", marks=pytest.mark.quick), "final", "episode"])
 @given(
     data=st.data(),
     rows=st.integers(1, 6),
@@ -71,7 +74,7 @@ def test_samples_are_those_of_a_plain_list(
         return dict(zip(keys, (names, names, 0 * names), strict=True)) if keys else names
 
     options = {"n_steps": n_steps, "gamma": 0.5, "prioritized": prioritized, "alpha": 1, "beta": 1, "eps": 1}
-    hindsight = {"goal_selection_strategy": strategy, "n_sampled_goal": 2, "copy_info_dict": True, "env": Scorer()}
+    hindsight = {"goal_selection_strategy": strategy, "n_sampled_goal": 2, "copy_info_dict": True, "env": FakeGoalEnv()}
     buffer = ExtReplayBuffer(rows * n_envs, space, NUMBER, n_envs=n_envs, **options, **hindsight)
     step_of_env = st.tuples(st.integers(-9, 9), st.sampled_from(["", "", "", "limit", "terminal"]))
     history = data.draw(st.lists(st.lists(step_of_env, min_size=n_envs, max_size=n_envs), min_size=1, max_size=15))
@@ -91,14 +94,14 @@ def test_samples_are_those_of_a_plain_list(
             adapter.end_episodes(buffer)
         if time == saved_at:
             buffer = pickle.loads(pickle.dumps(buffer))
-            buffer.set_env(Scorer())
+            buffer.set_env(FakeGoalEnv())
     kept = range(max(0, len(history) - rows), len(history))
 
     def ends(time, env):
         return history[time][env][1] or time in cuts or time == kept[-1]
 
     def goals(time, env):
-        """The original goal, 0, and those that hindsight may put in its place."""
+        """Return the original goal, 0, and those that hindsight may put in its place."""
         last = next(now for now in kept if now >= time and ends(now, env))
         first = max([kept[0], *(now + 1 for now in kept if now < time and ends(now, env))])
         times = {None: [], "future": range(time, last + 1), "final": [last], "episode": range(first, last + 1)}
@@ -125,13 +128,18 @@ def test_samples_are_those_of_a_plain_list(
         )
 
     np.random.seed(0)
-    samples = buffer.sample(8000, Halving() if normalised else None)
+    samples = buffer.sample(8000, HalvingNormalizer() if normalised else None)
     pair = samples.observations, samples.next_observations
-    seen = (
+    observations = (
         [each[key] for key in ("observation", "desired_goal") for each in pair] if keys else [*pair, *[0 * pair[0]] * 2]
     )
-    assert seen[0].numpy().dtype == (np.float32 if normalised else part.dtype)
-    fields = [*(2 * each if normalised else each for each in seen), *samples[1:2], *samples[3:6], samples.indices]
+    assert observations[0].numpy().dtype == (np.float32 if normalised else part.dtype)
+    fields = [
+        *(2 * each if normalised else each for each in observations),
+        *samples[1:2],
+        *samples[3:6],
+        samples.indices,
+    ]
     columns = [field.flatten().tolist() for field in fields]
     expected = {window(time, env, goal) for time in kept for env in range(n_envs) for goal in goals(time, env)}
     assert set(zip(*columns, strict=True)) == expected
@@ -139,7 +147,7 @@ def test_samples_are_those_of_a_plain_list(
     assert samples.weights.flatten().numpy() == pytest.approx(drawn.min() / drawn)
 
 
-class Scorer:
+class FakeGoalEnv:
     """Stands in for a goal env."""
 
     def env_method(self, name, achieved, desired, infos, indices):
@@ -147,7 +155,7 @@ class Scorer:
         return [achieved.ravel().astype(float) - desired.ravel() + [info["bonus"] for info in infos]]
 
 
-class Halving:
+class HalvingNormalizer:
     """Stands in for ``VecNormalize``, with numbers that stay exact."""
 
     def normalize_obs(self, observations):
@@ -157,6 +165,7 @@ class Halving:
         return np.clip(rewards / 2, -3, 3)
 
 
+@pytest.mark.quick
 @given(seed=st.integers(0, 999), steps=st.integers(1, 30), n_envs=st.integers(1, 3), n_steps=st.integers(1, 6))
 def test_the_fused_backend_reads_the_same_transitions(seed, steps, n_envs, n_steps):
     generator, buffer = np.random.default_rng(seed), ExtReplayBuffer(20, NUMBER, NUMBER, n_envs=n_envs, n_steps=n_steps)
@@ -166,8 +175,8 @@ def test_the_fused_backend_reads_the_same_transitions(seed, steps, n_envs, n_ste
         buffer.add(*generator.normal(size=(3, n_envs, 1)), generator.normal(size=n_envs), done, infos)
     compile_kernels()
     np.random.seed(seed)
-    ours, following = replay.Reader(buffer, 50, 1).draw(buffer.gamma)[0], np.random.random()
+    ours, next_random = replay.Reader(buffer, 50, 1).draw(buffer.gamma)[0], np.random.random()
     np.random.seed(seed)
     for found, expected in zip(ours[:5], adapter.draw_batch(buffer, 50, buffer.gamma, None)[0][:5], strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-6)
-    assert np.random.random() == following
+    assert np.random.random() == next_random

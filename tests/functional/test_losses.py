@@ -1,4 +1,4 @@
-"""The torch backend's formulae, against values worked by hand."""
+"""The torch backend's formulae, against worked values."""
 
 import math
 
@@ -9,8 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sb3_ext.functional import categorical, critics, policy_gradient, soft_values
+from sb3_ext.functional.imitation import margin_loss
 from sb3_ext.functional.moments import Moments
 from sb3_ext.functional.policy_gradient import Clips
+
+pytestmark = pytest.mark.quick
 
 
 def leaf(values):
@@ -66,7 +69,7 @@ def test_a_column_is_not_broadcast_against_a_vector():
 def test_running_moments_are_those_of_all_values(batches):
     moments = Moments()
     for batch in batches:
-        moments = moments.including(np.array(batch))
+        moments = moments.updated_with(np.array(batch))
     values = np.concatenate(batches)
     assert moments == pytest.approx((len(values), values.mean(), values.var()), rel=1e-6, abs=1e-6)
 
@@ -86,8 +89,13 @@ def test_categorical_projection(reward, discount, expected, clipped):
     assert (found[0][0].tolist(), found[1].item()) == (pytest.approx(expected), pytest.approx(clipped))
 
 
-def test_a_probability_below_the_floor_counts_as_the_floor_and_pulls_on_nothing():
+def test_a_probability_below_the_floor_counts_as_the_floor_and_gets_no_gradient():
     logits = torch.tensor([[0.01, 0.99]]).log().requires_grad_()
     losses, _ = categorical.cross_entropy(logits, torch.tensor([[0.5, 0.5]]), floor=0.1)
     assert losses.item() == pytest.approx(-0.5 * math.log(0.1 * 0.99))
     assert torch.autograd.grad(losses, logits)[0][0].tolist() == pytest.approx([0.005, -0.005], abs=1e-7)
+
+
+def test_the_margin_loss():
+    q_values = torch.tensor([[1, 1.5], [1, 0.5], [0, 2]])
+    assert margin_loss(q_values, torch.tensor([1, 1, 1]), 0.8).tolist() == pytest.approx([0.3, 1.3, 0])

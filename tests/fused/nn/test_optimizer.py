@@ -1,0 +1,76 @@
+"""The fused optimisers against torch's."""
+
+import copy
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
+from torch import nn
+
+from sb3_ext import NonFiniteError
+from sb3_ext.fused.guards.watch import Watch
+from sb3_ext.fused.nn.network import Trainable
+from sb3_ext.fused.nn.optimizer import Optimizer
+from tests.support.kernels import (
+    compiled_kernels,  # noqa: F401
+    mlps,
+)
+
+common_settings = {"lr": st.floats(1e-4, 0.1), "eps": st.floats(1e-6, 1e-2), "weight_decay": st.sampled_from([0, 0.1])}
+adam_settings = st.fixed_dictionaries(
+    {**common_settings, "betas": st.tuples(st.floats(0, 0.99), st.floats(0.5, 0.999))}
+)
+rms_settings = st.fixed_dictionaries(
+    {
+        **common_settings,
+        "alpha": st.floats(0.6, 0.999),
+        "momentum": st.sampled_from([0, 0.9]),
+        "centered": st.booleans(),
+    }
+)
+
+
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.AdamW, torch.optim.RMSprop, RMSpropTFLike])
+@given(data=st.data(), mlp=mlps(), max_norm=st.sampled_from([0.5, 1e3, math.inf]))
+def test_optimizers_and_clipping(kind, data, mlp, max_norm):
+    settings = [data.draw(adam_settings if issubclass(kind, torch.optim.Adam) else rms_settings) for _ in range(2)]
+    ours, theirs = list(mlp.parameters()), list(copy.deepcopy(mlp).parameters())
+    optimizers = [kind([{"params": each[half::2], **settings[half]} for half in (0, 1)]) for each in (ours, theirs)]
+    trained = [Trainable.of(weight) for weight in ours]
+    fused = Optimizer(optimizers[0], trained, Watch())
+    for _ in range(4):
+        for (_, gradient), weight in zip(trained, theirs, strict=True):
+            weight.grad = gradient.normal_().clone()
+        fused.step("the loss", max_norm)
+        nn.utils.clip_grad_norm_(theirs, max_norm)
+        optimizers[1].step()
+    torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-3 * max(each["lr"] for each in settings) + 1e-6)
+    torch.testing.assert_close([each.grad for each in ours], [each.grad for each in theirs])
+    torch.testing.assert_close(*(each.state_dict()["state"] for each in optimizers), rtol=2e-3, atol=2e-3)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.RMSprop])
+def test_moments_of_dead_units_never_become_denormal(kind):
+    trained = Trainable.of(nn.Parameter(torch.ones(20)))
+    optimizer = kind([trained.weight], **({"betas": (0.5, 0.5)} if kind is torch.optim.Adam else {"alpha": 0.5}))
+    fused = Optimizer(optimizer, [trained], Watch())
+    trained.gradient.fill_(1)
+    for _ in range(200):
+        fused.step("the loss")
+        trained.gradient.zero_()
+        for moment in optimizer.state[trained.weight].values():
+            assert ((moment == 0) | (moment.abs() >= torch.finfo(torch.float32).tiny)).all()
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("bad", [math.nan, math.inf])
+def test_a_bad_gradient_does_not_reach_the_weights(bad):
+    trained = Trainable.of(nn.Parameter(torch.ones(100)))
+    trained.gradient[57] = bad
+    with pytest.raises(NonFiniteError, match="the gradient of the loss"):
+        Optimizer(torch.optim.Adam([trained.weight]), [trained], Watch()).step("the loss", 0.5)
+    assert (trained.weight == 1).all()

@@ -55,9 +55,9 @@ def check_predictions(model, env):
             model.predict(one, deterministic=deterministic)[0].astype(env.action_space.dtype)
         )
         assert model.predict(many, deterministic=deterministic)[0].shape == (4, *env.action_space.shape)
-    ours, policys = model.predict(many, deterministic=True)[0], model.policy.predict(many, deterministic=True)[0]
-    assert ours.dtype == policys.dtype
-    np.testing.assert_allclose(ours, policys, atol=1e-5)
+    ours, from_policy = model.predict(many, deterministic=True)[0], model.policy.predict(many, deterministic=True)[0]
+    assert ours.dtype == from_policy.dtype
+    np.testing.assert_allclose(ours, from_policy, atol=1e-5)
 
 
 @pytest.mark.parametrize("space", OBSERVATION_SPACES, ids=str)
@@ -83,7 +83,7 @@ def test_images_train_on_torch(subject, space):
     check_predictions(model, env)
 
 
-def test_a_shifted_space_trains_as_its_unshifted_self(subject, backend):
+def test_a_shifted_space_trains_like_the_unshifted_one(subject, backend):
     def trained(start):
         env = subject.env(spaces.Discrete(4, start=start))
         return weights(subject.make(env, backend=backend).learn(32))
@@ -149,7 +149,7 @@ def test_the_policy_saves_and_pickles_alone(subject):
     assert_identical(dict(state), weights(model))
 
 
-class Recording(BaseCallback):
+class EventRecorder(BaseCallback):
     def __init__(self):
         super().__init__()
         self.events, self.kinds = [], {}
@@ -176,9 +176,9 @@ class Recording(BaseCallback):
 
 
 def test_callbacks_see_what_they_see_in_sb3(subject, backend):
-    subject.make(several(subject.env, 2), backend=backend).learn(64, ours := Recording())
+    subject.make(several(subject.env, 2), backend=backend).learn(64, ours := EventRecorder())
     reference = {"cls": subject.parent} if subject.parent else {"backend": "torch"}
-    subject.make(several(subject.env, 2), **reference).learn(64, theirs := Recording())
+    subject.make(several(subject.env, 2), **reference).learn(64, theirs := EventRecorder())
     assert (ours.events, ours.kinds) == (theirs.events, theirs.kinds)
     assert [event for event in ours.events if isinstance(event, int)] == list(range(2, 65, 2))
 

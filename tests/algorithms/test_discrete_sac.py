@@ -1,3 +1,5 @@
+"""``DiscreteSAC``: its targets, its temperature and its policy."""
+
 import math
 
 import numpy as np
@@ -5,15 +7,13 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from tests.support.algorithms import DISCRETE_SAC, assert_identical, linear_layers, logs, set_output
-from tests.support.envs import IMAGE, Steady
-
-TWO = spaces.Discrete(2)
+from tests.support.algorithms import DISCRETE_SAC, assert_identical, logs, set_last_output
+from tests.support.envs import IMAGE, TWO_ACTIONS, Steady
 
 
-def fix(heads, *outputs):
+def set_outputs(heads, *outputs):
     for head, values in zip(heads, outputs, strict=True):
-        set_output(linear_layers(head)[-1], values)
+        set_last_output(head, values)
 
 
 @pytest.mark.parametrize(
@@ -22,16 +22,18 @@ def fix(heads, *outputs):
 )
 def test_the_target_is_the_soft_value(backend, reduction, temperature, next_value):
     options = {"gamma": 0.5, "ent_coef": temperature, "critic_reduction": reduction, "huber_delta": None}
-    model = DISCRETE_SAC.make(Steady(TWO, 1.0), backend=backend, **options)
-    fix(model.actor.heads, [0.0, 0.0])
-    fix(model.critic.heads, [0.0, 0.0], [0.0, 0.0])
-    fix(model.critic_target.heads, [1.0, 5.0], [3.0, 3.0])
+    model = DISCRETE_SAC.make(Steady(TWO_ACTIONS, 1.0), backend=backend, **options)
+    set_outputs(model.actor.heads, [0.0, 0.0])
+    set_outputs(model.critic.heads, [0.0, 0.0], [0.0, 0.0])
+    set_outputs(model.critic_target.heads, [1.0, 5.0], [3.0, 3.0])
     assert logs(model.learn(11, log_interval=None))["train/critic_loss"] == pytest.approx((1 + 0.5 * next_value) ** 2)
 
 
 def test_the_actor_converges_to_the_softmax_of_the_values(backend):
-    model = DISCRETE_SAC.make(Steady(TWO), backend=backend, ent_coef=0.5, learning_rate=0.01, critic_learning_rate=0)
-    fix(model.critic.heads, [0.0, 1.0], [0.0, 1.0])
+    model = DISCRETE_SAC.make(
+        Steady(TWO_ACTIONS), backend=backend, ent_coef=0.5, learning_rate=0.01, critic_learning_rate=0
+    )
+    set_outputs(model.critic.heads, [0.0, 1.0], [0.0, 1.0])
     model.learn(200)
     assert model.actor(torch.ones(1, 1)).softmax(1)[0].tolist() == pytest.approx([0.119, 0.881], abs=1e-3)
     actions, _ = model.predict(np.ones((4000, 1), np.float32))
@@ -40,8 +42,8 @@ def test_the_actor_converges_to_the_softmax_of_the_values(backend):
 
 @pytest.mark.parametrize(("logits", "rises"), [([0.0, 0.0], False), ([0.0, 9.0], True)])
 def test_the_temperature_moves_towards_the_entropy_target(backend, logits, rises):
-    model = DISCRETE_SAC.make(Steady(TWO), backend=backend, ent_coef="auto_1", target_entropy_ratio=0.5)
-    fix(model.actor.heads, logits)
+    model = DISCRETE_SAC.make(Steady(TWO_ACTIONS), backend=backend, ent_coef="auto_1", target_entropy_ratio=0.5)
+    set_outputs(model.actor.heads, logits)
     assert (model.learn(12).log_ent_coef.item() > 0) == rises
     entropy = torch.distributions.Categorical(logits=torch.tensor(logits)).entropy().item()
     assert model.log_ent_coef.grad.item() == pytest.approx(entropy - 0.5 * math.log(2), abs=1e-3)
@@ -50,9 +52,9 @@ def test_the_temperature_moves_towards_the_entropy_target(backend, logits, rises
 def test_the_entropy_settles_at_the_end_of_a_scheduled_ratio(backend):
     options = {"learning_rate": 0.02, "critic_learning_rate": 0, "ent_coef": "auto_1"}
     model = DISCRETE_SAC.make(
-        Steady(TWO), backend=backend, target_entropy_ratio=lambda left: 0.9 if left > 0.7 else 0.4, **options
+        Steady(TWO_ACTIONS), backend=backend, target_entropy_ratio=lambda left: 0.9 if left > 0.7 else 0.4, **options
     )
-    fix(model.critic.heads, [0.0, 1.0], [0.0, 1.0])
+    set_outputs(model.critic.heads, [0.0, 1.0], [0.0, 1.0])
     assert logs(model.learn(500, log_interval=None))["train/entropy"] == pytest.approx(0.4 * math.log(2), abs=0.01)
 
 

@@ -17,10 +17,9 @@ from benchmarks.tasks import Recall
 from sb3_ext import RecurrentDQN
 from sb3_ext.buffers.sequences import SequenceReplayBuffer
 from sb3_ext.functional.windows import sequence_errors
-from tests.features.test_action_masks import Fixed
 from tests.resuming.test_resuming import assert_resumes_exactly, classic
-from tests.support.algorithms import DOUBLE_DQN, RECURRENT, Calling, distance, linear_layers, logs, set_output, weights
-from tests.support.envs import MIXED, VECTOR, Restricted, several
+from tests.support.algorithms import DOUBLE_DQN, RECURRENT, Calling, distance, logs, set_last_output, weights
+from tests.support.envs import MIXED, VECTOR, Fixed, Restricted, several
 
 ENDINGS = st.sampled_from([None, None, None, None, "terminated", "truncated"])
 
@@ -60,14 +59,14 @@ def test_the_buffer_against_a_list_of_episodes(rows, capacity, length, n_steps, 
     starts, importance = buffer.draw(4 * len(expected))
     drawn = buffer.read(starts, importance, burn_in, 0.5, None)
     assert set(drawn.observations[:, 0, 0]) == set(expected)
-    real, burnt = iter(range(10**6)), iter(range(10**6))
+    real, burned_in = iter(range(10**6)), iter(range(10**6))
     for row, first in enumerate(drawn.observations[:, 0, 0]):
         episode, at = expected[first]
         trained = episode[at : at + length]
         assert (drawn.states[row, 0], drawn.is_real[row].sum()) == (first, len(trained))
         assert drawn.has_burn_in[row] == (0 < burn_in <= at and episode[at - burn_in] >= oldest)
         if drawn.has_burn_in[row]:
-            assert drawn.burn_in[index := next(burnt), :, 0].tolist() == episode[at - burn_in : at]
+            assert drawn.burn_in[index := next(burned_in), :, 0].tolist() == episode[at - burn_in : at]
             assert drawn.burn_in_states[index, 0] == episode[at - burn_in]
         for time, step in enumerate(trained):
             window, index = episode[at + time :][:n_steps], next(real)
@@ -117,7 +116,7 @@ def test_only_a_finished_envs_state_is_reset_and_exploring_moves_it_on():
         model.predict(batch[0], first)
 
 
-def test_each_env_tosses_its_own_coin():
+def test_epsilon_greedy_exploration_is_drawn_per_env():
     model = RECURRENT.make()
     model.exploration_rate, batch = 0.3, np.ones((3000, 3), np.float32)
     greedy = model.predict(batch, deterministic=True)[0]
@@ -128,8 +127,8 @@ def test_each_env_tosses_its_own_coin():
 def test_the_loss_of_one_sequence(double_q, masks, next_value):
     options = {"learning_rate": 0.0, "tau": 0.0, "gamma": 0.5, "n_steps": 2, "learning_starts": 2, "huber_delta": None}
     model = RECURRENT.make(Fixed(), double_q=double_q, use_action_masks=masks, **options)
-    set_output(linear_layers(model.q_net)[-1], [1e-6, 0, 0])
-    set_output(linear_layers(model.q_net_target)[-1], [2, 4, 100])
+    set_last_output(model.q_net, [1e-6, 0, 0])
+    set_last_output(model.q_net_target, [2, 4, 100])
     targets = np.array([1.5 + 0.25 * next_value] * 2 + [1 + 0.5 * next_value])
     assert logs(model.learn(3))["train/loss"] == pytest.approx(np.mean(targets**2 / 2), rel=1e-4)
 
@@ -226,12 +225,12 @@ def test_steps_taken_without_masks_do_not_inherit_those_of_the_rows_that_they_re
 
 
 def test_it_explores_through_a_predict_with_sb3s_signature():
-    class Leftward(RecurrentDQN):
+    class AlwaysFirstAction(RecurrentDQN):
         def predict(self, observation, state=None, episode_start=None, deterministic=False):
             actions, state = super().predict(observation, state, episode_start, deterministic)
             return 0 * actions, state
 
-    assert not RECURRENT.make(cls=Leftward, learning_starts=0).learn(8).replay_buffer.actions.any()
+    assert not RECURRENT.make(cls=AlwaysFirstAction, learning_starts=0).learn(8).replay_buffer.actions.any()
 
 
 def test_an_episode_that_goes_on_after_loading_keeps_its_state():

@@ -1,43 +1,14 @@
+"""``HuberSAC``, and what it shares with ``ValueSAC``."""
+
 import pytest
-import torch
-from gymnasium import spaces
-from stable_baselines3.sac.policies import SACPolicy
 
-from tests.support.algorithms import HUBER_SAC, VALUE_SAC, distance, linear_layers, logs, set_output, weights
-from tests.support.envs import Steady
-
-
-def fix(network, value):
-    set_output(linear_layers(network)[-1], [value])
-
-
-def test_value_sac_targets(backend):
-    options = {"reward_scale": 3, "gamma": 0.5, "ent_coef": 0.5, "learning_rate": 0, "prioritized_replay": True}
-    options |= {"prioritized_replay_alpha": 1, "prioritized_replay_beta0": 0, "huber_delta": None}
-    model = VALUE_SAC.make(Steady(spaces.Box(-1, 1), 2.0), backend=backend, **options)
-    for network, value in zip(
-        [*model.critic.q_networks, model.value, model.value_target], [1.0, 4.0, 7.0, 8.0], strict=True
-    ):
-        fix(network, value)
-    model.ent_coef = 0
-    found = logs(model.learn(11, log_interval=None))
-    # Q aims at 3 * 2 + 0.5 * 8, and V at the smaller Q.
-    assert found["train/critic_loss"] == pytest.approx((9**2 + 6**2) / 2)
-    assert (found["train/value_loss"], found["train/actor_loss"]) == pytest.approx((6**2 / 2, -1))
-    assert model.replay_buffer._priorities.largest == pytest.approx((9 + 6) / 2)
-    assert not hasattr(model.policy, "critic_target")
-
-
-def test_the_value_network_learns_the_entropy_too(backend):
-    model = VALUE_SAC.make(
-        Steady(spaces.Box(-1, 1), 0.0, 1, terminates=True),
-        backend=backend,
-        ent_coef=2.0,
-        learning_rate=0.01,
-        batch_size=64,
-    )
-    # With nothing to gain the policy grows nearly uniform on [-1, 1], whose entropy is log 2.
-    assert model.learn(200).value(torch.ones(1, 1)).item() == pytest.approx(2 * 0.69, abs=0.1)
+from tests.support.algorithms import (
+    HUBER_SAC,
+    VALUE_SAC,
+    distance,
+    logs,
+    weights,
+)
 
 
 @pytest.mark.parametrize(("subject", "target"), [(HUBER_SAC, "critic_target"), (VALUE_SAC, "value_target")], ids=str)
@@ -48,18 +19,6 @@ def test_the_target_interval_counts_updates_across_calls(subject, target, backen
         model.train(1)
         moved.append(distance(before, weights(model)) > 0)
     assert moved == [False, False, True] * 2
-
-
-def test_value_sac_with_gsde_and_a_shared_extractor():
-    model = VALUE_SAC.make(use_sde=True, sde_sample_freq=2, policy_kwargs={"share_features_extractor": True})
-    before = weights(model)
-    assert model.value.features_extractor is model.actor.features_extractor
-    assert distance(weights(model.learn(20)), before) > 0
-
-
-def test_value_sac_refuses_a_policy_without_a_value_network():
-    with pytest.raises(ValueError, match=r"subclass of sb3_ext\.policies\.ValueSACPolicy; got SACPolicy"):
-        VALUE_SAC.make(policy=SACPolicy)
 
 
 def test_huber_sac_keeps_sb3s_layout_for_a_fixed_temperature():

@@ -2,13 +2,12 @@
 
 import functools
 import inspect
-from typing import get_type_hints
 
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3, HerReplayBuffer
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import ReplayBuffer, RolloutBuffer
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
@@ -17,7 +16,6 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 
-from sb3_ext.algorithms import kwargs
 from tests.support.algorithms import (
     ANY_ACTION,
     DOUBLE_DQN,
@@ -34,10 +32,8 @@ from tests.support.algorithms import (
 )
 from tests.support.envs import IMAGE, MIXED, TORQUE, VECTOR, several
 
-OUR_KEYWORDS = ("prioritized_replay", "use_action_masks", "rnd_coef")
 
-
-class Normalising(BaseFeaturesExtractor):
+class BatchNormExtractor(BaseFeaturesExtractor):
     def __init__(self, space):
         super().__init__(space, 6)
         self.layers = torch.nn.Sequential(torch.nn.Linear(3, 6), torch.nn.BatchNorm1d(6), torch.nn.Dropout(0.2))
@@ -46,7 +42,7 @@ class Normalising(BaseFeaturesExtractor):
         return self.layers(observations)
 
 
-class SparselyEmbedding(BaseFeaturesExtractor):
+class SparseEmbeddingExtractor(BaseFeaturesExtractor):
     def __init__(self, space):
         super().__init__(space, 4)
         self.table = torch.nn.Embedding(3, 4, sparse=True)
@@ -55,12 +51,12 @@ class SparselyEmbedding(BaseFeaturesExtractor):
         return self.table(observations.argmax(dim=1))
 
 
-class Doubling(RolloutBuffer):
+class RewardDoublingBuffer(RolloutBuffer):
     def add(self, obs, action, reward, *rest):
         super().add(obs, action, 2 * reward, *rest)
 
 
-class Halving(ReplayBuffer):
+class RewardHalvingBuffer(ReplayBuffer):
     def sample(self, batch_size, env=None):
         samples = super().sample(batch_size, env)
         return samples._replace(rewards=samples.rewards / 2)
@@ -97,7 +93,7 @@ class TestEveryClass:
         assert_parity(subject, lambda: VecNormalize(several(lambda: subject.env(space))), steps=96)
 
     def test_custom_extractor_with_batch_norm_and_dropout(self, subject):
-        assert_parity(subject, policy_kwargs={"features_extractor_class": Normalising})
+        assert_parity(subject, policy_kwargs={"features_extractor_class": BatchNormExtractor})
 
     @pytest.mark.parametrize("optimizer", [torch.optim.SGD, torch.optim.AdamW, RMSpropTFLike])
     def test_optimizers(self, subject, optimizer):
@@ -135,7 +131,7 @@ class TestOnPolicy:
         assert_parity(subject, make_env, **options)
 
     def test_custom_rollout_buffer(self, subject):
-        assert_parity(subject, rollout_buffer_class=Doubling)
+        assert_parity(subject, rollout_buffer_class=RewardDoublingBuffer)
 
     def test_callback_that_shapes_rewards(self, subject):
         assert_parity(subject, callback=Calling(lambda callback: callback.locals["rewards"].__iadd__(1)))
@@ -164,10 +160,10 @@ def test_ppo_options(options):
         {"action_noise": NormalActionNoise(np.zeros(2), np.ones(2))},
         {"buffer_size": 16},
         {"optimize_memory_usage": True, "replay_buffer_kwargs": {"handle_timeout_termination": False}},
-        {"replay_buffer_class": Halving},
+        {"replay_buffer_class": RewardHalvingBuffer},
         {"policy_kwargs": {"n_critics": 3}},
-        {"policy_kwargs": {"features_extractor_class": SparselyEmbedding, "optimizer_class": torch.optim.SGD}},
-        {"policy_kwargs": {"features_extractor_class": Normalising, "share_features_extractor": True}},
+        {"policy_kwargs": {"features_extractor_class": SparseEmbeddingExtractor, "optimizer_class": torch.optim.SGD}},
+        {"policy_kwargs": {"features_extractor_class": BatchNormExtractor, "share_features_extractor": True}},
     ],
     ids=lambda options: next(iter(options)),
 )
@@ -187,30 +183,15 @@ def test_hindsight(subject):
 
 
 @pytest.mark.parametrize(
-    ("typed", "parent"),
-    [
-        (kwargs.PPOKwargs, PPO),
-        (kwargs.A2CKwargs, A2C),
-        (kwargs.TD3Kwargs, TD3),
-        (kwargs.DDPGKwargs, DDPG),
-        (kwargs.SACKwargs, SAC),
-        (kwargs.DQNKwargs, DQN),
-    ],
-)
-def test_keyword_types_are_the_parents(typed, parent):
-    theirs = {name: each.annotation for name, each in inspect.signature(parent).parameters.items()}
-    del theirs["policy"], theirs["env"]
-    ours = {name: kind for name, kind in get_type_hints(typed).items() if not name.startswith(OUR_KEYWORDS)}
-    assert ours == theirs
-
-
-@pytest.mark.parametrize(
     ("subject", "options"),
     [
         (HUBER_SAC, {"ent_coef": 0.3}),
         (HUBER_SAC, {"ent_coef": "auto_0.3", "target_entropy": -5, "batch_size": 7}),
         (HUBER_SAC, {"use_sde": True, "sde_sample_freq": 2, "train_freq": 4, "use_sde_at_warmup": True}),
-        (HUBER_SAC, {"policy_kwargs": {"features_extractor_class": Normalising, "share_features_extractor": True}}),
+        (
+            HUBER_SAC,
+            {"policy_kwargs": {"features_extractor_class": BatchNormExtractor, "share_features_extractor": True}},
+        ),
         (HUBER_SAC, {"n_steps": 3}),
         (DOUBLE_DQN, {"n_steps": 3, "batch_size": 7}),
         (DOUBLE_DQN, {"exploration_fraction": 0}),

@@ -26,14 +26,16 @@ from tests.support.algorithms import (
     assert_agree,
     distance,
     learned_state,
-    linear_layers,
     logs,
+    set_last_output,
     set_output,
     weights,
 )
-from tests.support.envs import IMAGE, TORQUE, Noise, Restricted, several
+from tests.support.envs import IMAGE, TORQUE, Fixed, Noise, Restricted, several
 
 MASKABLE = [subject for subject in SUBJECTS if isinstance(subject.action_spaces[0], spaces.Discrete)]
+
+
 PAIRS = [(subject, space) for subject in MASKABLE for space in subject.action_spaces if space != TORQUE]
 
 
@@ -57,12 +59,12 @@ def test_both_backends_take_only_legal_actions_and_learn_alike(subject, space):
 
 @pytest.mark.parametrize("subject", MASKABLE, ids=str)
 def test_masks_that_allow_everything_change_nothing(subject, backend):
-    class Open(Noise):
+    class AllLegal(Noise):
         def action_masks(self):
             return [1, 1, 1]
 
     def trained(**options):
-        env = Open(action_space=spaces.Discrete(3))
+        env = AllLegal(action_space=spaces.Discrete(3))
         # A masked draw from a space takes other random numbers than a free one.
         env.action_space.sample = lambda mask=None: np.int64(np.random.randint(3))
         return weights(subject.make(env, backend=backend, **options).learn(48))
@@ -84,21 +86,6 @@ def test_ppo_gives_the_weights_of_maskable_ppo(space, backend):
     assert logs(ours)["train/entropy_loss"] == pytest.approx(logs(theirs)["train/entropy_loss"], rel=1e-4)
 
 
-class Fixed(gym.Env):
-    """Pays 1, and never allows the last of its three actions."""
-
-    observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(3)
-
-    def reset(self, *, seed=None, options=None):
-        return np.zeros(1, np.float32), {}
-
-    def step(self, action):
-        return np.zeros(1, np.float32), 1.0, False, False, {}
-
-    def action_masks(self):
-        return np.array([True, True, False])
-
-
 def frozen(subject, **options):
     return masked(subject, Fixed(), learning_rate=0.0, tau=0.0, gamma=0.5, learning_starts=2, **options)
 
@@ -106,15 +93,15 @@ def frozen(subject, **options):
 @pytest.mark.parametrize("double_q", [False, True])
 def test_a_q_target_takes_the_best_legal_action(backend, double_q):
     model = frozen(DOUBLE_DQN, backend=backend, double_q=double_q, huber_delta=None)
-    set_output(linear_layers(model.q_net)[-1], [0, 1e-6, 50])
-    set_output(linear_layers(model.q_net_target)[-1], [2, 4, 100])
+    set_last_output(model.q_net, [0, 1e-6, 50])
+    set_last_output(model.q_net_target, [2, 4, 100])
     assert logs(model.learn(4))["train/loss"] == pytest.approx((1 + 0.5 * 4) ** 2 / 2, rel=1e-4)
 
 
 def test_a_categorical_target_takes_the_best_legal_action(backend):
     model = frozen(CATEGORICAL, backend=backend, n_atoms=3, v_min=0, v_max=2)
-    set_output(linear_layers(model.q_net)[-1], np.log([0.2, 0.3, 0.5] * 3))
-    set_output(linear_layers(model.q_net_target)[-1], [50, 0, 0, 50, 0, 0, 0, 0, 50])
+    set_last_output(model.q_net, np.log([0.2, 0.3, 0.5] * 3))
+    set_last_output(model.q_net_target, [50, 0, 0, 50, 0, 0, 0, 0, 50])
     # The legal actions are worth 0, so the target is the middle atom. The illegal one would give the top atom.
     assert logs(model.learn(4))["train/loss"] == pytest.approx(-math.log(0.3), rel=1e-4)
 
@@ -122,7 +109,7 @@ def test_a_categorical_target_takes_the_best_legal_action(backend):
 def test_discrete_sac_sums_over_legal_actions_and_aims_for_their_entropy(backend):
     options = {"ent_coef": "auto_2", "target_entropy_ratio": 0.5, "huber_delta": None}
     model = frozen(DISCRETE_SAC, backend=backend, **options)
-    set_output(linear_layers(model.actor)[-1], [0, 0, 9])
+    set_last_output(model.actor, [0, 0, 9])
     for head, target in zip(model.critic.heads, model.critic_target.heads, strict=True):
         set_output(head[-1], [0, 0, 70])
         set_output(target[-1], [1, 3, 100])

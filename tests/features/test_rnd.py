@@ -5,19 +5,12 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from hypothesis import given
-from hypothesis import strategies as st
-from hypothesis.extra.numpy import arrays
-from stable_baselines3.common.buffers import NStepReplayBuffer
-from stable_baselines3.common.preprocessing import preprocess_obs
-from stable_baselines3.common.utils import obs_as_tensor
+from stable_baselines3.common.buffers import NStepReplayBuffer, RolloutBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 
 from benchmarks.tasks import Ladder
 from sb3_ext.functional import novelty
 from sb3_ext.functional.moments import Moments
-from sb3_ext.policies.curiosity import RNDNetworks
-from tests.features.test_action_masks import OwnRollouts
 from tests.resuming.test_resuming import assert_resumes_exactly, classic
 from tests.support.algorithms import (
     DOUBLE_DQN,
@@ -31,14 +24,16 @@ from tests.support.algorithms import (
     assert_identical,
     distance,
     learned_state,
-    linear_layers,
     logs,
+    set_last_output,
     set_output,
     weights,
 )
 from tests.support.envs import IMAGE, VECTOR, several
 
-CURIOUS = [DUAL_CLIP, VALUE_CLIP, *OFF_POLICY]
+WITH_RND = [DUAL_CLIP, VALUE_CLIP, *OFF_POLICY]
+
+
 MIXED = spaces.Dict(a=spaces.Discrete(3, start=2), b=VECTOR, c=spaces.MultiDiscrete([2, 3]), d=spaces.MultiBinary(2))
 
 
@@ -54,29 +49,10 @@ def test_the_advantage_of_the_bonus():
     assert advantages.tolist() == [[2 + 0.25 * 3], [3]]
 
 
-@given(
-    st.lists(arrays(np.float32, st.tuples(st.integers(1, 5), st.just(3)), elements=st.integers(-99, 99)), min_size=1)
-)
-def test_whitening_uses_every_row_met_so_far(batches):
-    curiosity, everything = RNDNetworks(spaces.Box(-99, 99, (3,)), None), np.concatenate(batches).astype(np.float64)
-    for batch in batches:
-        curiosity.update_statistics(batch)
-    probes = np.float32([[0.5, -700, 30.5]])
-    expected = ((probes - everything.mean(axis=0)) / np.sqrt(everything.var(axis=0) + 1e-8)).clip(-5, 5)
-    np.testing.assert_allclose(curiosity.whiten(probes), expected, atol=1e-4)
-
-
-def test_observations_are_flattened_as_sb3_does():
-    space = spaces.Dict({**MIXED.spaces, "a": spaces.Discrete(3)}, seed=0)
-    batch = {key: np.array([part.sample() for _ in range(5)]) for key, part in space.items()}
-    expected = torch.cat([*preprocess_obs(obs_as_tensor(batch, "cpu"), space).values()], dim=1)
-    assert np.array_equal(RNDNetworks(MIXED, None).flatten({**batch, "a": batch["a"] + 2}), expected)
-
-
 @pytest.mark.parametrize(
     ("subject", "options"),
     [
-        *((subject, {}) for subject in CURIOUS),
+        *((subject, {}) for subject in WITH_RND),
         (DUAL_CLIP, {"recompute_advantage": True, "policy_kwargs": {"net_arch": {"pi": [8], "vf": []}}}),
         (HUBER_TD3, {"n_steps": 3, "prioritized_replay": True}),
     ],
@@ -133,7 +109,7 @@ def test_ppo_scores_next_observations_and_its_second_head_ignores_episodes(backe
 def test_off_policy_the_bonus_is_added_when_sampling_and_never_stored(backend):
     options = {"learning_starts": 5, "batch_size": 1, "gamma": 0.0, "learning_rate": 0.0, "huber_delta": None}
     model = DOUBLE_DQN.make(Walk(), rnd_coef=3.0, backend=backend, **options)
-    set_output(linear_layers(model.q_net)[-1], [0, 0])
+    set_last_output(model.q_net, [0, 0])
     logged = logs(model.learn(6))
     assert min(abs(raw_bonuses(model, [1, 2, 3]) / logged["train/rnd_loss"] - 1)) < 1e-4
     bonus = logged["train/rnd_loss"] / Moments(*model._bonus_moments).scale
@@ -152,8 +128,8 @@ def test_only_the_predictor_learns_and_familiar_states_lose_their_bonus(subject)
     assert raw_bonuses(model, [1, 2, 3]).max() < min(before, raw_bonuses(model, [-1])[0]) / 20
 
 
-@pytest.mark.parametrize("subject", CURIOUS, ids=str)
-def test_a_saved_model_keeps_its_curiosity(subject):
+@pytest.mark.parametrize("subject", WITH_RND, ids=str)
+def test_a_saved_model_keeps_its_rnd_networks_and_statistics(subject):
     model = subject.make(rnd_coef=0.5).learn(32)
     model.save("model")
     loaded = subject.cls.load("model", several(subject.env), rnd_coef=0)
@@ -177,7 +153,7 @@ def test_images_get_convolutions(subject):
     assert model._bonus_moments[0] == model._curiosity.count == 16
 
 
-def test_a_foreign_replay_buffer_gets_the_bonus(backend):
+def test_a_custom_replay_buffer_gets_the_bonus(backend):
     options = {"replay_buffer_class": NStepReplayBuffer, "replay_buffer_kwargs": {"n_steps": 1}, "backend": backend}
     assert logs(DOUBLE_DQN.make(rnd_coef=1.0, **options).learn(16))["train/rnd_bonus"] > 0
 
@@ -195,6 +171,9 @@ def test_it_cannot_be_switched_on_later(subject):
 
 
 def test_what_cannot_work_is_refused_by_name():
+    class OwnRollouts(RolloutBuffer):
+        pass
+
     with pytest.raises(TypeError, match="rnd_coef"):
         NORM_A2C.make(rnd_coef=1)
     with pytest.raises(ValueError, match="rnd_coef cannot work with a custom OwnRollouts"):

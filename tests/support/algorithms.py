@@ -183,3 +183,17 @@ def set_output(layer, values):
 
 def linear_layers(module):
     return [layer for layer in module.modules() if isinstance(layer, torch.nn.Linear)]
+
+
+def set_last_output(network, values):
+    """Make a network give these outputs whatever its input."""
+    set_output(linear_layers(network)[-1], values)
+
+
+def acting_module(model):
+    """The module whose optimiser trains the layers that choose actions."""
+    return getattr(model, "actor", model.policy)
+
+
+def first_layer(model):
+    return linear_layers(acting_module(model))[0]

@@ -10,6 +10,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 VECTOR = spaces.Box(-1, 1, (3,))
 IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)
 TORQUE = spaces.Box(np.float32([-2, 0]), np.float32([2, 5]))
+TWO_ACTIONS = spaces.Discrete(2)
 MIXED = spaces.Dict(position=VECTOR, room=spaces.Discrete(4), doors=spaces.MultiBinary(2))
 
 
@@ -71,8 +72,8 @@ class Restricted(Noise):
         return outcome
 
 
-class Spoilt(gym.Wrapper):
-    """Gives one bad number at a chosen step; step 0 is the first reset."""
+class BadValueOnce(gym.Wrapper):
+    """Puts a given value into the reward or an observation at one step. Step 0 is the first reset."""
 
     def __init__(self, env, part, value, at):
         super().__init__(env)
@@ -153,6 +154,21 @@ class Counter(gym.Env):
     def step(self, action):
         self.count += 1
         return np.float32([self.count]), float(self.count), False, False, {}
+
+
+class Fixed(gym.Env):
+    """Pays 1, and never allows the last of its three actions."""
+
+    observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(1, np.float32), 1.0, False, False, {}
+
+    def action_masks(self):
+        return np.array([True, True, False])
 
 
 def several(make, count=3):

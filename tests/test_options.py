@@ -1,0 +1,83 @@
+"""An impossible value or an unknown keyword is refused, with a message that names it."""
+
+import math
+
+import pytest
+
+from tests.support.algorithms import (
+    DISCRETE_SAC,
+    DOUBLE_DQN,
+    DUAL_CLIP,
+    HUBER_SAC,
+    HUBER_TD3,
+    NORM_A2C,
+    RAINBOW,
+    SUBJECTS,
+    VALUE_SAC,
+)
+
+IMPOSSIBLE = [
+    (DUAL_CLIP, {"dual_clip": 0.5}, "dual_clip must be a number above 1, or None; got 0.5"),
+    (DUAL_CLIP, {"dual_clip": 1}, "dual_clip must be"),
+    (DUAL_CLIP, {"dual_clip": math.nan}, "dual_clip must be"),
+    (DUAL_CLIP, {"dual_clip": "3"}, "dual_clip must be"),
+    (DUAL_CLIP, {"value_clip": 0}, "value_clip must be a number above 0, or a schedule, or None"),
+    (DUAL_CLIP, {"value_clip": lambda left: left - 0.5}, "its schedule gave -0.1"),
+    (DUAL_CLIP, {"value_clip": 0.2, "clip_range_vf": 0.2}, "value_clip and clip_range_vf"),
+    (DUAL_CLIP, {"recompute_advantage": "no"}, "recompute_advantage must be True or False"),
+    (DUAL_CLIP, {"n_epochs": 0}, "n_epochs must be a whole number of at least 1"),
+    (NORM_A2C, {"normalize_returns": 0.5}, "normalize_returns must be True or False"),
+    (HUBER_TD3, {"huber_delta": 0}, "huber_delta must be a number above 0, or None"),
+    (HUBER_TD3, {"critic_learning_rate": -1}, "critic_learning_rate must be"),
+    (HUBER_TD3, {"train_freq": 0}, "train_freq must be at least 1"),
+    (DISCRETE_SAC, {"target_entropy_ratio": 1.2}, "target_entropy_ratio must be a number above 0 and below 1"),
+    (DISCRETE_SAC, {"target_entropy": 5.0}, "target_entropy must be 'auto' or, with 3 actions"),
+    (DISCRETE_SAC, {"critic_reduction": "max"}, "critic_reduction must be 'min' or 'mean'"),
+    (DISCRETE_SAC, {"ent_coef": "automatic"}, "ent_coef must be"),
+    (DISCRETE_SAC, {"ent_coef": -1}, "ent_coef must be"),
+    (HUBER_SAC, {"target_entropy": "low"}, "target_entropy must be 'auto' or a number"),
+    (VALUE_SAC, {"reward_scale": 0}, "reward_scale must be a number above 0"),
+    (DOUBLE_DQN, {"double_q": "yes"}, "double_q must be True or False"),
+    (
+        RAINBOW,
+        {"prioritized_replay_alpha": 1.5},
+        "prioritized_replay_alpha must be a number of at least 0 and at most 1",
+    ),
+    (RAINBOW, {"prioritized_replay_beta0": -0.1}, "prioritized_replay_beta0 must be"),
+    (RAINBOW, {"prioritized_replay_eps": 0}, "prioritized_replay_eps must be a number above 0"),
+    *((subject, {"gamma": 1.5}, "gamma must be") for subject in SUBJECTS),
+    *((subject, {"backend": "jax"}, "backend must be 'auto' or 'torch' or 'fused'") for subject in SUBJECTS),
+]
+
+
+@pytest.mark.parametrize(("subject", "options", "message"), IMPOSSIBLE, ids=lambda value: str(value)[:24].split("<")[0])
+def test_an_impossible_value_is_refused_by_the_constructor_and_by_load(subject, options, message):
+    with pytest.raises(ValueError, match=message):
+        subject.make(**options)
+    subject.make().save("agent")
+    with pytest.raises(ValueError, match=message):
+        subject.cls.load("agent", **options)
+
+
+def test_an_impossible_value_assigned_later_is_refused_by_learn():
+    model = DUAL_CLIP.make()
+    model.dual_clip = 0.5
+    with pytest.raises(ValueError, match="dual_clip"):
+        model.learn(1)
+
+
+@pytest.mark.parametrize("options", [{"clip_range_vf": -1}, {"batch_size": 1}])
+def test_sb3s_exception_type_is_kept(options):
+    for cls in (DUAL_CLIP.parent, DUAL_CLIP.cls):
+        with pytest.raises(AssertionError, match=next(iter(options))):
+            DUAL_CLIP.make(cls=cls, **options)
+
+
+@pytest.mark.parametrize("subject", SUBJECTS, ids=str)
+def test_a_misspelt_keyword_is_refused(subject):
+    message = r"unexpected keyword argument 'gama'\. Did you mean 'gamma'\? It takes: .*learning_rate"
+    with pytest.raises(TypeError, match=message):
+        subject.make(gama=0.9)
+    subject.make().save("agent")
+    with pytest.raises(TypeError, match=message):
+        subject.cls.load("agent", gama=0.9)

@@ -1,6 +1,10 @@
 """``ReturnNormA2C``. Return normalisation itself is tested in ``tests/features``."""
 
+import pytest
+
 from tests.support.algorithms import NORM_A2C, distance, weights
+
+pytestmark = pytest.mark.quick
 
 
 def test_normalize_returns_changes_the_update(backend):

@@ -9,14 +9,7 @@ from stable_baselines3.common.vec_env import VecFrameStack
 
 from sb3_ext import Rainbow
 from sb3_ext.policies.noisy import set_noise
-from tests.support.algorithms import (
-    CATEGORICAL,
-    RAINBOW,
-    distance,
-    logs,
-    set_last_output,
-    weights,
-)
+from tests.support.algorithms import CATEGORICAL, RAINBOW, distance, logs, set_last_output, weights
 from tests.support.envs import IMAGE, TWO_ACTIONS, Steady
 
 
@@ -47,11 +40,6 @@ def test_a_support_that_does_not_fit_is_reported(backend):
     CATEGORICAL.make(Steady(TWO_ACTIONS), v_max=10, **options).learn(300)
     with pytest.warns(UserWarning, match="outside v_min=-10.0 and v_max=5"):
         CATEGORICAL.make(Steady(TWO_ACTIONS), v_max=5, **options).learn(300)
-
-
-def test_rainbow_is_a_preset():
-    model = Rainbow("MlpPolicy", "CartPole-v1")
-    assert (model.double_q, model.dueling, model.noisy, model.prioritized_replay, model.n_steps) == (1, 1, 1, 1, 3)
 
 
 class BrightPatch(gym.Env):

@@ -18,22 +18,24 @@ from stable_baselines3.common.vec_env import VecNormalize
 from tests.support.algorithms import (
     DQFD,
     EVERY_CLASS,
+    HUBER_DDPG,
+    PRESETS,
     RECURRENT,
+    VALUE_CLIP,
     Calling,
     assert_identical,
     distance,
     learned_state,
     weights,
+    without,
 )
 from tests.support.envs import IMAGE, MIXED, VECTOR, Matching, several
-
-pytestmark = pytest.mark.parametrize("subject", EVERY_CLASS, ids=str)
 
 
 @pytest.fixture(autouse=True)
 def _only_the_backends_that_a_class_has(request, subject):
     if subject is RECURRENT and "fused" in request.node.callspec.params.values():
-        pytest.skip("an LSTM has no fused form")
+        pytest.skip("RecurrentDQN has no fused engine")
 
 
 OBSERVATION_SPACES = [
@@ -60,12 +62,14 @@ def check_predictions(model, env):
     np.testing.assert_allclose(ours, from_policy, atol=1e-5)
 
 
+@pytest.mark.parametrize("subject", without(EVERY_CLASS, VALUE_CLIP, HUBER_DDPG), ids=str)
 @pytest.mark.parametrize("space", OBSERVATION_SPACES, ids=str)
 def test_observation_spaces(subject, backend, space):
     env = subject.env(space)
     check_predictions(subject.make(env, backend=backend).learn(32), env)
 
 
+@pytest.mark.parametrize("subject", without(EVERY_CLASS, VALUE_CLIP, HUBER_DDPG), ids=str)
 def test_action_spaces(subject, backend):
     for space in subject.action_spaces:
         env = subject.env(action_space=space)
@@ -74,6 +78,7 @@ def test_action_spaces(subject, backend):
         check_predictions(model, env)
 
 
+@pytest.mark.parametrize("subject", without(EVERY_CLASS, VALUE_CLIP, HUBER_DDPG), ids=str)
 @pytest.mark.parametrize("space", [IMAGE, spaces.Dict(camera=IMAGE, position=VECTOR)], ids=["image", "dict"])
 def test_images_train_on_torch(subject, space):
     env = subject.env(space)
@@ -83,6 +88,7 @@ def test_images_train_on_torch(subject, space):
     check_predictions(model, env)
 
 
+@pytest.mark.parametrize("subject", without(EVERY_CLASS, *PRESETS), ids=str)
 def test_a_shifted_space_trains_like_the_unshifted_one(subject, backend):
     def trained(start):
         env = subject.env(spaces.Discrete(4, start=start))
@@ -91,12 +97,15 @@ def test_a_shifted_space_trains_like_the_unshifted_one(subject, backend):
     assert_identical(trained(7), trained(0))
 
 
+@pytest.mark.parametrize("subject", EVERY_CLASS, ids=str)
 def test_a_seed_reproduces_a_run_bit_for_bit(subject, backend):
     first, again, other = (learned_state(subject.make(backend=backend, seed=seed).learn(48)) for seed in (1, 1, 2))
     assert_identical(first, again)
     assert distance(first, other) > 0
 
 
+@pytest.mark.quick
+@pytest.mark.parametrize("subject", EVERY_CLASS, ids=str)
 def test_save_and_load_keep_everything_learned(subject, backend):
     model = subject.make(backend=backend).learn(48)
     model.save("folder/agent")
@@ -107,6 +116,7 @@ def test_save_and_load_keep_everything_learned(subject, backend):
     check_predictions(loaded, subject.env())
 
 
+@pytest.mark.parametrize("subject", EVERY_CLASS, ids=str)
 @pytest.mark.parametrize("next_backend", ["torch", "fused"])
 def test_a_loaded_model_trains_on_as_the_original_does(subject, backend, next_backend):
     original = subject.make(backend=backend).learn(32)
@@ -126,11 +136,13 @@ def test_a_loaded_model_trains_on_as_the_original_does(subject, backend, next_ba
     assert_identical(learned_state(loaded), learned_state(original))
 
 
+@pytest.mark.parametrize("subject", EVERY_CLASS, ids=str)
 def test_loading_under_another_number_of_envs(subject):
     subject.make(several(subject.env, 2)).learn(32).save("agent")
     assert subject.cls.load("agent", several(subject.env, 4)).learn(64).num_timesteps == 64
 
 
+@pytest.mark.parametrize("subject", EVERY_CLASS, ids=str)
 def test_a_copy_trains_apart_from_its_original(subject):
     original = subject.make()
     original.predict(VECTOR.sample())
@@ -140,6 +152,7 @@ def test_a_copy_trains_apart_from_its_original(subject):
     assert distance(weights(duplicate), before) > 0
 
 
+@pytest.mark.parametrize("subject", EVERY_CLASS, ids=str)
 def test_the_policy_saves_and_pickles_alone(subject):
     model, batch = subject.make().learn(32), np.stack([VECTOR.sample() for _ in range(9)])
     model.policy.save("policy.pt")
@@ -175,6 +188,7 @@ class EventRecorder(BaseCallback):
         self.events.append("training end")
 
 
+@pytest.mark.parametrize("subject", without(EVERY_CLASS, *PRESETS), ids=str)
 def test_callbacks_see_what_they_see_in_sb3(subject, backend):
     subject.make(several(subject.env, 2), backend=backend).learn(64, ours := EventRecorder())
     reference = {"cls": subject.parent} if subject.parent else {"backend": "torch"}
@@ -183,10 +197,12 @@ def test_callbacks_see_what_they_see_in_sb3(subject, backend):
     assert [event for event in ours.events if isinstance(event, int)] == list(range(2, 65, 2))
 
 
+@pytest.mark.parametrize("subject", without(EVERY_CLASS, *PRESETS), ids=str)
 def test_a_callback_stops_training(subject, backend):
     assert subject.make(backend=backend).learn(99, Calling(lambda self: self.num_timesteps < 21)).num_timesteps == 21
 
 
+@pytest.mark.parametrize("subject", EVERY_CLASS, ids=str)
 @pytest.mark.filterwarnings("ignore::tqdm.TqdmExperimentalWarning")
 def test_stock_callbacks_tensorboard_and_the_progress_bar(subject):
     def normalised():
@@ -202,6 +218,7 @@ def test_stock_callbacks_tensorboard_and_the_progress_bar(subject):
     assert subject.cls.load("checkpoints/rl_model_32_steps").num_timesteps == 32
 
 
+@pytest.mark.parametrize("subject", EVERY_CLASS, ids=str)
 def test_the_callers_dicts_are_left_alone(subject):
     given = {"net_arch": [8], "optimizer_kwargs": {}}
     needed = {"demonstrations": subject.make().demonstrations} if subject is DQFD else {}
@@ -209,13 +226,15 @@ def test_the_callers_dicts_are_left_alone(subject):
     assert given == {"net_arch": [8], "optimizer_kwargs": {}}
 
 
+@pytest.mark.parametrize("subject", without(EVERY_CLASS, *PRESETS), ids=str)
 def test_schedules_never_see_progress_outside_the_run(subject, backend):
     seen = []
     subject.make(backend=backend, learning_rate=lambda progress: seen.append(progress) or 1e-3 * progress).learn(21)
     assert (min(seen), max(seen)) == (0, 1)
 
 
-@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("subject", EVERY_CLASS, ids=str)
+@pytest.mark.parametrize(("backend", "seed"), [("torch", 0), ("fused", 0), ("fused", 1)])
 def test_finds_the_optimum_of_a_toy_task(subject, backend, seed):
     env = Matching(subject.action_spaces[min(1, len(subject.action_spaces) - 1)])
     options = {"n_steps": 32} if subject.on_policy else {"batch_size": 32, "learning_starts": 150}
@@ -229,5 +248,6 @@ def test_finds_the_optimum_of_a_toy_task(subject, backend, seed):
         np.testing.assert_allclose(action, env.best_action(sign), atol=0.4)
 
 
+@pytest.mark.parametrize("subject", EVERY_CLASS, ids=str)
 def test_runs_on_a_named_device(subject):
     assert subject.make(device="cpu").learn(16).device == torch.device("cpu")

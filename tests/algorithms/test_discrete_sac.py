@@ -10,6 +10,8 @@ from gymnasium import spaces
 from tests.support.algorithms import DISCRETE_SAC, assert_identical, logs, set_last_output
 from tests.support.envs import IMAGE, TWO_ACTIONS, Steady
 
+pytestmark = pytest.mark.quick
+
 
 def set_outputs(heads, *outputs):
     for head, values in zip(heads, outputs, strict=True):

@@ -6,13 +6,10 @@ import torch
 from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_ext import Rainbow
-from tests.support.algorithms import (
-    DOUBLE_DQN,
-    RAINBOW,
-    logs,
-    set_last_output,
-)
+from tests.support.algorithms import DOUBLE_DQN, RAINBOW, logs, set_last_output
 from tests.support.envs import TWO_ACTIONS, Steady
+
+pytestmark = pytest.mark.quick
 
 
 @pytest.mark.parametrize(("double_q", "next_value"), [(True, 4), (False, 10)])

@@ -8,6 +8,8 @@ from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 
 from sb3_ext.algorithms import kwargs
 
+pytestmark = pytest.mark.quick
+
 OUR_KEYWORDS = ("prioritized_replay", "use_action_masks", "rnd_coef")
 
 

@@ -4,13 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support.algorithms import (
-    DUAL_CLIP,
-    Calling,
-    distance,
-    logs,
-    weights,
-)
+from tests.support.algorithms import DUAL_CLIP, Calling, distance, logs, weights
 from tests.support.envs import MIXED, VECTOR, several
 
 LARGE_UPDATES = {"learning_rate": 0.03, "n_epochs": 5}
@@ -88,6 +82,7 @@ def test_schedules_advance_evenly_by_minibatch(backend):
     assert seen[-8:] == pytest.approx([7 / 8, 6 / 8, 5 / 8, 4 / 8, 3 / 8, 2 / 8, 1 / 8, 0])
 
 
+@pytest.mark.quick
 def test_the_dual_clip_fraction_counts_where_it_acts(backend):
     def fraction(dual_clip):
         return logs(DUAL_CLIP.make(backend=backend, dual_clip=dual_clip, **LARGE_UPDATES).learn(16)).get(

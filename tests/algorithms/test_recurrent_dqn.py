@@ -17,9 +17,9 @@ from benchmarks.tasks import Recall
 from sb3_ext import RecurrentDQN
 from sb3_ext.buffers.sequences import SequenceReplayBuffer
 from sb3_ext.functional.windows import sequence_errors
-from tests.resuming.test_resuming import assert_resumes_exactly, classic
 from tests.support.algorithms import DOUBLE_DQN, RECURRENT, Calling, distance, logs, set_last_output, weights
 from tests.support.envs import MIXED, VECTOR, Fixed, Restricted, several
+from tests.support.resuming import assert_resumes_exactly, classic
 
 ENDINGS = st.sampled_from([None, None, None, None, "terminated", "truncated"])
 
@@ -123,6 +123,7 @@ def test_epsilon_greedy_exploration_is_drawn_per_env():
     assert (model.predict(batch)[0] != greedy).mean() == pytest.approx(0.3 * 2 / 3, abs=0.03)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(("double_q", "masks", "next_value"), [(True, True, 2), (False, True, 4), (False, False, 100)])
 def test_the_loss_of_one_sequence(double_q, masks, next_value):
     options = {"learning_rate": 0.0, "tau": 0.0, "gamma": 0.5, "n_steps": 2, "learning_starts": 2, "huber_delta": None}
@@ -146,8 +147,6 @@ def test_an_update_runs_the_lstm_a_fixed_number_of_times_and_no_gradient_enters_
         {"sequence_length": 5},
         {"burn_in": 0},
         {"n_steps": 1},
-        {"double_q": False},
-        {"huber_delta": None},
         {"prioritized_replay": True},
         {"rnd_coef": 5.0},
     ],

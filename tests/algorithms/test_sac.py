@@ -2,13 +2,9 @@
 
 import pytest
 
-from tests.support.algorithms import (
-    HUBER_SAC,
-    VALUE_SAC,
-    distance,
-    logs,
-    weights,
-)
+from tests.support.algorithms import HUBER_SAC, VALUE_SAC, distance, logs, weights
+
+pytestmark = pytest.mark.quick
 
 
 @pytest.mark.parametrize(("subject", "target"), [(HUBER_SAC, "critic_target"), (VALUE_SAC, "value_target")], ids=str)

@@ -23,12 +23,14 @@ from tests.support.algorithms import (
     HUBER_SAC,
     HUBER_TD3,
     NORM_A2C,
+    PRESETS,
     WITH_PARENT,
     Calling,
     assert_identical,
     distance,
     logs,
     weights,
+    without,
 )
 from tests.support.envs import IMAGE, MIXED, TORQUE, VECTOR, several
 
@@ -77,6 +79,21 @@ def assert_parity(subject, make_env=None, callback=None, steps=48, **options):
 
 @pytest.mark.parametrize("subject", WITH_PARENT, ids=str)
 class TestEveryClass:
+    @pytest.mark.quick
+    def test_several_envs(self, subject):
+        assert_parity(subject, lambda: several(subject.env), steps=96)
+
+    def test_takes_the_parents_arguments_with_its_defaults(self, subject):
+        env = subject.env()
+        theirs, ours = subject.parent("MlpPolicy", env), subject.cls("MlpPolicy", env)
+        plain = [name for name, value in vars(theirs).items() if isinstance(value, int | float | str | None)]
+        names = set(inspect.signature(subject.parent).parameters) & set(plain)
+        assert len(names) > 8
+        assert {name: getattr(ours, name) for name in names} == {name: getattr(theirs, name) for name in names}
+
+
+@pytest.mark.parametrize("subject", without(WITH_PARENT, *PRESETS), ids=str)
+class TestEveryUpdateRule:
     @pytest.mark.parametrize("space", [VECTOR, MIXED, spaces.Discrete(5), spaces.MultiDiscrete([2, 3])], ids=str)
     def test_observations(self, subject, space):
         assert_parity(subject, lambda: subject.env(space))
@@ -84,9 +101,6 @@ class TestEveryClass:
     def test_images(self, subject):
         extractor = {"features_extractor_kwargs": {"features_dim": 8}}
         assert_parity(subject, lambda: subject.env(IMAGE), steps=16, policy="CnnPolicy", policy_kwargs=extractor)
-
-    def test_several_envs(self, subject):
-        assert_parity(subject, lambda: several(subject.env), steps=96)
 
     @pytest.mark.parametrize("space", [VECTOR, spaces.Dict(a=VECTOR, b=VECTOR)], ids=["flat", "dict"])
     def test_vec_normalize(self, subject, space):
@@ -101,14 +115,6 @@ class TestEveryClass:
 
     def test_schedule(self, subject):
         assert_parity(subject, learning_rate=LinearSchedule(1e-2, 1e-4, 1.0))
-
-    def test_takes_the_parents_arguments_with_its_defaults(self, subject):
-        env = subject.env()
-        theirs, ours = subject.parent("MlpPolicy", env), subject.cls("MlpPolicy", env)
-        plain = [name for name, value in vars(theirs).items() if isinstance(value, int | float | str | None)]
-        names = set(inspect.signature(subject.parent).parameters) & set(plain)
-        assert len(names) > 8
-        assert {name: getattr(ours, name) for name in names} == {name: getattr(theirs, name) for name in names}
 
 
 @pytest.mark.parametrize("subject", [DUAL_CLIP, HUBER_TD3], ids=str)

@@ -4,13 +4,10 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from tests.support.algorithms import (
-    HUBER_TD3,
-    logs,
-    set_last_output,
-    weights,
-)
+from tests.support.algorithms import HUBER_TD3, logs, set_last_output, weights
 from tests.support.envs import Steady
+
+pytestmark = pytest.mark.quick
 
 
 @pytest.mark.parametrize(

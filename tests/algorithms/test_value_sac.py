@@ -5,14 +5,10 @@ import torch
 from gymnasium import spaces
 from stable_baselines3.sac.policies import SACPolicy
 
-from tests.support.algorithms import (
-    VALUE_SAC,
-    distance,
-    logs,
-    set_last_output,
-    weights,
-)
+from tests.support.algorithms import VALUE_SAC, distance, logs, set_last_output, weights
 from tests.support.envs import Steady
+
+pytestmark = pytest.mark.quick
 
 
 def test_the_targets_of_the_critics_and_of_the_value_network(backend):

@@ -6,10 +6,7 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_ext import ExtReplayBuffer
-from tests.support.algorithms import (
-    DOUBLE_DQN,
-    RAINBOW,
-)
+from tests.support.algorithms import DOUBLE_DQN, RAINBOW
 from tests.support.envs import IMAGE, VECTOR
 
 

@@ -8,6 +8,8 @@ from tests.support import ROOT
 from tests.support.releases import interface
 from tests.support.releases.interface import REQUIRED
 
+pytestmark = pytest.mark.quick
+
 RECORDS = {path.parent.name: json.loads(path.read_text()) for path in ROOT.glob("tests/stored/*/interface.json")}
 
 

@@ -130,6 +130,7 @@ def test_a_search_space_and_a_sweep_file_mean_what_they_did(recorded):
     assert nondefault.sweep_facts() == recorded["sweep"]
 
 
+@pytest.mark.quick
 @each_stored("models/*.zip", "nondefault/models/*.zip")
 def test_a_model_saves_all_that_it_loaded_and_trains_on_as_it_did(recorded, path):
     model, stored = open_model(path), nondefault.stored_contents(path)

@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 
 from sb3_ext.demonstrations import batches
-from tests.support.algorithms import (
-    DQFD,
-)
+from tests.support.algorithms import DQFD
 
 
 @pytest.mark.quick

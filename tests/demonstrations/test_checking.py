@@ -8,10 +8,7 @@ from hypothesis import strategies as st
 
 from sb3_ext import UsageError
 from sb3_ext.demonstrations.checking import as_buffer
-from tests.support.algorithms import (
-    DQFD,
-    played,
-)
+from tests.support.algorithms import DQFD, played
 from tests.support.demonstrations import SHIFTED
 from tests.support.envs import IMAGE, VECTOR, Noise
 

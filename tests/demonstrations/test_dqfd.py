@@ -7,7 +7,6 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from benchmarks.tasks import Ladder
 from sb3_ext import DQfD, UsageError, learn_resumably
-from tests.features.test_action_masks import Fixed
 from tests.support.algorithms import (
     DOUBLE_DQN,
     DQFD,
@@ -21,7 +20,7 @@ from tests.support.algorithms import (
     weights,
 )
 from tests.support.demonstrations import SHIFTED, columns
-from tests.support.envs import Restricted, several
+from tests.support.envs import Fixed, Restricted, several
 from tests.support.resuming import assert_resumes_exactly, classic
 
 

@@ -11,9 +11,7 @@ from stable_baselines3 import DQN
 
 from sb3_ext import UsageError, runs
 from sb3_ext.demonstrations.checking import as_buffer
-from tests.support.algorithms import (
-    played,
-)
+from tests.support.algorithms import played
 from tests.support.demonstrations import SHIFTED, columns
 from tests.support.envs import MIXED, VECTOR, Counter, Noise, several
 

@@ -14,7 +14,6 @@ from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 
 from sb3_ext import Agent, ExtReplayBuffer, UsageError, runs
 from sb3_ext.buffers import adapter
-from tests.resuming.test_resuming import assert_resumes_exactly
 from tests.support.algorithms import (
     CATEGORICAL,
     DISCRETE_SAC,
@@ -23,6 +22,7 @@ from tests.support.algorithms import (
     HUBER_TD3,
     SHORT_PPO,
     SUBJECTS,
+    VALUE_CLIP,
     assert_agree,
     distance,
     learned_state,
@@ -30,13 +30,17 @@ from tests.support.algorithms import (
     set_last_output,
     set_output,
     weights,
+    without,
 )
 from tests.support.envs import IMAGE, TORQUE, Fixed, Noise, Restricted, several
+from tests.support.resuming import assert_resumes_exactly
 
 MASKABLE = [subject for subject in SUBJECTS if isinstance(subject.action_spaces[0], spaces.Discrete)]
 
 
-PAIRS = [(subject, space) for subject in MASKABLE for space in subject.action_spaces if space != TORQUE]
+PAIRS = [
+    (subject, space) for subject in without(MASKABLE, VALUE_CLIP) for space in subject.action_spaces if space != TORQUE
+]
 
 
 def masked(subject, env=None, **options):
@@ -72,6 +76,7 @@ def test_masks_that_allow_everything_change_nothing(subject, backend):
     assert distance(trained(use_action_masks=True), trained()) < 1e-7
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("space", [spaces.Discrete(4), spaces.MultiDiscrete([3, 2])], ids=str)
 def test_ppo_gives_the_weights_of_maskable_ppo(space, backend):
     def envs():
@@ -90,6 +95,7 @@ def frozen(subject, **options):
     return masked(subject, Fixed(), learning_rate=0.0, tau=0.0, gamma=0.5, learning_starts=2, **options)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("double_q", [False, True])
 def test_a_q_target_takes_the_best_legal_action(backend, double_q):
     model = frozen(DOUBLE_DQN, backend=backend, double_q=double_q, huber_delta=None)

@@ -5,12 +5,7 @@ import pytest
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecNormalize
 
-from tests.support.algorithms import (
-    NORM_A2C,
-    ON_POLICY,
-    logs,
-    set_output,
-)
+from tests.support.algorithms import NORM_A2C, ON_POLICY, PRESETS, logs, set_output, without
 from tests.support.envs import Steady, several
 
 
@@ -22,6 +17,7 @@ def frozen_critic(subject, env, backend, **options):
     return model
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("subject", ON_POLICY, ids=str)
 def test_the_critic_is_scaled_and_the_target_keeps_its_mean(subject, backend):
     model = frozen_critic(subject, Steady(spaces.Discrete(2), 10.0, 1, terminates=True), backend).learn(8)
@@ -32,14 +28,14 @@ def test_the_critic_is_scaled_and_the_target_keeps_its_mean(subject, backend):
     assert model._return_moments == pytest.approx((16, 5, 75))
 
 
-@pytest.mark.parametrize("subject", ON_POLICY, ids=str)
+@pytest.mark.parametrize("subject", without(ON_POLICY, *PRESETS), ids=str)
 def test_bootstraps_are_scaled_too(subject, backend):
     # A time limit after step 5 and the rollout's end after step 8 each add 0.5 * 10, which makes 10 a fixed point.
     model = frozen_critic(subject, Steady(spaces.Discrete(2), 5.0, 5), backend, gamma=0.5).learn(8)
     np.testing.assert_allclose(model.rollout_buffer.returns, 10, atol=1e-5)
 
 
-@pytest.mark.parametrize("subject", ON_POLICY, ids=str)
+@pytest.mark.parametrize("subject", without(ON_POLICY, *PRESETS), ids=str)
 @pytest.mark.parametrize(("reward", "gamma", "shrinks"), [(90.0, 0.99, False), (90.0, 0.0, True), (90.0, 1.0, True)])
 def test_a_growing_scale_raises_values_only_as_far_as_the_rewards_allow(subject, backend, reward, gamma, shrinks):
     model = frozen_critic(subject, Steady(spaces.Discrete(2), reward, 1, terminates=True), backend, gamma=gamma)
@@ -72,7 +68,7 @@ def test_warns_if_load_switches_it_off(subject):
         subject.cls.load("agent", normalize_returns=False)
 
 
-@pytest.mark.parametrize("subject", ON_POLICY, ids=str)
+@pytest.mark.parametrize("subject", without(ON_POLICY, *PRESETS), ids=str)
 def test_warns_beside_reward_normalisation(subject):
     with pytest.warns(UserWarning, match="norm_reward=True"):
         subject.make(VecNormalize(several(subject.env)), normalize_returns=True).learn(1)

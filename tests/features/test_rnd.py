@@ -11,10 +11,10 @@ from stable_baselines3.common.vec_env import VecNormalize
 from benchmarks.tasks import Ladder
 from sb3_ext.functional import novelty
 from sb3_ext.functional.moments import Moments
-from tests.resuming.test_resuming import assert_resumes_exactly, classic
 from tests.support.algorithms import (
     DOUBLE_DQN,
     DUAL_CLIP,
+    HUBER_DDPG,
     HUBER_TD3,
     NORM_A2C,
     OFF_POLICY,
@@ -28,8 +28,10 @@ from tests.support.algorithms import (
     set_last_output,
     set_output,
     weights,
+    without,
 )
 from tests.support.envs import IMAGE, VECTOR, several
+from tests.support.resuming import assert_resumes_exactly, classic
 
 WITH_RND = [DUAL_CLIP, VALUE_CLIP, *OFF_POLICY]
 
@@ -43,16 +45,18 @@ def test_the_discounted_sum_runs_over_time_in_each_env():
     assert novelty.discounted_sums(np.array([[1.0, 0]]), sums[-1], 0.5).tolist() == [[1.875, 0]]
 
 
+@pytest.mark.quick
 def test_the_advantage_of_the_bonus():
     # The errors are 1 + 0.5 * 2 - 0 = 2 and 3 + 0.5 * 4 - 2 = 3.
     advantages = novelty.endless_advantages(np.array([[1.0], [3]]), np.array([[0.0], [2], [4]]), 0.5, 0.5)
     assert advantages.tolist() == [[2 + 0.25 * 3], [3]]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("subject", "options"),
     [
-        *((subject, {}) for subject in WITH_RND),
+        *((subject, {}) for subject in without(WITH_RND, HUBER_DDPG)),
         (DUAL_CLIP, {"recompute_advantage": True, "policy_kwargs": {"net_arch": {"pi": [8], "vf": []}}}),
         (HUBER_TD3, {"n_steps": 3, "prioritized_replay": True}),
     ],

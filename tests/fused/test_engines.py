@@ -10,18 +10,21 @@ import torch
 
 from tests.support.algorithms import (
     DUAL_CLIP,
+    HUBER_DDPG,
     HUBER_TD3,
     SUBJECTS,
+    VALUE_CLIP,
     Calling,
     acting_module,
     assert_agree,
     distance,
     weights,
+    without,
 )
 from tests.support.envs import VECTOR
 
 
-@pytest.mark.parametrize("subject", SUBJECTS, ids=str)
+@pytest.mark.parametrize("subject", without(SUBJECTS, VALUE_CLIP, HUBER_DDPG), ids=str)
 def test_gradients_are_left_for_callbacks(subject):
     def gradients(backend):
         return [weight.grad for weight in acting_module(subject.make(backend=backend).learn(16)).parameters()]
@@ -29,7 +32,7 @@ def test_gradients_are_left_for_callbacks(subject):
     assert_agree(gradients("fused"), gradients("torch"))
 
 
-@pytest.mark.parametrize("subject", SUBJECTS, ids=str)
+@pytest.mark.parametrize("subject", without(SUBJECTS, VALUE_CLIP, HUBER_DDPG), ids=str)
 def test_predicting_in_inference_mode_does_not_break_training(subject):
     model = subject.make()
     with torch.inference_mode():

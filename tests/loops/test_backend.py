@@ -6,10 +6,9 @@ import torch
 from torch import nn
 
 import sb3_ext
-from tests.support.algorithms import (
-    SUBJECTS,
-    first_layer,
-)
+from tests.support.algorithms import PRESETS, SUBJECTS, first_layer, without
+
+pytestmark = pytest.mark.quick
 
 
 @pytest.mark.parametrize("subject", SUBJECTS, ids=str)
@@ -19,7 +18,7 @@ def test_auto_chooses_the_fused_backend_and_says_so(subject, capsys):
     assert f"Using the fused backend: {model.backend_reason}" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("subject", SUBJECTS, ids=str)
+@pytest.mark.parametrize("subject", without(SUBJECTS, *PRESETS), ids=str)
 def test_removing_the_obstacle_brings_the_fused_backend_back(subject):
     model = subject.make()
     with nn.modules.module.register_module_forward_hook(lambda *_: None):
@@ -27,7 +26,7 @@ def test_removing_the_obstacle_brings_the_fused_backend_back(subject):
     assert model.active_backend == "fused"
 
 
-@pytest.mark.parametrize("subject", SUBJECTS, ids=str)
+@pytest.mark.parametrize("subject", without(SUBJECTS, *PRESETS), ids=str)
 def test_a_change_made_by_the_env_is_noticed(subject):
     class AddsHook(gymnasium.Wrapper):
         def step(self, action):

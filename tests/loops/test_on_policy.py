@@ -3,14 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.support.algorithms import (
-    DUAL_CLIP,
-    ON_POLICY,
-    Calling,
-    distance,
-    logs,
-    weights,
-)
+from tests.support.algorithms import DUAL_CLIP, ON_POLICY, PRESETS, Calling, distance, logs, weights, without
+
+pytestmark = pytest.mark.quick
 
 
 @pytest.mark.parametrize("subject", ON_POLICY, ids=str)
@@ -28,7 +23,7 @@ def test_added_logs_describe_the_rollout(subject, backend):
     assert {name: logs(model)[f"train/{name}"] for name in expected} == pytest.approx(expected, abs=1e-5)
 
 
-@pytest.mark.parametrize("subject", ON_POLICY, ids=str)
+@pytest.mark.parametrize("subject", without(ON_POLICY, *PRESETS), ids=str)
 def test_callbacks_can_change_advantages_at_the_rollouts_end(subject, backend):
     model = subject.make(backend=backend, vf_coef=0)
     before = weights(model)
@@ -36,7 +31,7 @@ def test_callbacks_can_change_advantages_at_the_rollouts_end(subject, backend):
     assert distance(weights(model), before) == 0
 
 
-@pytest.mark.parametrize("subject", ON_POLICY, ids=str)
+@pytest.mark.parametrize("subject", without(ON_POLICY, *PRESETS), ids=str)
 def test_stopping_keeps_the_last_observation_in_step_with_the_env(subject, backend):
     stop = Calling(lambda callback: callback.num_timesteps < 3)
     model = subject.make(backend=backend).learn(99, stop)

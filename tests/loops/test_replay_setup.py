@@ -12,10 +12,12 @@ from stable_baselines3.common.envs import BitFlippingEnv
 
 from tests.support.algorithms import (
     DOUBLE_DQN,
+    HUBER_DDPG,
     OFF_POLICY,
     assert_agree,
     assert_identical,
     weights,
+    without,
 )
 from tests.support.envs import MIXED
 
@@ -55,20 +57,20 @@ def test_load_gives_the_buffer_the_new_options(subject):
     assert (buffer.gamma, buffer.n_steps) == (0.5, 5)
 
 
-@pytest.mark.parametrize("subject", OFF_POLICY, ids=str)
+@pytest.mark.parametrize("subject", without(OFF_POLICY, HUBER_DDPG), ids=str)
 def test_load_without_an_env_allocates_no_buffer(subject):
     subject.make().save("agent")
     model = subject.cls.load("agent", buffer_size=10**13)
     assert "replay_buffer" not in vars(model)
 
 
-@pytest.mark.parametrize("subject", OFF_POLICY, ids=str)
+@pytest.mark.parametrize("subject", without(OFF_POLICY, HUBER_DDPG), ids=str)
 def test_n_steps_with_dict_observations(subject, backend):
     model = subject.make(subject.env(MIXED), backend=backend, n_steps=3, gamma=0.5).learn(40)
     assert set(model.replay_buffer.sample(200).discounts.flatten().tolist()) == {0.5, 0.25, 0.125}
 
 
-@pytest.mark.parametrize("subject", OFF_POLICY, ids=str)
+@pytest.mark.parametrize("subject", without(OFF_POLICY, HUBER_DDPG), ids=str)
 @pytest.mark.parametrize("options", [{}, {"prioritized_replay": True, "n_steps": 3}], ids=["sb3s", "ours"])
 def test_hindsight_replay(subject, options):
     def trained(backend):
@@ -89,7 +91,7 @@ def test_hindsight_replay(subject, options):
     assert loaded.replay_buffer.sample(8).rewards.shape == (8, 1)
 
 
-@pytest.mark.parametrize("subject", OFF_POLICY, ids=str)
+@pytest.mark.parametrize("subject", without(OFF_POLICY, HUBER_DDPG), ids=str)
 def test_n_steps_warns_if_a_custom_buffer_cannot_follow(subject):
     class Custom(ReplayBuffer):
         pass
@@ -98,7 +100,8 @@ def test_n_steps_warns_if_a_custom_buffer_cannot_follow(subject):
         subject.make(replay_buffer_class=Custom, n_steps=3, prioritized_replay=False)
 
 
-@pytest.mark.parametrize("subject", OFF_POLICY, ids=str)
+@pytest.mark.quick
+@pytest.mark.parametrize("subject", without(OFF_POLICY, HUBER_DDPG), ids=str)
 def test_a_saved_buffer_comes_back_whole(subject):
     model = subject.make(n_steps=3).learn(30)
     model.save_replay_buffer("replay")
@@ -111,7 +114,7 @@ def test_a_saved_buffer_comes_back_whole(subject):
     assert_identical(other.replay_buffer.sample(50), expected)
 
 
-@pytest.mark.parametrize("subject", OFF_POLICY, ids=str)
+@pytest.mark.parametrize("subject", without(OFF_POLICY, HUBER_DDPG), ids=str)
 def test_a_buffer_from_other_spaces_is_refused(subject):
     subject.make(subject.env(MIXED)).save_replay_buffer("replay")
     with pytest.raises(ValueError, match="observation_space"):

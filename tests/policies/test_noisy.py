@@ -6,15 +6,10 @@ import torch
 
 from sb3_ext import Rainbow
 from sb3_ext.policies.noisy import NoisyLinear, set_noise
-from tests.support.algorithms import (
-    DOUBLE_DQN,
-    RAINBOW,
-    distance,
-    set_last_output,
-    set_output,
-    weights,
-)
+from tests.support.algorithms import DOUBLE_DQN, RAINBOW, distance, set_last_output, set_output, weights
 from tests.support.envs import TWO_ACTIONS, Steady
+
+pytestmark = pytest.mark.quick
 
 
 def test_noise_is_factorised():

@@ -8,13 +8,7 @@ import pytest
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
 from sb3_ext import Restorable, learn_resumably
-from tests.support.algorithms import (
-    DOUBLE_DQN,
-    DUAL_CLIP,
-    Calling,
-    assert_identical,
-    learned_state,
-)
+from tests.support.algorithms import DOUBLE_DQN, DUAL_CLIP, Calling, assert_identical, learned_state
 from tests.support.registered import Paying, Scaled, Unrepeatable
 from tests.support.resuming import interrupting
 

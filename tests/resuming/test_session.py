@@ -9,13 +9,7 @@ import pytest
 from sb3_ext import Restorable, UsageError, learn_resumably
 from sb3_ext.resuming import session
 from sb3_ext.resuming.store import Store
-from tests.support.algorithms import (
-    DOUBLE_DQN,
-    DUAL_CLIP,
-    Calling,
-    assert_identical,
-    learned_state,
-)
+from tests.support.algorithms import DOUBLE_DQN, DUAL_CLIP, Calling, assert_identical, learned_state
 from tests.support.registered import Paying
 from tests.support.resuming import interrupting
 

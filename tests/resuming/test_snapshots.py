@@ -5,11 +5,7 @@ from collections import defaultdict
 import pytest
 
 from sb3_ext import learn_resumably
-from tests.support.algorithms import (
-    DOUBLE_DQN,
-    DUAL_CLIP,
-    Calling,
-)
+from tests.support.algorithms import DOUBLE_DQN, DUAL_CLIP, Calling
 from tests.support.registered import Annealing, Paying
 from tests.support.resuming import assert_resumes_exactly, classic, interrupting
 

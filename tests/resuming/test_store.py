@@ -9,10 +9,7 @@ import pytest
 
 from sb3_ext import UsageError, learn_resumably
 from sb3_ext.resuming.store import Checkpoint, Store
-from tests.support.algorithms import (
-    DOUBLE_DQN,
-    DUAL_CLIP,
-)
+from tests.support.algorithms import DOUBLE_DQN, DUAL_CLIP
 from tests.support.registered import Paying
 
 

@@ -118,9 +118,15 @@ SUBJECTS += [HUBER_DDPG, HUBER_SAC, VALUE_SAC, DOUBLE_DQN, CATEGORICAL, RAINBOW]
 ON_POLICY = [subject for subject in SUBJECTS if subject.on_policy]
 OFF_POLICY = [subject for subject in SUBJECTS if not subject.on_policy]
 ACTOR_CRITICS = [subject for subject in OFF_POLICY if not issubclass(subject.cls, DQN)]
-# These two replay in ways of their own, and so join only the suites that do not look into that.
+# These two have their own samplers, so they join only the suites that do not inspect the replay buffer.
 EVERY_CLASS = [*SUBJECTS, DQFD, RECURRENT]
 WITH_PARENT = [subject for subject in SUBJECTS if subject.parent]
+# These only change another class's defaults. A test leaves one out if those defaults do not affect what it checks.
+PRESETS = [VALUE_CLIP, HUBER_DDPG, RAINBOW]
+
+
+def without(subjects, *left_out):
+    return [subject for subject in subjects if subject not in left_out]
 
 
 def weights(model):

@@ -7,10 +7,7 @@ import pytest
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_ext import learn_resumably
-from tests.support.algorithms import (
-    assert_identical,
-    learned_state,
-)
+from tests.support.algorithms import assert_identical, learned_state
 
 TOTAL = 160
 

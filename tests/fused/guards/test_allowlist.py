@@ -8,15 +8,11 @@ from stable_baselines3.common.buffers import ReplayBuffer, RolloutBuffer
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from torch import nn
 
-from tests.support.algorithms import (
-    DUAL_CLIP,
-    HUBER_TD3,
-    SUBJECTS,
-)
+from tests.support.algorithms import DUAL_CLIP, HUBER_DDPG, HUBER_TD3, SUBJECTS, VALUE_CLIP, without
 from tests.support.envs import TORQUE
 
 
-@pytest.mark.parametrize("subject", SUBJECTS, ids=str)
+@pytest.mark.parametrize("subject", without(SUBJECTS, VALUE_CLIP, HUBER_DDPG), ids=str)
 def test_a_subclassed_policy_or_extractor_runs_on_torch(subject):
     policy = type("Mine", (type(subject.make().policy),), {})
     assert "the policy is a Mine" in subject.make(policy=policy).backend_reason
@@ -45,7 +41,7 @@ def test_an_override_behind_one_of_torchs_decorators_is_called():
     assert calls
 
 
-@pytest.mark.parametrize("subject", SUBJECTS, ids=str)
+@pytest.mark.parametrize("subject", without(SUBJECTS, VALUE_CLIP, HUBER_DDPG), ids=str)
 def test_a_patched_class_runs_on_torch(subject, monkeypatch):
     model = subject.make().learn(1)
     monkeypatch.setattr(nn.Linear, "forward", functools.wraps(nn.Linear.forward)(lambda self, inputs: inputs))
@@ -77,7 +73,7 @@ def test_a_method_patched_on_a_buffers_class_is_called(subject, cls, name, count
     assert len(calls) == count
 
 
-@pytest.mark.parametrize("subject", SUBJECTS, ids=str)
+@pytest.mark.parametrize("subject", without(SUBJECTS, VALUE_CLIP, HUBER_DDPG), ids=str)
 def test_float64_runs_on_torch(subject):
     model = subject.make()
     model.policy.double()

@@ -12,11 +12,13 @@ from tests.support.algorithms import (
     ACTOR_CRITICS,
     DOUBLE_DQN,
     DUAL_CLIP,
+    HUBER_DDPG,
     HUBER_SAC,
     HUBER_TD3,
     OFF_POLICY,
     RAINBOW,
     SUBJECTS,
+    VALUE_CLIP,
     Calling,
     acting_module,
     assert_agree,
@@ -24,6 +26,7 @@ from tests.support.algorithms import (
     first_layer,
     learned_state,
     weights,
+    without,
 )
 from tests.support.envs import VECTOR
 
@@ -122,6 +125,7 @@ def shared_among_classes(cases):
     return [
         (subject, case)
         for row, subject in enumerate(SUBJECTS)
+        if subject not in (VALUE_CLIP, HUBER_DDPG)
         for column, case in enumerate(cases)
         if subject in (DUAL_CLIP, HUBER_TD3) or (row + column) % 4 == 0
     ]
@@ -148,10 +152,10 @@ def test_a_change_midway_is_followed(subject, name):
 @pytest.mark.parametrize(
     ("subject", "name", "value"),
     [
-        *((subject, "tau", 0.5) for subject in OFF_POLICY),
-        *((subject, "huber_delta", 0.01) for subject in [*ACTOR_CRITICS, DOUBLE_DQN]),
-        *((subject, "prioritized_replay", subject is not RAINBOW) for subject in OFF_POLICY),
-        *((subject, "n_steps", 4) for subject in OFF_POLICY),
+        *((subject, "tau", 0.5) for subject in without(OFF_POLICY, HUBER_DDPG)),
+        *((subject, "huber_delta", 0.01) for subject in [*without(ACTOR_CRITICS, HUBER_DDPG), DOUBLE_DQN]),
+        *((subject, "prioritized_replay", subject is not RAINBOW) for subject in without(OFF_POLICY, HUBER_DDPG)),
+        *((subject, "n_steps", 4) for subject in without(OFF_POLICY, HUBER_DDPG)),
         (HUBER_TD3, "target_policy_noise", 5.0),
         (HUBER_TD3, "policy_delay", 1),
         (DUAL_CLIP, "ent_coef", 9.0),
@@ -183,7 +187,7 @@ def test_a_replaced_predict_is_called_where_actions_do_not_start_at_zero():
     assert model.predict(VECTOR.sample())[0] == "mine"
 
 
-@pytest.mark.parametrize("subject", SUBJECTS, ids=str)
+@pytest.mark.parametrize("subject", without(SUBJECTS, VALUE_CLIP, HUBER_DDPG), ids=str)
 def test_predict_follows_a_hook(subject):
     model, calls = subject.make(), []
     model.predict(VECTOR.sample())

@@ -10,10 +10,7 @@ from hypothesis import strategies as st
 
 from sb3_ext import Agent, UsageError
 from sb3_ext.runs.bundles.manifest import MANIFEST, MAX_MANIFEST_BYTES, WEIGHTS, parse_manifest
-from tests.support.hub import (
-    as_folder,
-    edited,
-)
+from tests.support.hub import as_folder, edited
 
 pytestmark = pytest.mark.usefixtures("server", "_no_curves")
 

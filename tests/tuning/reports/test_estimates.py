@@ -9,9 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from sb3_ext.tuning.reports.estimates import estimate, improvement, iqm
-from tests.support.studies import (
-    arrays,
-)
+from tests.support.studies import arrays
 
 INF = math.inf
 

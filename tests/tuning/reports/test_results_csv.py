@@ -8,9 +8,7 @@ from sb3_ext import UsageError
 from sb3_ext.tuning import report
 from sb3_ext.tuning.reports.results_csv import read_results
 from sb3_ext.tuning.sweeps.folder_format import COLUMNS
-from tests.support.studies import (
-    write_results,
-)
+from tests.support.studies import write_results
 
 pytestmark = pytest.mark.quick
 

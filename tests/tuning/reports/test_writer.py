@@ -15,11 +15,7 @@ from sb3_ext.tuning.reports.comparison import compare
 from sb3_ext.tuning.reports.curve_plot import stacked
 from sb3_ext.tuning.reports.markdown import to_markdown
 from sb3_ext.tuning.reports.results_csv import Method, read_results
-from tests.support.studies import (
-    ENV,
-    arrays,
-    write_results,
-)
+from tests.support.studies import ENV, arrays, write_results
 
 INF = math.inf
 A, B = Method("ppo", "a"), Method("ppo", "b")

@@ -17,17 +17,7 @@ import sb3_ext.tuning
 from sb3_ext import UsageError
 from sb3_ext.tuning.search.ask_tell import parse_asked
 from tests.support import ROOT
-from tests.support.studies import (
-    ENV,
-    NAME,
-    REWARD_SPACE,
-    STORAGE,
-    TUNE,
-    enqueue,
-    load,
-    states,
-    trials,
-)
+from tests.support.studies import ENV, NAME, REWARD_SPACE, STORAGE, TUNE, enqueue, load, states, trials
 
 TRIAL = f"trial return-norm-a2c {ENV} --config config.yml --episodes 2 --storage {STORAGE} --study-name {NAME}"
 

@@ -11,15 +11,7 @@ import sb3_ext.tuning
 from sb3_ext import Agent
 from sb3_ext.tuning.search import seeds
 from tests.support.algorithms import assert_identical, weights
-from tests.support.studies import (
-    ENV,
-    TUNE,
-    enqueue,
-    run_folders,
-    sql,
-    trials,
-    write_files,
-)
+from tests.support.studies import ENV, TUNE, enqueue, run_folders, sql, trials, write_files
 
 
 @pytest.mark.quick

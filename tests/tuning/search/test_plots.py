@@ -4,9 +4,7 @@ import pytest
 from optuna.trial import TrialState
 
 from sb3_ext.tuning.search import plots
-from tests.support.studies import (
-    sample_history,
-)
+from tests.support.studies import sample_history
 
 pytestmark = pytest.mark.quick
 

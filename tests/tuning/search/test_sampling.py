@@ -9,10 +9,7 @@ from optuna.trial import TrialState
 
 from sb3_ext.tuning.search.sampling import ParamSampler
 from sb3_ext.tuning.study import trial_attrs
-from tests.support.studies import (
-    numbered,
-    sample_history,
-)
+from tests.support.studies import numbered, sample_history
 
 
 @pytest.mark.parametrize(("sampler", "draws"), [("tpe", 10), ("gp", 1)])

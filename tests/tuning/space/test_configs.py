@@ -11,9 +11,7 @@ from sb3_ext.tuning.space.configs import check_space, config_for, params_of
 from sb3_ext.tuning.space.space_files import load_space
 from sb3_ext.tuning.workers.objective import dry_run
 from tests.support.runs import needed_by
-from tests.support.studies import (
-    space_from,
-)
+from tests.support.studies import space_from
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS, ids=lambda each: each.name)

@@ -20,9 +20,7 @@ from sb3_ext.tuning.space.choices import decode_choice, encode_choice
 from sb3_ext.tuning.space.configs import check_space
 from sb3_ext.tuning.space.space_files import load_space, parse_space
 from tests.support import ROOT
-from tests.support.studies import (
-    space_from,
-)
+from tests.support.studies import space_from
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text('[]{}",: a1é', max_size=6)
 VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=2), inner))

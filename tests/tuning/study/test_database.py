@@ -13,9 +13,7 @@ from sqlalchemy.exc import OperationalError
 from sb3_ext import UsageError
 from sb3_ext._errors import raised_in_libraries
 from sb3_ext.tuning.study.database import Database, without_password
-from tests.support.studies import (
-    STORAGE,
-)
+from tests.support.studies import STORAGE
 
 pytestmark = pytest.mark.quick
 

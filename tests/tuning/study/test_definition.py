@@ -5,16 +5,7 @@ from pathlib import Path
 import optuna
 import pytest
 
-from tests.support.studies import (
-    ENV,
-    NAME,
-    SPACE,
-    STORAGE,
-    TUNE,
-    enqueue,
-    load,
-    trials,
-)
+from tests.support.studies import ENV, NAME, SPACE, STORAGE, TUNE, enqueue, load, trials
 
 
 @pytest.mark.quick

@@ -16,15 +16,7 @@ from sb3_ext.tuning.study import database, trial_queue
 from tests.support import ROOT
 from tests.support.postgresql import Server, find_programs
 from tests.support.processes import Process, run_command
-from tests.support.studies import (
-    NAME,
-    TUNE,
-    paused_pids,
-    start_paused,
-    states,
-    trials,
-    unpause,
-)
+from tests.support.studies import NAME, TUNE, paused_pids, start_paused, states, trials, unpause
 
 
 @pytest.fixture(scope="module")

@@ -10,14 +10,7 @@ import pytest
 
 from sb3_ext import Agent
 from tests.support.processes import Process
-from tests.support.studies import (
-    ENV,
-    run_folders,
-    start_paused,
-    states,
-    unpause,
-    write_sweep,
-)
+from tests.support.studies import ENV, run_folders, start_paused, states, unpause, write_sweep
 
 STUDY = {"name": "grid", "storage": "sqlite:///runs/grid/sweep.db"}
 

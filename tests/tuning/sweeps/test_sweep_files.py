@@ -11,10 +11,7 @@ from sb3_ext import UsageError
 from sb3_ext.tuning.space.space_files import load_space
 from sb3_ext.tuning.sweeps.sweep_files import read_sweep
 from tests.support import ROOT
-from tests.support.studies import (
-    BASE_SWEEP,
-    write_sweep,
-)
+from tests.support.studies import BASE_SWEEP, write_sweep
 
 
 @pytest.mark.quick

@@ -10,15 +10,7 @@ from optuna.trial import TrialState
 from sb3_ext.runs import model_factory
 from sb3_ext.tuning.search import sampling
 from sb3_ext.tuning.study import trial_attrs
-from tests.support.studies import (
-    CONFIG,
-    NAME,
-    TUNE,
-    enqueue,
-    states,
-    trials,
-    write_files,
-)
+from tests.support.studies import CONFIG, NAME, TUNE, enqueue, states, trials, write_files
 
 
 def test_no_model_outlives_its_trial(command, monkeypatch):

@@ -120,27 +120,28 @@ class Option(NamedTuple):
 def declared_options(classes: Iterable[type]) -> dict[str, Option]:
     """Return the options of these classes' constructors. The first default and the first rule of each name count."""
     options: dict[str, Option] = {}
-    for name, annotation, default in _declarations(classes):
-        option = _parse(annotation, default)
+    for name, option in _declarations(classes):
         first = options.get(name, option)
         options[name] = first._replace(rule=first.rule or option.rule, marks=first.marks or option.marks)
     return options
 
 
-def _declarations(classes: Iterable[type]) -> Iterator[tuple[str, Any, Any]]:
-    """Yield the named parameters, and then the entries of the first ``**kwargs: Unpack[SomeTypedDict]``."""
-    signatures = [inspect.signature(vars(cls)["__init__"]) for cls in classes if "__init__" in vars(cls)]
-    parameters = [each for signature in signatures for each in signature.parameters.values()]
-    for each in parameters:
-        if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY) and each.name not in ("self", "policy", "env"):
-            yield each.name, each.annotation, each.default
-    unpacked = (kind for each in parameters if each.kind is each.VAR_KEYWORD for kind in get_args(each.annotation))
-    if typed_dict := next(filter(is_typeddict, unpacked), None):
-        for name, annotation in get_type_hints(typed_dict, include_extras=True).items():
-            yield name, annotation, NO_DEFAULT
+def _declarations(classes: Iterable[type]) -> Iterator[tuple[str, Option]]:
+    """Yield the named parameters, and then the entries of our first ``**kwargs: Unpack[SomeTypedDict]``."""
+    typed_dicts: list[type] = []
+    for cls in (cls for cls in classes if "__init__" in vars(cls)):
+        # The annotations of a user's subclass mean what its author wants, so they are not read as rules.
+        is_ours = cls.__module__.startswith("sb3_ext.")
+        for each in list(inspect.signature(vars(cls)["__init__"]).parameters.values())[1:]:
+            if each.kind is each.VAR_KEYWORD and is_ours:
+                typed_dicts += filter(is_typeddict, get_args(each.annotation))
+            elif each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY) and each.name not in ("policy", "env"):
+                yield each.name, (_parse if is_ours else Option)(each.default, each.annotation)
+    for name, annotation in get_type_hints(typed_dicts[0], include_extras=True).items() if typed_dicts else ():
+        yield name, _parse(NO_DEFAULT, annotation)
 
 
-def _parse(annotation: Any, default: Any) -> Option:
+def _parse(default: Any, annotation: Any) -> Option:
     kind, *marks = get_args(annotation) if get_origin(annotation) is Annotated else (annotation,)
     members = get_args(kind)
     rule: Rule | None = Choice(*members) if get_origin(kind) is Literal else None
@@ -153,6 +154,10 @@ def _parse(annotation: Any, default: Any) -> Option:
         elif isinstance(mark, Rule):
             rule = mark
     return Option(default, kind, rule, tuple(marks))
+
+
+def rules_of(options: Mapping[str, Option]) -> dict[str, Rule]:
+    return {name: option.rule for name, option in options.items() if option.rule}
 
 
 def check_values(rules: Mapping[str, Rule], options: Mapping[str, Any]) -> None:

@@ -1,13 +1,18 @@
 """An impossible value or an unknown keyword is refused, with a message that names it."""
 
+import inspect
 import math
+from typing import Annotated, Literal
 
 import pytest
+from typing_extensions import TypedDict, Unpack
 
+from sb3_ext._options import rules_of
 from tests.support.algorithms import (
     DISCRETE_SAC,
     DOUBLE_DQN,
     DUAL_CLIP,
+    EVERY_CLASS,
     HUBER_SAC,
     HUBER_TD3,
     NORM_A2C,
@@ -81,3 +86,40 @@ def test_a_misspelt_keyword_is_refused(subject):
     subject.make().save("agent")
     with pytest.raises(TypeError, match=message):
         subject.cls.load("agent", gama=0.9)
+
+
+class UsersKwargs(TypedDict, total=False):
+    seed: int
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("subject", [DUAL_CLIP, HUBER_TD3], ids=str)
+def test_the_annotations_of_a_users_subclass_are_not_read_as_rules(subject):
+    class Mine(subject.cls):
+        def __init__(
+            self,
+            policy,
+            env,
+            norm: Literal[1, 2] = 2,
+            activation: Literal["abs", None] = None,
+            rnd_coef: Annotated[float, "help"] = 1.0,
+            **kwargs: Unpack[UsersKwargs],
+        ):
+            self.norm, self.activation = norm, activation or abs
+            super().__init__(policy, env, rnd_coef=rnd_coef, **kwargs)
+
+    subject.make(cls=Mine).learn(16).save("agent")
+    model = Mine.load("agent", norm=1)
+    assert (model.norm, model.activation, model.rnd_coef) == (1, abs, 1.0)
+    with pytest.raises(ValueError, match="rnd_coef must be a number of at least 0"):
+        subject.make(cls=Mine, rnd_coef=-1)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("subject", EVERY_CLASS, ids=str)
+def test_each_named_option_reaches_its_attribute(subject):
+    """A subclass that repeats a keyword may forget to pass it on, and its rule is checked only on the attribute."""
+    rules = rules_of(subject.cls._options())
+    for name in inspect.signature(subject.cls).parameters.keys() & rules.keys():
+        with pytest.raises(ValueError, match=f"{name} must be"):
+            subject.make(**{name: "impossible"})

@@ -48,7 +48,7 @@ class DiscreteSAC(SACBase):
         "MultiInputPolicy": DiscreteSACMultiInputPolicy,
     }
     _loads = ("DiscreteSAC",)
-    _members = ("actor", "critic", "critic_target")
+    _policy_networks = ("actor", "critic", "critic_target")
 
     policy: DiscreteSACPolicy
     actor: DiscreteActor

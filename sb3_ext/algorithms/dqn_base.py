@@ -64,11 +64,11 @@ class DQNBase(OffPolicyLoop, DQN):
         if self.noisy and self._backend_choice.engine is None:  # A fused engine never puts noise in the modules.
             set_noise(self.policy, on=False)
 
-    def _choose(
+    def _predict(
         self, observation: Observations, state: Any, episode_start: Any, deterministic: bool, masks: np.ndarray | None
     ) -> tuple[np.ndarray, Any]:
         if deterministic or not self._explores_at_random():
-            return super()._choose(observation, state, episode_start, deterministic, masks)
+            return super()._predict(observation, state, episode_start, deterministic, masks)
         count = self._batch_size_of(observation)
         actions = self._random_actions(count or 1, masks)
         return actions if count else np.array(actions[0]), state

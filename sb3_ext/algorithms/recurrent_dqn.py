@@ -23,7 +23,6 @@ from sb3_ext.functional.masks import masked
 from sb3_ext.functional.observations import Observations, map_parts
 from sb3_ext.functional.optimization import optimizer_step
 from sb3_ext.loops.backend import Backend
-from sb3_ext.loops.off_policy import OffPolicyLoop
 from sb3_ext.loops.samplers import SequenceSampler
 from sb3_ext.policies import RecurrentDQNCnnPolicy, RecurrentDQNMultiInputPolicy, RecurrentDQNPolicy
 from sb3_ext.policies.recurrent import RecurrentQNetwork
@@ -129,11 +128,11 @@ class RecurrentDQN(DQNBase):
     def _masked_module(self) -> torch.nn.Module:
         return self.q_net.q_net
 
-    def _choose(
+    def _predict(
         self, observation: Observations, state: Any, episode_start: Any, deterministic: bool, masks: np.ndarray | None
     ) -> tuple[np.ndarray, Any]:
         # The network always runs, so that the state moves on while the agent explores.
-        actions, state = OffPolicyLoop._choose(self, observation, state, episode_start, True, masks)
+        actions, state = super()._predict(observation, state, episode_start, True, masks)
         if not deterministic and (explores := np.random.random(actions.shape) < self.exploration_rate).any():
             actions = np.where(explores, self._random_actions(actions.size, masks).reshape(actions.shape), actions)
         return actions, state

@@ -22,7 +22,7 @@ class SACBase(OffPolicyLoop):
     ``load`` can switch between them. SB3's SAC saves only the one in use.
     """
 
-    _members: ClassVar[tuple[str, ...]] = ()
+    _policy_networks: ClassVar[tuple[str, ...]] = ()
     """For a class with no SB3 parent, the policy's networks that also become attributes of the model."""
 
     ent_coef: str | float
@@ -32,27 +32,27 @@ class SACBase(OffPolicyLoop):
 
     def _setup_networks(self) -> None:
         super()._setup_networks()
-        if self._members:
-            vars(self).update({name: getattr(self.policy, name) for name in self._members})
+        if self._policy_networks:
+            vars(self).update({name: getattr(self.policy, name) for name in self._policy_networks})
             start = float(str(self.ent_coef).removeprefix("auto").removeprefix("_") or 1) or 1
             self.log_ent_coef = torch.full((1,), math.log(start), device=self.device, requires_grad=True)
             self.ent_coef_optimizer = torch.optim.Adam([self.log_ent_coef], lr=self.lr_schedule(1))
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), *self._members]
+        return [*super()._excluded_save_params(), *self._policy_networks]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         names, variables = super()._get_torch_save_params()
-        if not self._members:
+        if not self._policy_networks:
             return names, variables
-        optimizers = [f"{name}.optimizer" for name in self._members if not name.endswith("_target")]
+        optimizers = [f"{name}.optimizer" for name in self._policy_networks if not name.endswith("_target")]
         return [*names, *optimizers, "ent_coef_optimizer"], ["log_ent_coef"]
 
     @classmethod
     def _check_changes(cls, saved_zip: ModelZip, changes: dict[str, Any]) -> None:
         super()._check_changes(saved_zip, changes)
         saved = saved_zip.entries.get("ent_coef")
-        if not cls._members and _is_learned(saved) != _is_learned(changes.get("ent_coef", saved)):
+        if not cls._policy_networks and _is_learned(saved) != _is_learned(changes.get("ent_coef", saved)):
             raise OptionError(f"ent_coef was saved as {saved!r}, and cannot change between learned and fixed.")
 
     def _apply_changes(self, saved_zip: ModelZip, changes: dict[str, Any]) -> None:

@@ -37,7 +37,7 @@ class ValueSAC(ContinuousSACBase):
         "MultiInputPolicy": ValueSACMultiInputPolicy,
     }
     _loads = ("ValueSAC",)
-    _members = ("actor", "critic", "value", "value_target")
+    _policy_networks = ("actor", "critic", "value", "value_target")
 
     critic: ContinuousCritic
     value: ValueNetwork

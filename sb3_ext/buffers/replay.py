@@ -3,7 +3,7 @@
 import math
 import sys
 import warnings
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,21 +15,13 @@ from stable_baselines3.her import GoalSelectionStrategy
 from torch import Tensor
 
 from sb3_ext._errors import OptionError, require_known_format
-from sb3_ext._options import COUNT, FRACTION, Flag, Number, Rule, check_values
+from sb3_ext._options import COUNT, FLAG, FRACTION, Number, check_values, declared_options, rules_of
 from sb3_ext.buffers import ring
 from sb3_ext.buffers.hindsight import Hindsight
 from sb3_ext.buffers.memory import require_memory
 from sb3_ext.functional.observations import map_parts
 
 FORMAT_VERSION = 1
-_RULES: dict[str, Rule] = {
-    "n_steps": COUNT,
-    "gamma": Number(at_least=0, at_most=1, optional=True),
-    "prioritized": Flag(),
-    "alpha": FRACTION,
-    "beta": FRACTION,
-    "eps": Number(above=0, below=1e100),
-}
 
 
 class Samples(NamedTuple):
@@ -79,18 +71,18 @@ class ExtReplayBuffer(ReplayBuffer):
         optimize_memory_usage: bool = False,
         handle_timeout_termination: bool = True,
         *,
-        n_steps: int = 1,
-        gamma: float | None = None,
-        prioritized: bool = False,
-        alpha: float = 0.6,
-        beta: float = 0.4,
-        eps: float = 1e-6,
+        n_steps: Annotated[int, COUNT] = 1,
+        gamma: Annotated[float | None, FRACTION] = None,
+        prioritized: Annotated[bool, FLAG] = False,
+        alpha: Annotated[float, FRACTION] = 0.6,
+        beta: Annotated[float, FRACTION] = 0.4,
+        eps: Annotated[float, Number(above=0, below=1e100)] = 1e-6,
         goal_selection_strategy: str | GoalSelectionStrategy | None = None,
         n_sampled_goal: int = 4,
         copy_info_dict: bool = False,
         env: VecEnv | None = None,
     ) -> None:
-        check_values(_RULES, locals())
+        check_values(rules_of(declared_options([ExtReplayBuffer])), locals())
         if optimize_memory_usage:
             raise OptionError("optimize_memory_usage=True cannot be combined with priorities, n_steps or action masks.")
         extra = 10 * prioritized + 16 * (goal_selection_strategy is not None)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from operator import attrgetter, itemgetter
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -22,6 +22,15 @@ Ending: TypeAlias = tuple[int, int, Observations]
 _OVERRIDABLE = frozenset({"add", "get", "_get_samples", "compute_returns_and_advantage"})
 _METHODS = attrgetter(*_OVERRIDABLE)
 _ESTIMATES = ("values", "advantages", "returns")
+
+
+class TimeLimit(NamedTuple):
+    """A truncated episode, and the discounted value that was added to its last reward."""
+
+    step: int
+    env: int
+    final_observation: Observations
+    bootstrap: np.float32
 
 
 def is_plain(buffer: RolloutBuffer) -> bool:

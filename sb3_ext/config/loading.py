@@ -56,7 +56,9 @@ def entries_of(algorithm: Algorithm, document: Document) -> dict[str, Document]:
     if not misplaced:
         return {str(key): replace(document.under(key), data=data[key] or {}) for key in data if key != HEADER}
     if any(key not in misplaced and key != HEADER and "-v" in str(key) for key in data):
-        raise document.error((misplaced[0],), f"{misplaced[0]!r} stands among the env ids. Indent it below its env.")
+        raise document.error(
+            (misplaced[0],), f"{misplaced[0]!r} is at the level of the env ids. Indent it below its env."
+        )
     return {"default": replace(document)}
 
 

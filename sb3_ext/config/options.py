@@ -13,7 +13,7 @@ from stable_baselines3 import SAC
 from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_ext._errors import OptionError, UsageError, suggestion
-from sb3_ext._options import COUNT, FRACTION, NO_DEFAULT, Number, Option, Rule, check_values, declared_options
+from sb3_ext._options import COUNT, FRACTION, NO_DEFAULT, Number, Option, Rule, check_values, declared_options, rules_of
 from sb3_ext.config.expressions import names_a_class
 from sb3_ext.config.imports import find_class
 from sb3_ext.config.registry import Algorithm, find_algorithm
@@ -40,15 +40,15 @@ _BASELINE_RULES: dict[str, Rule] = {
 
 @cache
 def options_for(algorithm: Algorithm) -> dict[str, Option]:
-    """Return the options that a config may set. A baseline takes its rules from the class of ours that it is like."""
+    """Return the options that a config may set. A baseline takes its rules from a similar class of ours."""
     cls = algorithm.load_class()
-    ours = (find_algorithm(algorithm.like).load_class() if algorithm.like else cls)._options()
-    names = (inspect.signature(cls).parameters if algorithm.like else ours).keys() - _NOT_OPTIONS
+    ours = (find_algorithm(algorithm.rules_from).load_class() if algorithm.rules_from else cls)._options()
+    names = (inspect.signature(cls).parameters if algorithm.rules_from else ours).keys() - _NOT_OPTIONS
     own = {name: option for name, option in _arguments(cls).items() if option.default is not NO_DEFAULT}
     own |= {name: own[name]._replace(default=value) for name, value in getattr(cls, "_changed_defaults", {}).items()}
     # ValueSAC takes SAC's arguments, with SAC's defaults, without being its subclass.
     options = own | _arguments(SAC) | own
-    rules = _BASELINE_RULES | {name: option.rule for name, option in ours.items() if option.rule}
+    rules = _BASELINE_RULES | rules_of(ours)
     return {name: option._replace(rule=rules.get(name)) for name, option in options.items() if name in names}
 
 

@@ -13,7 +13,7 @@ class Algorithm(NamedTuple):
     """The spelling that the command line uses."""
     package: str
     class_name: str
-    like: str | None = None
+    rules_from: str | None = None
     """For a baseline, the algorithm of this package whose rules for options apply to it too."""
 
     def load_class(self) -> Any:

@@ -14,6 +14,7 @@ import gymnasium
 import numpy as np
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_ext._errors import OptionError, UsageError
@@ -115,6 +116,10 @@ class ActionMasks(Part):
                 "The policy chose an action that the masks forbid. They are added to the output of its action_net, "
                 "actor or q_net, so it must call that module, not its forward(), and choose by that output."
             )
+
+    def allocate(self, buffer: ReplayBuffer) -> None:
+        if self.enabled:
+            stored_masks.allocate(buffer, self._layout[0])
 
     def store(self, masks: np.ndarray, env: VecEnv, dones: np.ndarray, infos: list[dict[str, Any]]) -> None:
         """Give the replay buffer's newest transition its masks, and those of the states that it led to."""

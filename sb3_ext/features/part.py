@@ -1,6 +1,10 @@
 """The base of the objects that a model has, such as ``model._rnd`` and ``model._sampler``."""
 
+import copy
+import weakref
 from typing import Any, Generic, TypeVar
+
+from typing_extensions import Self
 
 _Value = TypeVar("_Value")
 
@@ -12,9 +16,23 @@ class Part:
     """
 
     def __init__(self, model: Any) -> None:
-        self.model = model
+        # Without a reference cycle, deleting a model frees its replay buffer at once.
+        self._model = weakref.ref(model)
         for cls in type(self).__mro__:
             vars(model).update({each.name: each.initial for each in vars(cls).values() if isinstance(each, Saved)})
+
+    @property
+    def model(self) -> Any:
+        return self._model()
+
+    def copied_to(self, model: Any) -> Self:
+        """Return a copy of this part that belongs to a copy of its model."""
+        part = copy.copy(self)
+        part._model = weakref.ref(model)
+        return part
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_model": None}
 
 
 class Saved(Generic[_Value]):

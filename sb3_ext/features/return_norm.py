@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from stable_baselines3.common.buffers import RolloutBuffer
 
 from sb3_ext._errors import require_finite
+from sb3_ext.buffers.rollouts import TimeLimit
 from sb3_ext.features.part import Part, Saved
 from sb3_ext.functional.moments import Moments
 
@@ -29,11 +31,21 @@ class ReturnNorm(Part):
     def start_rollout(self) -> None:
         self.value_scale = self.current_scale()
 
-    def observe(self, returns: np.ndarray, rewards: np.ndarray) -> None:
-        moments = Moments(*self._moments).updated_with(returns)
+    def observe(self, buffer: RolloutBuffer, time_limits: list[TimeLimit]) -> None:
+        """Add a rollout's returns to the statistics."""
+        if not self.enabled:
+            return
+        moments = Moments(*self._moments).updated_with(buffer.returns)
         require_finite(moments.variance, "the variance of the returns")
         self._moments = moments[:]
+        rewards = buffer.rewards.copy()
+        for limit in time_limits:
+            rewards[limit.step, limit.env] -= limit.bootstrap
         self._largest_reward = max(self._largest_reward, float(abs(rewards).max()))
+
+    def log(self) -> None:
+        if self.enabled:
+            self.model.logger.record("train/return_scale", self.value_scale)
 
     def update_scale(self, values: np.ndarray) -> None:
         """Change ``value_scale``, which gave these ``values``, to the scale of the statistics.

@@ -34,7 +34,7 @@ class RND(Part):
     """Whether the networks exist. They stay when ``rnd_coef`` is later set to 0."""
     _moments = Saved("_bonus_moments", Moments()[:])
     _sums = Saved[tuple[float, ...]]("_bonus_sums", ())
-    _members: tuple[str, ...] = ("_curiosity", "_predictor_optimizer")
+    _zip_members: tuple[str, ...] = ("_curiosity", "_predictor_optimizer")
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)
@@ -52,7 +52,7 @@ class RND(Part):
         return networks
 
     def saved_members(self) -> tuple[str, ...]:
-        return self._members if self.is_built else ()
+        return self._zip_members if self.is_built else ()
 
     def optimizers(self) -> list[torch.optim.Optimizer]:
         return [getattr(self.model, name) for name in self.saved_members()[1:]]
@@ -134,7 +134,7 @@ class OffPolicyRND(RND):
 class OnPolicyRND(RND):
     """The bonus has returns of its own, and the critic has a second head that learns them."""
 
-    _members = (*RND._members, "_head_optimizer")
+    _zip_members = (*RND._zip_members, "_head_optimizer")
     _rollout_bonuses: np.ndarray | None = None
 
     def build(self, latent_width: int | None = None) -> None:

@@ -27,12 +27,13 @@ ENGINES = {
 def build_engine(model: Any) -> Any:
     """Return a fused engine that trains the model as the torch backend would, or raise ``Unsupported``."""
     for cls in type(model).__mro__:
-        if name := ENGINES.get(f"{cls.__module__.removeprefix('sb3_ext.algorithms.')}:{cls.__name__}"):
+        package, _, module = cls.__module__.rpartition(".")
+        if package == "sb3_ext.algorithms" and (name := ENGINES.get(f"{module}:{cls.__name__}")):
             try:
                 return resolve_name(f"sb3_ext.fused.algorithms.{name}")(model, cls)
-            except ImportError as error:
-                raise Unsupported(f"its libraries cannot be imported ({error})") from error
-            except (AttributeError, KeyError, TypeError) as error:
-                # The engines read private parts of torch and NumPy, which a new release may change.
-                raise Unsupported(f"it does not work with the installed torch or NumPy ({error!r})") from error
+            except Unsupported:
+                raise
+            except Exception as error:
+                # The engines use private parts of torch, NumPy and Numba, which a new release may change.
+                raise Unsupported(f"building the fused engine failed with {error!r}") from error
     raise Unsupported(f"{type(model).__name__} has no fused engine")

@@ -61,7 +61,7 @@ class BackendChoice:
                 if asked == "fused":
                     message = f"backend='fused' cannot be used: {obstacle}. Use 'auto' or 'torch'."
                     raise OptionError(message) from obstacle.__cause__
-                if isinstance(obstacle, SourceChanged) and self.reason != last_reason:
+                if (isinstance(obstacle, SourceChanged) or obstacle.__cause__) and self.reason != last_reason:
                     logger.warning("%s uses the torch backend, because %s.", type(model).__name__, obstacle)
         self._asked = asked
         return self.engine

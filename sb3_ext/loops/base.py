@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from typing_extensions import Self
 
 from sb3_ext._errors import NonFiniteError, require_finite
-from sb3_ext._options import Default, Number, check_names, check_values, copy_dicts
+from sb3_ext._options import Default, Number, check_names, check_values, copy_dicts, rules_of
 from sb3_ext.features.action_masks import ActionMasks
 from sb3_ext.features.part import Part
 from sb3_ext.features.rnd import RND
@@ -29,7 +29,7 @@ from sb3_ext.policies.offsets import Offsets
 
 
 class Loop(SaveLoad):
-    """It comes before an SB3 algorithm in a class's bases, and so replaces that algorithm's training loop."""
+    """A loop comes before an SB3 algorithm in a class's bases, and so replaces that algorithm's training loop."""
 
     _log_interval: ClassVar[int]
 
@@ -45,6 +45,11 @@ class Loop(SaveLoad):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._masks = ActionMasks(self)
         super().__init__(*args, **kwargs)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Give a copied or unpickled model its own parts, and make it choose its own backend."""
+        parts = {name: value.copied_to(self) for name, value in state.items() if isinstance(value, Part)}
+        vars(self).update(state | parts, _backend_choice=BackendChoice())
 
     def _sb3_kwargs(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Check a constructor's ``**kwargs``, keep our own options as attributes, and return a copy of the rest."""
@@ -79,7 +84,7 @@ class Loop(SaveLoad):
         self._check_values(vars(self))
 
     def _check_values(self, values: Mapping[str, Any]) -> None:
-        check_values({name: option.rule for name, option in self._options().items() if option.rule}, values)
+        check_values(rules_of(self._options()), values)
 
     def _check_schedule(self, name: str) -> None:
         """Try a schedule before training, so that it does not fail hours in."""
@@ -149,9 +154,9 @@ class Loop(SaveLoad):
         :return: the action, and ``state`` as it was given
         """
         masks = self._masks.given_to_predict(action_masks, observation)
-        return self._choose(observation, state, episode_start, deterministic, masks)
+        return self._predict(observation, state, episode_start, deterministic, masks)
 
-    def _choose(
+    def _predict(
         self, observation: Observations, state: Any, episode_start: Any, deterministic: bool, masks: np.ndarray | None
     ) -> tuple[np.ndarray, Any]:
         engine, bias = self._fused_engine(acting=True), self._masks.bias(masks)

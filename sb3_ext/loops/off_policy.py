@@ -57,7 +57,7 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
         """Take one gradient step on what the sampler drew, as tensors. ``_n_updates`` already counts this step."""
 
     def _after_update(self, batch: Any, logs: dict[str, float], /) -> None:
-        """It is called after each update on either backend, and may add to the logs."""
+        """Do what must follow each update on either backend, such as adding to the logs."""
 
     def _optimizers(self) -> list[torch.optim.Optimizer]:
         """Return the optimisers that follow ``learning_rate``."""
@@ -82,7 +82,7 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
         self._apply_critic_rate(1.0)
 
     def _setup_networks(self) -> None:
-        with self._sampler.hidden_from_sb3():
+        with self._sampler.skipping_sb3_buffer_setup():
             super()._setup_networks()
         if isinstance(self.action_noise, VectorizedActionNoise) and self.action_noise.n_envs != self.n_envs:
             self.action_noise = self.action_noise.base_noise  # It was saved with another number of envs.
@@ -92,7 +92,7 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
 
     @cached_property
     def replay_buffer(self) -> ReplayBuffer:  # type: ignore[override]
-        """It is built on first use, so that a model loaded only to predict allocates none."""
+        """The buffer is built on first use, so that a model loaded only to predict allocates none."""
         return self._sampler.build_buffer()
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,15 +26,6 @@ from sb3_ext.loops.callbacks import has_user_callback
 from sb3_ext.loops.env_step import final_observations
 from sb3_ext.loops.model_zip import ModelZip
 from sb3_ext.loops.torch_engine import TorchOnPolicyEngine
-
-
-class _TimeLimit(NamedTuple):
-    """A truncated episode, and the discounted value that was added to its last reward."""
-
-    step: int
-    env: int
-    final_observation: Observations
-    bootstrap: np.float32
 
 
 class OnPolicyLoop(Loop, OnPolicyAlgorithm):
@@ -86,7 +77,7 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
     def _setup_networks(self) -> None:
         super()._setup_networks()
         self._buffer_discounts = (self.gamma, self.gae_lambda)
-        self._time_limits: list[_TimeLimit] = []
+        self._time_limits: list[rollouts.TimeLimit] = []
         self._extras: dict[str, np.ndarray] = {}
         """The fields of a minibatch that SB3's rollout buffer has no room for, each ``(step, env, ...)``."""
 
@@ -187,7 +178,7 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
         for step, index, final in endings:
             if infos[index].get("TimeLimit.truncated", False):
                 final = map_parts(lambda part: np.array(part)[None], final)
-                self._time_limits.append(_TimeLimit(step, index, final, self._bootstrap(final)))
+                self._time_limits.append(rollouts.TimeLimit(step, index, final, self._bootstrap(final)))
                 rewards = rewards.astype(np.float32)
                 rewards[index] += self._time_limits[-1].bootstrap
         return rewards
@@ -208,11 +199,7 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
             buffer.gamma, buffer.gae_lambda = self._buffer_discounts = self.gamma, self.gae_lambda
         last_values = self._values(self._last_obs)
         self._engine(acting=True).estimate_advantages(buffer, last_values, self._last_episode_starts)
-        if self._return_norm.enabled:
-            rewards = buffer.rewards.copy()
-            for limit in self._time_limits:
-                rewards[limit.step, limit.env] -= limit.bootstrap
-            self._return_norm.observe(buffer.returns, rewards)
+        self._return_norm.observe(buffer, self._time_limits)
         self._extras |= self._rnd.add_advantages(buffer)
         return last_values
 
@@ -290,7 +277,6 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
         record("train/return_std", return_variance**0.5)
         record("train/advantage_mean", advantages)
         record("train/advantage_std", advantage_variance**0.5)
-        if self._return_norm.enabled:
-            record("train/return_scale", self._return_norm.value_scale)
+        self._return_norm.log()
         if hasattr(self.policy, "log_std"):
             record("train/std", self.policy.log_std.detach().exp().mean().item())

@@ -15,7 +15,7 @@ from stable_baselines3.common.save_util import load_from_pkl
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ext._errors import OptionError
-from sb3_ext.buffers import adapter, masks
+from sb3_ext.buffers import adapter
 from sb3_ext.buffers.memory import require_memory
 from sb3_ext.buffers.replay import ExtReplayBuffer
 from sb3_ext.features.part import Part
@@ -107,21 +107,17 @@ class ReplaySetup(Part):
                 self._refuse_options_for(type(buffer))
                 return buffer
             buffer = model.replay_buffer = ExtReplayBuffer._from_stock(buffer)
-        self._make_room_for_masks(buffer)
+        model._masks.allocate(buffer)
         alpha, eps = model.prioritized_replay_alpha, model.prioritized_replay_eps
         buffer._configure(model.n_steps, model.gamma, model.prioritized_replay, alpha, self._beta(), eps)
         buffer._first_sampled_at = math.inf  # This model will update the priorities, so the buffer need not warn.
         return buffer
 
-    def _make_room_for_masks(self, buffer: ReplayBuffer) -> None:
-        if self.model.use_action_masks:
-            masks.allocate(buffer, int(self.model.action_space.n))
-
     def _beta(self) -> float:
         return float(1 - (1 - self.model.prioritized_replay_beta0) * self.model._current_progress_remaining)
 
     @contextmanager
-    def hidden_from_sb3(self) -> Iterator[None]:
+    def skipping_sb3_buffer_setup(self) -> Iterator[None]:
         """Within the block, SB3's set-up finds a buffer in place, and so neither chooses nor allocates one."""
         model = self.model
         given = (vars(model).get("replay_buffer"), model.replay_buffer_class, model.n_steps)

@@ -50,7 +50,7 @@ class SequenceSampler(Sampler):
             raise OptionError("The replay buffer does not hold sequences with the states of an LSTM of this size.")
         if buffer.buffer_size < model.sequence_length:
             raise OptionError(f"buffer_size must hold sequence_length={model.sequence_length} steps for each env.")
-        self._make_room_for_masks(buffer)
+        model._masks.allocate(buffer)
         alpha = model.prioritized_replay_alpha if model.prioritized_replay else 0.0
         buffer.configure(model.sequence_length, model.n_steps, alpha, self._beta())
         return buffer

@@ -109,11 +109,12 @@ class DiscreteSACPolicy(BasePolicy):
         self.critic_target.load_state_dict(self.critic.state_dict())
         self.critic_target.set_training_mode(False)
 
-        settings: dict[str, Any] = dict(lr=lr_schedule(1), **self.optimizer_kwargs)  # This refuses a second lr.
+        # As in SB3, an `lr` in `optimizer_kwargs` is a TypeError.
+        settings: dict[str, Any] = dict(lr=lr_schedule(1), **self.optimizer_kwargs)
         self.actor.optimizer = optimizer_class(self.actor.parameters(), **settings)
         trained = self.critic.heads if share_features_extractor else self.critic
         self.critic.optimizer = optimizer_class(trained.parameters(), **settings)
-        Offsets(observation_space, action_space).install(self)  # A policy loaded alone has no model to do it.
+        Offsets(observation_space, action_space).install(self)  # A policy may be loaded without its model.
 
     def forward(self, observation: PyTorchObs, deterministic: bool = False) -> Tensor:
         return self._predict(observation, deterministic)

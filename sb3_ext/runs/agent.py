@@ -149,7 +149,7 @@ def _why_no_model(run: RunFolder, best: bool) -> str:
         reason = ", since it was trained with eval_freq: 0" if best else ""
         return f"{run.path} has no {run.model(best=best).name}{reason}."
     so_far = " For its best model so far, add --best." if run.model(best=True).exists() else ""
-    return f"{run.path} is not finished. To go on: {run.resume_command()}.{so_far}"
+    return f"{run.path} is not finished. To resume: {run.resume_command()}.{so_far}"
 
 
 def evaluate(

@@ -35,7 +35,7 @@ def make_env(config: Config, render_mode: str | None = None, innermost: Callable
     """
     settings, spec = config.settings, env_ids.find_env(config.env_id)
     kwargs: dict[str, Any] = deepcopy(settings.env_kwargs) | ({"render_mode": render_mode} if render_mode else {})
-    with blaming_setting(config, "env_kwargs", f"Cannot make {spec.id}"):
+    with reporting_setting_errors(config, "env_kwargs", f"Cannot make {spec.id}"):
         env: Env = _patch_env(gymnasium.make(spec, **kwargs))
     monitor_kwargs = {key: tuple(each) if type(each) is list else each for key, each in settings.monitor_kwargs.items()}
     env = _apply_wrapper(config, "monitor_kwargs", Monitor, monitor_kwargs, innermost(env) if innermost else env)
@@ -101,14 +101,14 @@ def _fit_to_signature(path: str, function: Any, arguments: dict[str, Any]) -> di
 
 def _apply_wrapper(config: Config, key: str, wrapper: Any, arguments: dict[str, Any], env: _Wrapped) -> _Wrapped:
     name = getattr(wrapper, "__name__", key)
-    with blaming_setting(config, key, f"Cannot apply {name} to {config.env_id}"):
+    with reporting_setting_errors(config, key, f"Cannot apply {name} to {config.env_id}"):
         wrapped: _Wrapped = wrapper(env, **arguments)
     if not isinstance(wrapped, VecEnv if isinstance(env, VecEnv) else gymnasium.Env):
         raise config.origin.error((key,), f"{name} gave {type(wrapped).__name__}, which is not a wrapped env.")
     return wrapped
 
 
-def blaming_setting(config: Config, key: str, problem: str) -> AbstractContextManager[None]:
+def reporting_setting_errors(config: Config, key: str, problem: str) -> AbstractContextManager[None]:
     """Report a library's error as a mistake in the config, at the line of ``key`` if that is set."""
     place = f"{config.origin.place(key)}: " if getattr(config.settings, key) else ""
     return as_usage_error(lambda _: place + problem, *ARGUMENT_ERRORS)

@@ -94,7 +94,7 @@ class RunFolder:
 
 def require_free(path: Path) -> None:
     if RunFolder.is_at(path):
-        raise UsageError(f"{path} already holds a run, and a run is never overwritten. To go on with it, use resume.")
+        raise UsageError(f"{path} already holds a run, and a run is never overwritten. To continue it, use resume.")
     if path.exists() and (not path.is_dir() or any(path.iterdir()) or path.samefile(".")):
         raise UsageError(f"{path} already exists. A run needs a folder of its own.")
 

@@ -21,7 +21,7 @@ from sb3_ext.config.config import Config
 from sb3_ext.config.imports import find_class
 from sb3_ext.config.options import as_arguments, located, options_for
 from sb3_ext.loops.off_policy import OffPolicyLoop
-from sb3_ext.runs.environments import ARGUMENT_ERRORS, blaming_setting, resolve_calls
+from sb3_ext.runs.environments import ARGUMENT_ERRORS, reporting_setting_errors, resolve_calls
 from sb3_ext.runs.evaluation import uses_action_masks
 
 _NOISES = {"normal": NormalActionNoise, "ornstein-uhlenbeck": OrnsteinUhlenbeckActionNoise}
@@ -63,7 +63,7 @@ def make_model(config: Config, env: VecEnv, **replaced: Any) -> Any:
 def make_callbacks(config: Config) -> list[BaseCallback]:
     callbacks = []
     for cls, arguments in resolve_calls(config, "callback"):
-        with blaming_setting(config, "callback", "Cannot make the callback"):
+        with reporting_setting_errors(config, "callback", "Cannot make the callback"):
             callbacks.append(cls(**arguments))
     return callbacks
 
@@ -74,7 +74,7 @@ def check_buildable(config: Config) -> None:
     _check_takes_noise(config)
     policy = _policy(config) or next(iter(cls.policy_aliases))
     with as_usage_error(partial(_error_context, config), *_CONSTRUCTOR_ERRORS):
-        if config.algorithm.like is None:
+        if config.algorithm.rules_from is None:
             cls(policy, None, _init_setup_model=False, **arguments)._check_options()
     extractor = (arguments.get("policy_kwargs") or {}).get("features_extractor_class")
     if isinstance(extractor, type) and not issubclass(extractor, BaseFeaturesExtractor):

@@ -133,12 +133,12 @@ def draw(experiments: list[Experiment], metric: str) -> Figure:
     for (env_id, label, _), members in curves:
         steps, values = align_curves(members)
         if not len(steps):
-            logger.warning("The runs of %s have logged no stretch of steps in common.", label)
+            logger.warning("The runs of %s have logged no overlapping steps.", label)
         count = f" ({len(members)} runs)" if len(members) > 1 else ""
         band = (values.min(axis=0), values.max(axis=0)) if len(members) > 1 else None
         draw_curve(panels[env_id], label + count, labels.index(label), steps, values.mean(axis=0), band)
     for panel in panels.values():
-        label_curves(panel, metric, "Line: mean of the runs. Band: least to most." if panel.collections else None)
+        label_curves(panel, metric, "Line: mean of the runs. Band: minimum to maximum." if panel.collections else None)
     return figure
 
 

@@ -172,7 +172,9 @@ def _record_resume(folder: RunFolder, session: Session) -> None:
 def _reporting_errors(config: Config, model: Any, folder: RunFolder, start: int) -> Iterator[None]:
     """Write a failure or an interruption into the run's record, and tell the user how to resume."""
     # SB3's own classes find many wrong options only when they first use them.
-    late = (AssertionError, RuntimeError, TypeError, ValueError, ZeroDivisionError) if config.algorithm.like else ()
+    late = (
+        (AssertionError, RuntimeError, TypeError, ValueError, ZeroDivisionError) if config.algorithm.rules_from else ()
+    )
     context = f"{config.algorithm.name} cannot train on {config.env_id} with these settings"
     try:
         with as_usage_error(lambda _: context, *late), reporting_nan_outputs():
@@ -184,5 +186,5 @@ def _reporting_errors(config: Config, model: Any, folder: RunFolder, start: int)
             folder.update(status="failed" if failed else "interrupted", timesteps=steps, error=reason)
         # Resuming would meet the same NaN again, and a failed launch leaves no folder to resume.
         if not isinstance(error, NonFiniteError) and (steps or not failed):
-            logger.warning("Stopped at step %s. To go on: %s", f"{steps:,}", folder.resume_command())
+            logger.warning("Stopped at step %s. To resume: %s", f"{steps:,}", folder.resume_command())
         raise

@@ -20,7 +20,6 @@ from tests.support.algorithms import (
     EVERY_CLASS,
     HUBER_DDPG,
     PRESETS,
-    RECURRENT,
     VALUE_CLIP,
     Calling,
     assert_identical,
@@ -34,8 +33,8 @@ from tests.support.envs import IMAGE, MIXED, VECTOR, Matching, several
 
 @pytest.fixture(autouse=True)
 def _only_the_backends_that_a_class_has(request, subject):
-    if subject is RECURRENT and "fused" in request.node.callspec.params.values():
-        pytest.skip("RecurrentDQN has no fused engine")
+    if not subject.has_engine and "fused" in request.node.callspec.params.values():
+        pytest.skip(f"{subject} has no fused engine")
 
 
 OBSERVATION_SPACES = [
@@ -84,7 +83,7 @@ def test_images_train_on_torch(subject, space):
     env = subject.env(space)
     model = subject.make(env, policy="CnnPolicy" if space is IMAGE else None).learn(16)
     assert model.active_backend == "torch"
-    assert model.backend_reason == "the observations are images" or subject is RECURRENT
+    assert model.backend_reason == "the observations are images" or not subject.has_engine
     check_predictions(model, env)
 
 

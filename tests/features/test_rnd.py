@@ -48,7 +48,7 @@ def test_the_discounted_sum_runs_over_time_in_each_env():
 @pytest.mark.quick
 def test_the_advantage_of_the_bonus():
     # The errors are 1 + 0.5 * 2 - 0 = 2 and 3 + 0.5 * 4 - 2 = 3.
-    advantages = novelty.endless_advantages(np.array([[1.0], [3]]), np.array([[0.0], [2], [4]]), 0.5, 0.5)
+    advantages = novelty.non_episodic_advantages(np.array([[1.0], [3]]), np.array([[0.0], [2], [4]]), 0.5, 0.5)
     assert advantages.tolist() == [[2 + 0.25 * 3], [3]]
 
 

@@ -3,7 +3,6 @@
 ``make digests`` runs this file before it records the torch code that the fused engines mirror.
 """
 
-import inspect
 from functools import partial
 
 import numpy as np
@@ -12,25 +11,34 @@ import torch
 from gymnasium import spaces
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from stable_baselines3 import DQN, SAC
+from stable_baselines3 import DQN
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_ext._options import Default
+from sb3_ext._options import rules_of
 from tests.support.algorithms import DQFD, SUBJECTS, assert_agree, distance, learned_state, logs, weights
 from tests.support.envs import MIXED, VECTOR, Noise, Restricted, several
 
 FLAG = [False, True]
 RND = {"rnd_coef": [0, 0.5]}
 MASKS = {"use_action_masks": FLAG}
-ON_POLICY = {"ent_coef": [0, 0.1], "normalize_advantage": FLAG, "normalize_returns": FLAG, "max_grad_norm": [0.5, 99]}
+ON_POLICY = {
+    "gamma": [0.99, 0.5],
+    "gae_lambda": [1, 0.9],
+    "ent_coef": [0, 0.1],
+    "vf_coef": [0.5, 2],
+    "normalize_advantage": FLAG,
+    "normalize_returns": FLAG,
+    "max_grad_norm": [0.5, 99],
+}
 PPO = {
     **ON_POLICY,
     **RND,
     **MASKS,
     "dual_clip": [None, 1.01],
     "value_clip": [None, 0.01],
+    "clip_range_vf": [None, 0.01],
     "clip_range": [0.2, 0.005],
     "recompute_advantage": FLAG,
     "schedule_per_minibatch": FLAG,
@@ -38,6 +46,7 @@ PPO = {
 }
 OFF_POLICY = {
     **RND,
+    "gamma": [0.99, 0.5],
     "n_steps": [1, 3],
     "prioritized_replay": FLAG,
     "prioritized_replay_alpha": [0.6, 1],
@@ -48,17 +57,22 @@ OFF_POLICY = {
     "buffer_size": [12, 300],
 }
 CRITICS = {**OFF_POLICY, "huber_delta": [None, 0.5], "critic_learning_rate": [None, 2e-3]}
-SOFT = {**CRITICS, "ent_coef": ["auto", 0.3], "target_update_interval": [1, 3]}
-Q_LEARNING = {**OFF_POLICY, **MASKS, "double_q": FLAG, "dueling": FLAG, "noisy": FLAG, "max_grad_norm": [0.1, 10]}
+SOFT = {**CRITICS, "ent_coef": ["auto", 0.3], "target_update_interval": [1, 3], "target_entropy": ["auto", 0.5]}
+Q_LEARNING = {**OFF_POLICY, **MASKS, "double_q": FLAG, "dueling": FLAG, "noisy": FLAG}
+Q_LEARNING |= {"max_grad_norm": [0.1, 10], "target_update_interval": [3, 6]}
 DOUBLE_DQN = {**Q_LEARNING, "huber_delta": [None, 0.5]}
 CATEGORICAL = {**Q_LEARNING, "n_atoms": [2, 11], "min_probability": [0, 0.08], "v_min": [-10, -20], "v_max": [10, 30]}
 NOISE = {"action_noise": [None, NormalActionNoise(np.zeros(2), np.ones(2))]}
+TARGET_NOISE = {"target_policy_noise": [0.2, 1], "target_noise_clip": [0.1, 9]}
+# These options set sizes or schedules, or build optimisers, in code that both backends run.
+SHARED_OPTIONS = {"backend", "learning_rate", "batch_size", "n_epochs", "n_steps", "learning_starts", "rms_prop_eps"}
+SHARED_OPTIONS |= {"use_rms_prop", "exploration_fraction", "exploration_initial_eps", "exploration_final_eps"}
 # For each class with a fused engine, the values that each option is tried at.
 OPTIONS = {
     "DualClipPPO": PPO,
     "ValueClipPPO": PPO,
-    "ReturnNormA2C": {**ON_POLICY, **MASKS, "gae_lambda": [1, 0.9]},
-    "HuberTD3": {**CRITICS, **NOISE, "policy_delay": [1, 3], "target_noise_clip": [0.1, 9]},
+    "ReturnNormA2C": {**ON_POLICY, **MASKS},
+    "HuberTD3": {**CRITICS, **NOISE, "policy_delay": [1, 3], **TARGET_NOISE},
     "HuberDDPG": {**CRITICS, **NOISE},
     "DiscreteSAC": {**SOFT, **MASKS, "critic_reduction": ["min", "mean"], "target_entropy_ratio": [0.2, 0.9]},
     "HuberSAC": {**SOFT, **NOISE},
@@ -81,15 +95,12 @@ widths = st.lists(st.integers(1, 20), max_size=3)
 
 @pytest.mark.quick
 @pytest.mark.parametrize("subject", [*SUBJECTS, DQFD], ids=str)
-def test_every_option_of_ours_is_compared(subject):
+def test_every_option_is_compared(subject):
     """Otherwise ``make digests`` would accept an engine that ignores a new option, which is off by default."""
     if str(subject) not in OPTIONS:
         assert subject.make().active_backend == "torch"
         return
-    named = inspect.signature(subject.cls).parameters.keys() - inspect.signature(SAC).parameters.keys()
-    marks = {name: map(type, option.marks) for name, option in subject.cls._options().items()}
-    ours = {name for name, kinds in marks.items() if name in named or Default in kinds}
-    assert ours - {"backend", "demonstrations"} <= OPTIONS[str(subject)].keys()
+    assert rules_of(subject.cls._options()).keys() - SHARED_OPTIONS <= OPTIONS[str(subject)].keys()
 
 
 @pytest.mark.parametrize("subject", FUSED, ids=str)
@@ -101,6 +112,8 @@ def test_weights_optimiser_state_and_logs(subject, data, n_envs, normalised):
     options = {name: data.draw(st.sampled_from(values), name) for name, values in OPTIONS[str(subject)].items()}
     if isinstance(action_space, spaces.Box):
         options.pop("use_action_masks", None)
+    if options.get("clip_range_vf"):
+        options["value_clip"] = None
     make_env = partial(Restricted if options.get("use_action_masks") else Noise, space, action_space)
     networks = {
         "net_arch": {"pi": data.draw(widths), "vf" if subject.on_policy else "qf": data.draw(widths)},

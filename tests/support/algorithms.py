@@ -28,6 +28,7 @@ from sb3_ext import (
     ValueSAC,
 )
 from sb3_ext.demonstrations.sources import named
+from sb3_ext.fused import ENGINES
 from tests.support.envs import TORQUE, VECTOR, Noise
 
 DISCRETE = (spaces.Discrete(3), spaces.Discrete(3, start=-5))
@@ -60,6 +61,10 @@ class Subject:
     @property
     def on_policy(self):
         return issubclass(self.cls, OnPolicyAlgorithm)
+
+    @property
+    def has_engine(self):
+        return any(base.__name__ == name.partition(":")[2] for base in self.cls.__mro__ for name in ENGINES)
 
     def env(self, observation_space=VECTOR, action_space=None):
         return Noise(observation_space, self.action_spaces[0] if action_space is None else action_space)
@@ -112,14 +117,16 @@ RAINBOW = Subject(Rainbow, DISCRETE, SHORT_DQN)
 DQFD = Demonstrated(DQfD, DISCRETE, {**SHORT_DQN, "pretrain_steps": 3})
 RECURRENT = Subject(RecurrentDQN, DISCRETE, {**SHORT_DQN, "sequence_length": 3, "burn_in": 2})
 
-# A class joins every shared suite by its entry here.
+# The suites that run over these expect a fused engine and the default sampler.
 SUBJECTS = [DUAL_CLIP, VALUE_CLIP, NORM_A2C, HUBER_TD3, DISCRETE_SAC]
 SUBJECTS += [HUBER_DDPG, HUBER_SAC, VALUE_SAC, DOUBLE_DQN, CATEGORICAL, RAINBOW]
 ON_POLICY = [subject for subject in SUBJECTS if subject.on_policy]
 OFF_POLICY = [subject for subject in SUBJECTS if not subject.on_policy]
 ACTOR_CRITICS = [subject for subject in OFF_POLICY if not issubclass(subject.cls, DQN)]
-# These two have their own samplers, so they join only the suites that do not inspect the replay buffer.
+# Any class can join the suites that run over these, such as the SB3 contract.
 EVERY_CLASS = [*SUBJECTS, DQFD, RECURRENT]
+NEED_BOX_ACTIONS = {"TD3", "DDPG", "SAC", "TQC", "CrossQ"}
+NEED_BOX_ACTIONS |= {str(subject) for subject in EVERY_CLASS if subject.action_spaces == CONTINUOUS}
 WITH_PARENT = [subject for subject in SUBJECTS if subject.parent]
 # These only change another class's defaults. A test leaves one out if those defaults do not affect what it checks.
 PRESETS = [VALUE_CLIP, HUBER_DDPG, RAINBOW]

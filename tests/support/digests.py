@@ -25,5 +25,5 @@ if __name__ == "__main__":
     with mock.patch.object(digests, "recorded", return_value=fresh):
         status = pytest.main(["--quiet", "--exitfirst", str(ROOT / "tests/fused/test_backends_agree.py")])
     if status:
-        sys.exit("The backends disagree, so the digests are left as they were. Make the same change in sb3_ext/fused.")
+        sys.exit("The digests are left as they were: an option is missing from OPTIONS, or the backends disagree.")
     digests.RECORD.write_text(json.dumps(fresh, indent=1) + "\n", newline="\n")

@@ -8,7 +8,7 @@ import numpy as np
 
 from sb3_ext import runs
 from sb3_ext.runs.tables import read_rows
-from tests.support.algorithms import played
+from tests.support.algorithms import NEED_BOX_ACTIONS, played
 
 PAYING = "tests.support.registered:Paying-v0"
 SHORT_RUN = f"return-norm-a2c {PAYING} --timesteps 20"
@@ -20,12 +20,9 @@ def train(env=PAYING, out="run", seed=0, timesteps=128, algo="dual-clip-ppo", **
     return runs.train(algo, env, overrides=PPO | overrides, timesteps=timesteps, seed=seed, out=out)
 
 
-CONTINUOUS = ("td3", "ddpg", "sac", "tqc", "crossq", "huber-td3", "huber-ddpg", "huber-sac", "value-sac")
-
-
 def env_for(algorithm):
     special = {"maskable-ppo": "tests.support.registered:Masked-v0"}
-    return special.get(algorithm.name, "Pendulum-v1" if algorithm.name in CONTINUOUS else "CartPole-v1")
+    return special.get(algorithm.name, "Pendulum-v1" if algorithm.class_name in NEED_BOX_ACTIONS else "CartPole-v1")
 
 
 def needed_by(algorithm):

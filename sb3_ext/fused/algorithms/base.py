@@ -28,8 +28,10 @@ class FusedEngine(ABC):
     _mirrored_methods: ClassVar[tuple[str, ...]]
     """The model's methods whose work the engine does. Whatever they call in this package counts too."""
     _mirrored_code: ClassVar[tuple[str, ...]] = (
+        "features.action_masks:ActionMasks.applied",
         "features.rnd:RND._prediction_errors",
         "policies.curiosity:RNDNetworks",
+        "policies.offsets:Offsets._obs_to_tensor",
     )
     """The other classes and functions whose work the engine does."""
 
@@ -50,6 +52,7 @@ class FusedEngine(ABC):
         allowlist.require_no_global_hooks(self._acting)
         allowlist.require_module(model.policy, self._policies, "the policy", self._acting)
         self._acting.entries(vars(model), "policy")
+        self._training.entries(vars(model), "_rnd", "_masks", "_offsets")
         self.rnd = FusedRND(model, self._training) if model._rnd.is_built else None
         self._bind()
         compile_kernels()

@@ -19,11 +19,13 @@ from sb3_ext.fused.nn.network import Network
 
 
 class FusedOffPolicy(FusedEngine):
-    _mirrored_methods = ("_update", "_choose")
+    _mirrored_methods = ("_update", "_predict", "_masked_module")
     _mirrored_code = (
         *FusedEngine._mirrored_code,
-        "loops.torch_engine:TorchOffPolicyEngine",
+        "loops.off_policy:TorchOffPolicyEngine",
+        "loops.off_policy:_OUR_PREDICT",
         "buffers.adapter:draw_batch",
+        "buffers.replay:ExtReplayBuffer._sample_slots",
         "buffers.replay:ExtReplayBuffer._read_transitions",
     )
     _reading: tuple[ReplayBuffer, int] | None = None

@@ -36,10 +36,11 @@ _INVALID = "the policy's output is not a valid distribution"
 
 class FusedOnPolicy(FusedEngine):
     _policies = (ActorCriticPolicy, MultiInputActorCriticPolicy)
-    _mirrored_methods = ("_losses", "_minibatches")
+    _mirrored_methods = ("_losses", "_minibatches", "_engine", "_masked_module")
     _mirrored_code = (
         *FusedEngine._mirrored_code,
-        "loops.torch_engine:TorchOnPolicyEngine",
+        "features.rnd:OnPolicyRND._values",
+        "features.rnd:OnPolicyRND.head_optimizers",
         "features.rnd:OnPolicyRND.add_value_loss",
     )
 

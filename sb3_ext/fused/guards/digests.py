@@ -1,15 +1,18 @@
 """Digests of the torch code that a fused engine mirrors, so that an engine never runs a loss that has been changed.
 
 ``digests.json`` records them as they were when the two backends last agreed, and ``make digests`` renews it. They are
-taken from the live functions, and follow every name of this package that those use. Comments, docstrings, annotations,
-layout, line ends and the version of Python do not affect them.
+taken from the live functions, and follow the globals and the methods of ``self`` that those use. A method of any other
+object must be listed by the engine, and a test finds those that are missing. Comments, docstrings, annotations, layout,
+line ends and the version of Python do not affect a digest.
 """
 
 import ast
+import dis
 import hashlib
 import inspect
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache, lru_cache
 from importlib import import_module
 from importlib.resources import files
@@ -24,8 +27,8 @@ RECORD = files(__package__) / "digests.json"
 _Name: TypeAlias = tuple[Any, str]
 """A module or a class, and a name in it."""
 
-# The fused engines call these methods themselves, so they follow any change to them.
-_SHARED_METHODS = {"_fused_engine", "_entropy_target", "_learns_temperature", "_masked_module"}
+# Both backends call these methods, so a change to one needs no change to an engine.
+_SHARED_METHODS = {"_fused_engine", "_entropy_target", "_learns_temperature", "_explores_at_random", "_random_actions"}
 _IGNORED_FIELDS = {"annotation", "returns", "type_comment", "kind", "ctx"}
 
 
@@ -36,15 +39,22 @@ def recorded() -> dict[str, str]:
 
 def require_unchanged(model: Any, algorithm: type, digests: dict[str, str]) -> None:
     """Raise ``SourceChanged`` unless the model runs the recorded code. ``digests`` are those of its ``algorithm``."""
-    prefix = _label(algorithm, "")
-    for name in (key.removeprefix(prefix) for key in digests if key.startswith(prefix) and recorded().get(key)):
-        method = inspect.getattr_static(type(model), name, None)
-        is_shadowed = callable(method) and name in vars(model)
-        if is_shadowed or is_foreign(method) or method is not inspect.getattr_static(algorithm, name, None):
-            raise SourceChanged(f"{type(model).__name__}.{name} is overridden")
+    _require_no_override(model, algorithm, digests)
+    for part in (model._rnd, model._masks, model._offsets):
+        for base in type(part).__mro__:
+            _require_no_override(part, base, digests)
     for key, digest in digests.items():
         if digest != recorded().get(key, ""):
             raise SourceChanged(f"sb3_ext.{key} differs from the code that the fused engine was tested against")
+
+
+def _require_no_override(owner: Any, base: type, digests: dict[str, str]) -> None:
+    prefix = _label(base, "")
+    for name in (key.removeprefix(prefix) for key in digests if key.startswith(prefix) and recorded().get(key)):
+        method = inspect.getattr_static(type(owner), name, None)
+        is_shadowed = callable(method) and name in vars(owner)
+        if is_shadowed or is_foreign(method) or method is not inspect.getattr_static(base, name, None):
+            raise SourceChanged(f"{type(owner).__name__}.{name} is overridden")
 
 
 def compute(algorithm: type, methods: Iterable[str], code: Iterable[str], classes: Iterable[type]) -> dict[str, str]:
@@ -98,7 +108,7 @@ def _describe(value: Any, holder: Any, reached: list[_Name]) -> str:
     text = ""
     for layer, module in zip(layers, modules, strict=True):
         if _is_ours(module):
-            syntax, references = _parse(layer.__code__)
+            syntax, references = _parse(layer.__code__, module)
             text += f"{syntax}{layer.__defaults__}{layer.__kwdefaults__}"
             reached += _resolve(references, import_module(module), holder)
         else:
@@ -123,20 +133,32 @@ def _resolve(references: Iterable[tuple[str, str]], module: ModuleType, holder: 
 
 
 @cache
-def _parse(code: CodeType) -> tuple[str, list[tuple[str, str]]]:
+def _parse(code: CodeType, module: str) -> tuple[str, list[tuple[str, str]]]:
     """Return a function's syntax as text, and each name that it uses with the attribute that it takes, if any."""
-    try:
-        node = _functions("".join(inspect.findsource(code)[0]))[code.co_firstlineno, code.co_name]
-    except (OSError, SyntaxError, KeyError):
-        raise SourceChanged(f"the source of {code.co_name} in {code.co_filename} is missing or has changed") from None
-    references: list[tuple[str, str]] = []
-    return json.dumps(_canonical(node, references), sort_keys=True), list(dict.fromkeys(references))
+    # The file may have been edited since it was imported, so its text counts only if it compiles to the live code.
+    with suppress(OSError, SyntaxError):
+        for compiled, node in _functions(inspect.getsource(import_module(module))):
+            if compiled.co_name == code.co_name and (compiled == code or _bytecode(compiled) == _bytecode(code)):
+                references: list[tuple[str, str]] = []
+                return json.dumps(_canonical(node, references), sort_keys=True), list(dict.fromkeys(references))
+    raise SourceChanged(f"the source of {module}.{code.co_name} is missing, or is not the code that is running")
 
 
 @lru_cache(maxsize=32)
-def _functions(source: str) -> dict[tuple[int, str], ast.AST]:
-    nodes = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef))
-    return {(min([node.lineno, *(each.lineno for each in node.decorator_list)]), node.name): node for node in nodes}
+def _functions(source: str) -> list[tuple[CodeType, ast.AST]]:
+    tree = ast.parse(source)
+    found = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+    nodes = {(min([node.lineno, *(each.lineno for each in node.decorator_list)]), node.name): node for node in found}
+    codes = [compile(tree, "<source>", "exec")]
+    for code in codes:  # The list grows by the classes and functions within each.
+        codes += (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return [(code, node) for code in codes if (node := nodes.get((code.co_firstlineno, code.co_name)))]
+
+
+def _bytecode(code: CodeType) -> list[Any]:
+    """Return what a function runs, without its line numbers and its docstring."""
+    steps = ((each.opname, each.argval) for each in dis.get_instructions(code))
+    return [code.co_varnames, *((name, _bytecode(arg) if isinstance(arg, CodeType) else arg) for name, arg in steps)]
 
 
 def _canonical(node: Any, references: list[tuple[str, str]]) -> Any:

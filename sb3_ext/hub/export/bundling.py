@@ -51,7 +51,7 @@ def build_bundle(spec: AgentSpec, source: str) -> Bundle:
     agent = Agent(*loading.rebuild(manifest, config, weights, trust, str(model.device)))
     if not _actions_match(model, agent.model):
         raise UsageError(
-            f"{source} acts otherwise when it is built again from its options and weights. If you changed its policy "
+            f"{source} gives other actions when it is rebuilt from its options and weights. If you changed its policy "
             "after constructing it, make that change in a policy class of your own."
         )
     return Bundle(manifest, weights, agent)

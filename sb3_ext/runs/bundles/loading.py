@@ -94,7 +94,7 @@ def _untrained_model(manifest: Manifest, config: Config, device: str) -> Any:
             raise ValueError(f"{name!r} takes no schedule")
         # This uses only NumPy, so that a zip of the model loads without sb3-ext.
         replaced[name] = partial(np.interp, xp=np.linspace(1, 0, len(values))[::-1], fp=values[::-1])
-    if config.options.get("backend") == "fused":  # This machine or device may not offer it.
+    if config.options.get("backend") == "fused":  # This machine may be unable to run the fused backend.
         replaced["backend"] = "auto"
     spaces = manifest.observation_space.build(), manifest.action_space.build()
     model = make_model(config, DummyVecEnv([partial(_StubEnv, *spaces)] * config.settings.n_envs), **replaced)
@@ -105,7 +105,7 @@ def _untrained_model(manifest: Manifest, config: Config, device: str) -> Any:
     if getattr(model, "target_entropy", None) == "auto" and (is_stock or isinstance(model, SAC)):
         model.target_entropy = -float(manifest.action_space.size)  # SB3's code would ask the env.
     if manifest.progress.is_curious:  # The RND networks remain even after `rnd_coef` is set to 0.
-        model._is_curious = True
+        model._rnd.is_built = True
     model._setup_model()
     return model
 

@@ -63,13 +63,13 @@ class Problem:
         for each in covering_configs(self.base, self.space):  # Some values are refused only by the env or the model.
             dry_run(each)
 
-    def terms(self, options: SearchOptions) -> dict[str, Any]:
+    def study_definition(self, options: SearchOptions) -> dict[str, Any]:
         """Return the entries of the study's definition that must be the same for all of its trials."""
         base, distributions = self.base, self.space.distributions
-        terms = _given(kind="search", algorithm=base.algorithm.name, env=base.env_id, seed=self.seed)
-        terms.update(timesteps=base.settings.n_timesteps, seeds=int(options.seeds), episodes=int(options.episodes))
+        entries = _given(kind="search", algorithm=base.algorithm.name, env=base.env_id, seed=self.seed)
+        entries.update(timesteps=base.settings.n_timesteps, seeds=int(options.seeds), episodes=int(options.episodes))
         space = {name: json.loads(distribution_to_json(each))["attributes"] for name, each in distributions.items()}
-        return terms | {"space": space, "config": base.to_yaml()}
+        return entries | {"space": space, "config": base.to_yaml()}
 
 
 def _given(**values: Any) -> dict[str, Any]:

@@ -41,8 +41,9 @@ class ParamSampler:
             for trial in filter(trial_attrs.has_worker, trials):  # Samplers avoid parameters that are running.
                 self._add(trial)
             params = self._ask(self._copy, SAMPLERS[self._sampler](seed=seed), fixed)
+            # Optuna cannot remove a trial, but its samplers ignore a failed one.
             for trial in self._copy.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
-                self._copy.tell(trial.number, state=TrialState.FAIL)  # None can be removed, but FAIL is ignored.
+                self._copy.tell(trial.number, state=TrialState.FAIL)
         return params
 
     def _ask(self, study: optuna.Study, sampler: BaseSampler, fixed: Mapping[str, Any]) -> dict[str, Any]:

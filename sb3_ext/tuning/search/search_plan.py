@@ -31,7 +31,7 @@ class SearchPlan(Plan):
     def __init__(self, problem: Problem, options: SearchOptions, queue: TrialQueue, total: int) -> None:
         # Optuna does not store a study's sampler and pruner, so the definition does.
         defaults = {"id": secrets.token_hex(3), "seed": secrets.randbelow(2**31), "sampler": "tpe", "pruner": "median"}
-        self._definition = ensure_definition(queue, problem.terms(options), defaults, options.strategies)
+        self._definition = ensure_definition(queue, problem.study_definition(options), defaults, options.strategies)
         super().__init__(queue.trials_with_retries())
         self._base, self._space, self.total = problem.base, problem.space, total
         self._sampler = ParamSampler(self._definition["sampler"], self._space.distributions)

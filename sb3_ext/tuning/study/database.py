@@ -46,7 +46,8 @@ def parse_url(text: str) -> sqlalchemy.URL:
         return url
     if url.get_backend_name() not in ("postgres", "postgresql"):
         raise UsageError(f"A study cannot be kept in {url.get_backend_name()}. {_URL_ADVICE}")
-    if text.count("@") > 1 or re.search(r"[?&]\w*password=[^&]*@", text):  # A part would be shown as the host.
+    # Part of such a password would be parsed as the host, and so appear in messages.
+    if text.count("@") > 1 or re.search(r"[?&]\w*password=[^&]*@", text):
         raise UsageError("The storage URL has an @ in a user's name or a password. There, write it as %40.")
     return url.set(drivername="postgresql") if url.drivername == "postgres" else url
 

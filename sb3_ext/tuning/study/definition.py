@@ -67,11 +67,11 @@ def definition_of(study: optuna.Study) -> dict[str, Any] | None:
 
 
 def ensure_definition(
-    queue: TrialQueue, terms: Mapping[str, Any], defaults: Mapping[str, Any] = {}, changes: Mapping[str, Any] = {}
+    queue: TrialQueue, required: Mapping[str, Any], defaults: Mapping[str, Any] = {}, changes: Mapping[str, Any] = {}
 ) -> dict[str, Any]:
-    """Store the definition of a new study, or refuse terms that differ from the stored ones. Return the definition.
+    """Store the definition of a new study, or refuse one that differs from the stored one. Return the definition.
 
-    :param terms: entries that must be the same in every command that uses the study
+    :param required: entries that must be the same in every command that uses the study
     :param defaults: further entries for a new study
     :param changes: entries that replace the stored ones
     """
@@ -84,16 +84,16 @@ def ensure_definition(
     with database.raising_usage_errors(), database.locked():
         if (stored := definition_of(study)) is None and study.get_trials(deepcopy=False, states=COUNTED):
             raise UsageError(f"The study {name} holds results that sb3-ext did not score. Choose another --study-name.")
-        if stored is not None and (changed := next(_differences(stored, terms), None)):
+        if stored is not None and (changed := next(_differences(stored, required), None)):
             raise UsageError(f"The study {name} has other terms: {changed}. Use those, or another --study-name.")
-        definition = {**(stored or {"format": FORMAT_VERSION, **defaults, **terms}), **changes}
+        definition = {**(stored or {"format": FORMAT_VERSION, **defaults, **required}), **changes}
         if definition != stored:
             study.set_user_attr(KEY, definition)
     return definition
 
 
-def _differences(stored: Mapping[str, Any], terms: Mapping[str, Any]) -> Iterator[str]:
-    for key, value in terms.items():
+def _differences(stored: Mapping[str, Any], required: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in required.items():
         if key == "config":
             yield from (f"in its config, {each}" for each in config_differences(stored[key], value))
         elif key == "space":

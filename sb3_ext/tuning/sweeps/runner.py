@@ -81,7 +81,8 @@ def _check_folder(folder: Path, study_name: str) -> None:
 
 
 def _write_results(path: Path, grid: GridPlan, queue: TrialQueue) -> None:
-    with queue.database.ignoring_outage(), queue.database.locked():  # So the last writer has the newest trials.
+    # Under the lock, the worker that writes the file last has also read the newest trials.
+    with queue.database.ignoring_outage(), queue.database.locked():
         write_text(path, _results_csv(grid, queue.trials()))
 
 

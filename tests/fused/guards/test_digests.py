@@ -2,18 +2,23 @@
 
 import ast
 import functools
+import inspect
 import json
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
+import numpy as np
 import pytest
+from gymnasium import spaces
 
 import sb3_ext
 from sb3_ext.algorithms import td3
 from sb3_ext.buffers import adapter
+from sb3_ext.features.rnd import RND, OnPolicyRND
 from sb3_ext.functional import categorical, critics, policy_gradient
 from sb3_ext.fused.guards import digests
 from sb3_ext.loops.on_policy import OnPolicyLoop
@@ -30,6 +35,7 @@ from tests.support.algorithms import (
     weights,
 )
 from tests.support.digests import present_digests
+from tests.support.envs import MIXED, TORQUE, Restricted
 
 quick = pytest.mark.quick
 
@@ -83,7 +89,7 @@ def test_a_changed_constant_stops_only_the_engines_that_use_it(monkeypatch):
         *((subject, "_losses" if subject.on_policy else "_update") for subject in [*SUBJECTS, DQFD]),
         (DUAL_CLIP, "_minibatches"),
         (DQFD, "_targets"),
-        (RAINBOW, "_choose"),
+        (RAINBOW, "_predict"),
     ],
     ids=str,
 )
@@ -167,7 +173,75 @@ def test_an_edited_copy_of_the_package():
 
 
 @quick
-def test_code_without_source_runs_on_torch(monkeypatch):
-    code = policy_gradient.dual_clip_objective.__code__.replace(co_filename="absent.py", co_firstlineno=9999)
-    monkeypatch.setattr(policy_gradient.dual_clip_objective, "__code__", code)
-    assert "the source of dual_clip_objective in absent.py is missing" in DUAL_CLIP.make().backend_reason
+@pytest.mark.parametrize(
+    ("edit", "reason"),
+    [
+        (lambda text: "# A comment.\n" + text.replace('    """', '    """Reworded. '), "plain MLPs"),
+        (lambda text: text.replace("torch.min", "torch.max"), "dual_clip_objective is missing, or is not the code"),
+        (lambda text: text + "(", "is missing, or is not the code"),
+        (Mock(side_effect=OSError), "is missing, or is not the code"),
+    ],
+    ids=["comments", "code", "syntax error", "no source"],
+)
+def test_a_file_that_changes_after_its_import_counts_only_if_it_is_the_running_code(edit, reason, monkeypatch):
+    read = inspect.getsource
+    monkeypatch.setattr(inspect, "getsource", lambda each: edit(read(each)) if each is policy_gradient else read(each))
+    digests._parse.cache_clear()
+    assert reason in DUAL_CLIP.make().backend_reason
+
+
+@quick
+@pytest.mark.parametrize("way", ["subclass", "instance"])
+def test_an_override_on_a_part_trains_on_torch(way):
+    model = DUAL_CLIP.make(rnd_coef=1.0).learn(16)
+    if way == "subclass":
+        model._rnd.__class__ = type("OnPolicyRND", (OnPolicyRND,), {"add_value_loss": RND.build})
+    else:
+        model._rnd.add_value_loss = RND.build
+    assert model.backend_reason == "OnPolicyRND.add_value_loss is overridden"
+
+
+@quick
+def test_a_users_class_may_have_the_name_and_the_module_name_of_ours():
+    assert DUAL_CLIP.make(cls=type("DualClipPPO", (DUAL_CLIP.cls,), {"__module__": "ppo"})).active_backend == "fused"
+
+
+def functions_called(subject, backend, env, options):
+    """Return the code of each of our functions that training and predicting call."""
+    model, called = subject.make(env(), backend=backend, **options), set()
+    model.learn(1)
+    sys.setprofile(lambda frame, event, _: event == "call" and called.add(frame.f_code))
+    try:
+        model.learn(48)
+        masks = {"action_masks": np.ones(model.action_space.n)} if model.use_action_masks else {}
+        model.predict(model.observation_space.sample(), **masks)
+    finally:
+        sys.setprofile(None)
+    package = str(Path(sb3_ext.__file__).parent)
+    return {code for code in called if code.co_filename.startswith(package) and not code.co_name.startswith("<")}
+
+
+@pytest.mark.parametrize("subject", [*SUBJECTS, DQFD], ids=str)
+def test_whatever_only_the_torch_backend_runs_has_a_digest(subject, monkeypatch):
+    digested, parse = set(), digests._parse
+
+    def recording(code, module):
+        digested.update([code, *(each for each in code.co_consts if inspect.iscode(each))])
+        return parse(code, module)
+
+    monkeypatch.setattr(digests, "_parse", recording)
+    known, missing = subject.cls._options(), set()
+    features = {"rnd_coef": 1.0, "normalize_returns": True, "noisy": True, "dueling": True, "prioritized_replay": True}
+    cases = [
+        (subject.env, {}),
+        (lambda: subject.env(spaces.Discrete(4, start=2)), {}),
+        (lambda: subject.env(MIXED), {}),
+    ]
+    cases += [(subject.env, {name: value}) for name, value in features.items() if name in known]
+    cases += [(subject.env, {"n_steps": 3})] * (not subject.on_policy)
+    cases += [(lambda: subject.env(action_space=TORQUE), {})] * subject.on_policy
+    cases += [(Restricted, {"use_action_masks": True})] * ("use_action_masks" in known)
+    for case in cases:
+        missing |= functions_called(subject, "torch", *case) - functions_called(subject, "fused", *case)
+    # These two only check that a custom policy obeyed the masks.
+    assert {code.co_name for code in missing - digested} <= {"require_obeyed", "actions_to_network"}

@@ -51,7 +51,7 @@ class _Contrary(sb3.PPO):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (_with_swapped_layer, "acts otherwise when it is built again"),
+        (_with_swapped_layer, "gives other actions when it is rebuilt"),
         (_with_nan, "NaN or infinite"),
         (lambda: small_model(cls=_Contrary), "has its own predict"),
         (lambda: small_model(DummyVecEnv([registered.Paying])), "The env has no id"),

@@ -173,12 +173,13 @@ def _canonical(node: Any, references: list[tuple[str, str]]) -> Any:
         case ast.JoinedStr(parts):  # Some versions put empty constants between an f-string's parts.
             return [_canonical(part, references) for part in parts if getattr(part, "value", None) != ""]
         case list():
-            return [_canonical(each, references) for each in node if not _is_docstring(each)]
+            return [_canonical(each, references) for each in node if not _does_nothing(each)]
     if not isinstance(node, ast.AST):
         return ascii(node)
     fields = (each for each in ast.iter_fields(node) if each[0] not in _IGNORED_FIELDS and each[1] not in (None, []))
     return [type(node).__name__, {name: _canonical(value, references) for name, value in fields}]
 
 
-def _is_docstring(node: Any) -> bool:
-    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+def _does_nothing(node: Any) -> bool:
+    """Return whether this is a docstring, or the ``pass`` that Python 3.14 puts in its place under ``-OO``."""
+    return isinstance(node, ast.Pass) or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))

@@ -120,6 +120,7 @@ def syntax(source):
     [
         ('def f(x, y=1):\n    """Words."""\n    return x*y  # Why.', False),
         ("def f(x: int, y: float = 1) -> float:\r\n    return (\r\n        x * y\r\n    )", False),
+        ("def f(x, y=1):\n    pass\n    return x * y", False),
         ("def f(x, y=1): return y * x", True),
         ("def f(x, y=1.0): return x * y", True),
         ("def f(x, y=0): return x * y", True),

@@ -110,7 +110,6 @@ def test_a_report_needs_neither_torch_nor_optuna():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.mark.quick
 def test_a_real_sweep(command):
     variants = {"low": None, "high": {"env_kwargs.reward": 2}, "nan": {"env_kwargs.fault": "nan"}}
     grid = {"algorithms": "a2c", "envs": ENV, "seeds": 2, "config": "config.yml", "episodes": 1, "variants": variants}

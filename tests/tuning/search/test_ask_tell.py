@@ -36,7 +36,6 @@ def ask(space=REWARD_SPACE):
     return json.dumps({"number": trial.number, "params": trial.params})
 
 
-@pytest.mark.quick
 def test_trial_reports_tells_and_honours_pruning_on_a_study_that_tune_shares(piped, command):
     enqueue(0.9)
     assert json.loads(piped(ask()).out) == {"number": 0, "state": "COMPLETE", "value": 0.9}

@@ -40,7 +40,6 @@ def test_seeds_for_trials_and_for_reruns_never_meet():
     assert seeds.for_reruns(0, 3) == fresh[:3]
 
 
-@pytest.mark.quick
 def test_reruns_choose_by_fresh_seeds_and_are_not_run_twice(command):
     enqueue(0.9, 0.1)
     command(f"{TUNE} --trials 3")

@@ -67,7 +67,6 @@ def test_a_killed_sweep_has_its_results_so_far():
     assert results("status", "mean_reward") == [("complete", "0.5"), ("waiting", "")]
 
 
-@pytest.mark.quick
 def test_failed_and_diverged_runs_have_rows_and_only_the_failed_are_tried_again(command):
     write_sweep(options={"env_kwargs.fault": ["bug", "nan", None]})
     assert "1 of 3 runs failed" in command("sweep grid.yml", status=1).err

@@ -32,7 +32,6 @@ def test_no_model_outlives_its_trial(command, monkeypatch):
     assert alive == [0] * 5
 
 
-@pytest.mark.quick
 def test_the_median_pruner_stops_a_poor_trial_and_its_run_is_removed(command):
     enqueue(0.6, 0.7, 0.8, 0.9, 0.1, 1.0)
     printed = command(f"{TUNE} --trials 7")

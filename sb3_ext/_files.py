@@ -32,6 +32,13 @@ def atomic_write(path: Path) -> Iterator[io.BufferedWriter]:
         temporary.unlink(missing_ok=True)
 
 
+def write_text(path: Path, text: str) -> None:
+    """Replace the file atomically, and create its folder if that is missing."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(path) as stream:
+        stream.write(text.encode())
+
+
 def temp_path_for(path: Path) -> Path:
     """Return a hidden temporary path beside ``path``, so that renaming it to ``path`` is atomic."""
     return path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}.part")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sb3_ext._errors import UsageError, require_known_format
-from sb3_ext._files import atomic_write, temp_path_for
+from sb3_ext._files import temp_path_for, write_text
 
 FORMAT_VERSION = 1
 
@@ -54,8 +54,7 @@ class RunFolder:
         draft = cls(temp_path_for((out or Path("runs", stem)).resolve()))
         try:
             draft.path.mkdir(parents=True)
-            with atomic_write(draft.config) as stream:
-                stream.write(config.encode())
+            write_text(draft.config, config)
             draft._write({"format": FORMAT_VERSION, "created": now(), **record})
             return cls(next(path for path in candidates if draft._try_move(path, required=bool(out))))
         except OSError as error:
@@ -88,8 +87,7 @@ class RunFolder:
         self._write({**self.record(), **changes})
 
     def _write(self, record: dict[str, Any]) -> None:
-        with atomic_write(self.path / "run.json") as stream:
-            stream.write(json.dumps(record, indent=2).encode() + b"\n")
+        write_text(self.path / "run.json", json.dumps(record, indent=2) + "\n")
 
 
 def require_free(path: Path) -> None:

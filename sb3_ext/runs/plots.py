@@ -4,9 +4,9 @@ import json
 import logging
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -17,6 +17,7 @@ from sb3_ext._errors import UsageError, suggestion
 from sb3_ext._files import atomic_write
 from sb3_ext.config.config import read_header
 from sb3_ext.config.env_ids import without_module
+from sb3_ext.config.nested_keys import flatten
 from sb3_ext.config.settings import BOOKKEEPING
 from sb3_ext.config.yaml_io import read_document
 from sb3_ext.runs.folder import RunFolder
@@ -60,7 +61,8 @@ def experiments_of(runs: Iterable[RunFolder]) -> list[Experiment]:
         document = read_document(run.config)
         if (header := read_header(document)) is None or not isinstance(entry := document.data.get(header[1]), dict):
             raise UsageError(f"{run.config} is not a run's config, or is damaged.")
-        settings = dict(_flatten({key: value for key, value in entry.items() if key not in BOOKKEEPING}))
+        values = flatten({key: value for key, value in entry.items() if key not in BOOKKEEPING})
+        settings = {name: value for name, value in values.items() if value != {}}  # An empty mapping sets nothing.
         groups[without_module(header[1]), header[0].name][json.dumps(settings, sort_keys=True)].append(run)
 
     experiments = []
@@ -71,11 +73,6 @@ def experiments_of(runs: Iterable[RunFolder]) -> list[Experiment]:
             label = ", ".join([algorithm, *(f"{name}={settings[name]}" for name in differing)])
             experiments.append(Experiment(env_id, label, members))
     return experiments
-
-
-def _flatten(settings: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in settings.items():
-        yield from _flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else [(f"{prefix}{name}", value)]
 
 
 def read_curve(run: RunFolder, metric: str) -> Curve:

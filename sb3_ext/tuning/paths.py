@@ -1,4 +1,4 @@
-"""Naming, checking and writing the files and folders of studies, sweeps and reports."""
+"""Naming and checking the folders of studies, sweeps and reports."""
 
 import hashlib
 import re
@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from sb3_ext._errors import UsageError
-from sb3_ext._files import atomic_write
 
 _MAX_NAME_LENGTH = 80
 
@@ -26,10 +25,3 @@ def require_folder_or_nothing(path: Path, purpose: str = "keep runs in") -> None
     nearest = next(each for each in (path, *path.absolute().parents) if each.exists())
     if not nearest.is_dir():
         raise UsageError(f"Cannot {purpose} {path}: {nearest} is a file.")
-
-
-def write_text(path: Path, text: str) -> None:
-    """Replace the file atomically, and create its folder if that is missing."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(path) as stream:
-        stream.write(text.encode())

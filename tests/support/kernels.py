@@ -3,24 +3,16 @@
 import itertools
 
 import numpy as np
-import pytest
 import torch
 from hypothesis import strategies as st
 from torch import nn
 
-from sb3_ext._jit import compile_kernels
 from sb3_ext.fused.guards.watch import Watch
 from sb3_ext.fused.nn.network import Network
 
 seeds = st.integers(0, 2**31 - 1)
 rows = st.integers(1, 40)
 clips = st.floats(0.01, 2)
-
-
-@pytest.fixture(autouse=True, scope="module")
-def compiled_kernels():
-    """Importing this fixture into a test module compiles the kernels that the module has imported."""
-    compile_kernels()
 
 
 def randn(*shape, scale=1.0):

@@ -43,7 +43,7 @@ class FusedOffPolicy(FusedEngine):
         """Sample actions, in the form that the replay buffer holds."""
 
     def _member(self, name: str, classes: tuple[type, ...], watch: Watch) -> Any:
-        """Return one of the policy's networks, once it and its extractor have passed the allow-list."""
+        """Return one of the policy's networks, once it and its extractor have passed the allowlist."""
         member = getattr(self._model.policy, name)
         if getattr(self._model, name) is not member:
             raise Unsupported(f"model.{name} is not model.policy.{name}")

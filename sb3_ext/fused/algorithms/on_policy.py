@@ -82,7 +82,7 @@ class FusedOnPolicy(FusedEngine):
         return Bernoulli(self._action_width)
 
     def set_training_mode(self, mode: bool) -> None:
-        vars(self._model.policy)["training"] = mode  # No layer on the allow-list has a mode.
+        vars(self._model.policy)["training"] = mode  # No layer on the allowlist has a mode.
 
     def _as_actions(self, matrix: np.ndarray) -> np.ndarray:
         actions = matrix.reshape(self._action_shape)

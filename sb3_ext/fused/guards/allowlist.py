@@ -1,4 +1,4 @@
-"""The allow-list: an object is fused only if it is known to do what the kernels do. Checks also add to a ``Watch``."""
+"""The allowlist: an object is fused only if it is known to do what the kernels do. Checks also add to a ``Watch``."""
 
 from collections.abc import Collection
 from typing import Any

@@ -12,7 +12,7 @@ from huggingface_hub import HfApi, RepoFile, constants, try_to_load_from_cache
 from pydantic import BaseModel, Field
 
 from sb3_ext._errors import HubError, UsageError
-from sb3_ext._files import atomic_write
+from sb3_ext._files import write_text
 from sb3_ext._version import __version__
 from sb3_ext.hub.client.connection import LIBRARY, OfflineError, UnavailableError, with_retries
 from sb3_ext.hub.names import check_repo_id
@@ -80,9 +80,7 @@ class Repo:
         for name in {revision, commit.sha}:
             with suppress(OSError):  # The cache may be read-only.
                 if self._cached_commit(name) != commit:
-                    (path := self._commit_path(name)).parent.mkdir(parents=True, exist_ok=True)
-                    with atomic_write(path) as stream:
-                        stream.write(commit.model_dump_json().encode())
+                    write_text(self._commit_path(name), commit.model_dump_json())
 
     def _cached_commit(self, revision: str) -> Commit | None:
         with suppress(OSError, ValueError):

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from sb3_ext._files import write_text
 from sb3_ext.runs.plots import save_picture
-from sb3_ext.tuning.paths import require_folder_or_nothing, write_text
+from sb3_ext.tuning.paths import require_folder_or_nothing
 from sb3_ext.tuning.reports.comparison import compare
 from sb3_ext.tuning.reports.curve_plot import draw_curves
 from sb3_ext.tuning.reports.interval_plot import draw_intervals

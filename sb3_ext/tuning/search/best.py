@@ -9,8 +9,8 @@ from typing import Any
 from optuna.trial import FrozenTrial, TrialState
 
 from sb3_ext._errors import UsageError
+from sb3_ext._files import write_text
 from sb3_ext._options import Number, Rule, check_values
-from sb3_ext.tuning.paths import write_text
 from sb3_ext.tuning.search.seeds import SEED_COUNT, TRIAL_EVALUATION
 from sb3_ext.tuning.space.choices import decode_choice
 from sb3_ext.tuning.study import trial_attrs

@@ -11,10 +11,10 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from sb3_ext._errors import UsageError
 from sb3_ext.config.config import Config
 from sb3_ext.config.loading import checked_config, override
+from sb3_ext.config.nested_keys import flatten
 from sb3_ext.config.settings import BOOKKEEPING
 from sb3_ext.config.yaml_io import Document
 from sb3_ext.runs.model_factory import check_buildable
-from sb3_ext.tuning.nested_keys import flatten
 from sb3_ext.tuning.space.choices import decode_choice, encode_choice
 from sb3_ext.tuning.space.space_files import SCHEDULE, Space
 

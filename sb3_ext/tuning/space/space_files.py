@@ -13,9 +13,9 @@ from pydantic import BaseModel, BeforeValidator, Field, StrictBool
 
 from sb3_ext._errors import UsageError, suggestion
 from sb3_ext.config.catalogue import shipped_folder
+from sb3_ext.config.nested_keys import dotted, is_within, leaves
 from sb3_ext.config.registry import find_algorithm
 from sb3_ext.config.yaml_io import Document, read_document
-from sb3_ext.tuning.nested_keys import dotted, is_within, leaves
 from sb3_ext.tuning.space.choices import decode_choice, encode_choice
 from sb3_ext.tuning.validation import as_names, as_number, read_body, validate
 

@@ -10,8 +10,8 @@ from optuna.study import StudyDirection
 
 from sb3_ext._errors import UsageError, require_known_format, suggestion
 from sb3_ext.config.config import HEADER
+from sb3_ext.config.nested_keys import flatten
 from sb3_ext.config.yaml_io import parse_document
-from sb3_ext.tuning.nested_keys import flatten
 from sb3_ext.tuning.study.database import Database
 from sb3_ext.tuning.study.trial_attrs import COUNTED
 from sb3_ext.tuning.study.trial_queue import TrialQueue

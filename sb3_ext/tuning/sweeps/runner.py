@@ -11,8 +11,9 @@ import sqlalchemy
 from optuna.trial import FrozenTrial, TrialState
 
 from sb3_ext._errors import UsageError
+from sb3_ext._files import write_text
 from sb3_ext.runs.agent import EVALUATION_SEED
-from sb3_ext.tuning.paths import folder_name, require_folder_or_nothing, write_text
+from sb3_ext.tuning.paths import folder_name, require_folder_or_nothing
 from sb3_ext.tuning.study import trial_attrs
 from sb3_ext.tuning.study.definition import check_study_name, ensure_definition, open_queue
 from sb3_ext.tuning.study.trial_queue import TrialQueue

@@ -16,11 +16,11 @@ from pydantic import BaseModel, BeforeValidator, Field
 from sb3_ext._errors import UsageError
 from sb3_ext.config import env_ids
 from sb3_ext.config.loading import load_config
+from sb3_ext.config.nested_keys import dotted, leaves
 from sb3_ext.config.options import located
 from sb3_ext.config.registry import find_algorithm
 from sb3_ext.config.settings import LARGEST_SEED
 from sb3_ext.config.yaml_io import Document, Keys, read_document
-from sb3_ext.tuning.nested_keys import dotted, leaves
 from sb3_ext.tuning.paths import folder_name
 from sb3_ext.tuning.space.configs import with_values
 from sb3_ext.tuning.sweeps.grid import Cell

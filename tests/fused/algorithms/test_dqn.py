@@ -14,14 +14,7 @@ from sb3_ext.fused.guards.watch import Watch
 from sb3_ext.fused.nn.network import parameters_of
 from sb3_ext.policies import ExtDQNPolicy
 from sb3_ext.policies.noisy import set_noise
-from tests.support.kernels import (
-    array,
-    assert_close,
-    compiled_kernels,  # noqa: F401
-    randn,
-    rows,
-    seeds,
-)
+from tests.support.kernels import array, assert_close, randn, rows, seeds
 
 
 @pytest.mark.quick

@@ -10,15 +10,7 @@ from hypothesis import strategies as st
 
 from sb3_ext.functional import policy_gradient
 from sb3_ext.fused.algorithms import ppo
-from tests.support.kernels import (
-    array,
-    assert_close,
-    clips,
-    compiled_kernels,  # noqa: F401
-    randn,
-    rows,
-    seeds,
-)
+from tests.support.kernels import array, assert_close, clips, randn, rows, seeds
 
 
 @pytest.mark.quick

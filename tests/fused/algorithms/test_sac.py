@@ -13,14 +13,7 @@ from sb3_ext.functional import soft_values
 from sb3_ext.fused.algorithms import discrete_sac
 from sb3_ext.fused.algorithms.sac_base import SquashedActor
 from sb3_ext.fused.guards.watch import Watch
-from tests.support.kernels import (
-    array,
-    assert_close,
-    compiled_kernels,  # noqa: F401
-    randn,
-    rows,
-    seeds,
-)
+from tests.support.kernels import array, assert_close, randn, rows, seeds
 
 
 @pytest.mark.quick

@@ -8,14 +8,7 @@ from hypothesis import strategies as st
 
 from sb3_ext.functional import policy_gradient
 from sb3_ext.fused.kernels import advantages
-from tests.support.kernels import (
-    array,
-    assert_close,
-    compiled_kernels,  # noqa: F401
-    randn,
-    rows,
-    seeds,
-)
+from tests.support.kernels import array, assert_close, randn, rows, seeds
 
 
 @pytest.mark.quick

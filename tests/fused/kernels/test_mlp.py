@@ -4,10 +4,7 @@ import numpy as np
 import pytest
 from torch import nn
 
-from tests.support.kernels import (
-    compiled_kernels,  # noqa: F401
-    fuse,
-)
+from tests.support.kernels import fuse
 
 
 def apply_activation(activation, values):

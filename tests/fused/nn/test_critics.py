@@ -10,15 +10,7 @@ from hypothesis import strategies as st
 
 from sb3_ext.functional import critics as torch_critics
 from sb3_ext.fused.nn import critics
-from tests.support.kernels import (
-    array,
-    assert_close,
-    clips,
-    compiled_kernels,  # noqa: F401
-    randn,
-    rows,
-    seeds,
-)
+from tests.support.kernels import array, assert_close, clips, randn, rows, seeds
 
 
 @pytest.mark.quick

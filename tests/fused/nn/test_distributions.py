@@ -8,14 +8,7 @@ from torch import distributions
 
 from sb3_ext.fused.guards.watch import Watch
 from sb3_ext.fused.nn.distributions import Bernoulli, Categorical, Gaussian
-from tests.support.kernels import (
-    array,
-    assert_close,
-    compiled_kernels,  # noqa: F401
-    randn,
-    rows,
-    seeds,
-)
+from tests.support.kernels import array, assert_close, randn, rows, seeds
 
 
 @pytest.mark.quick

@@ -11,15 +11,7 @@ from torch import nn
 
 from sb3_ext.fused.nn.distributions import Bernoulli, Categorical
 from sb3_ext.fused.nn.network import PolyakUpdate
-from tests.support.kernels import (
-    array,
-    assert_close,
-    compiled_kernels,  # noqa: F401
-    fuse,
-    mlps,
-    randn,
-    rows,
-)
+from tests.support.kernels import array, assert_close, fuse, mlps, randn, rows
 
 
 @pytest.mark.quick

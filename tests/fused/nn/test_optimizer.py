@@ -14,10 +14,7 @@ from sb3_ext import NonFiniteError
 from sb3_ext.fused.guards.watch import Watch
 from sb3_ext.fused.nn.network import Trainable
 from sb3_ext.fused.nn.optimizer import Optimizer
-from tests.support.kernels import (
-    compiled_kernels,  # noqa: F401
-    mlps,
-)
+from tests.support.kernels import mlps
 
 common_settings = {"lr": st.floats(1e-4, 0.1), "eps": st.floats(1e-6, 1e-2), "weight_decay": st.sampled_from([0, 0.1])}
 adam_settings = st.fixed_dictionaries(

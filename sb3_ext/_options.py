@@ -6,6 +6,8 @@ The type says whether it may be ``None`` or a schedule, and a ``Literal`` needs 
 
 import inspect
 import math
+import operator
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
@@ -47,6 +49,8 @@ class Number:
         if callable(value):
             return self.schedule
         if isinstance(value, bool) or not isinstance(value, Integral if self.whole else Real):
+            return False
+        if isinstance(value, Integral) and int(value).bit_length() >= sys.float_info.max_exp:
             return False
         number = float(value)
         return (
@@ -164,7 +168,14 @@ def check_values(rules: Mapping[str, Rule], options: Mapping[str, Any]) -> None:
     """Refuse the first option that its rule does not allow."""
     for name, rule in rules.items():
         if name in options and not rule.allows(options[name]):
-            raise OptionError(f"{name} must be {rule}; got {options[name]!r}.")
+            raise OptionError(f"{name} must be {rule}; got {_shown(options[name])}.")
+
+
+def _shown(value: Any) -> str:
+    """Python refuses to print a whole number of thousands of digits, and nobody would read one of hundreds."""
+    if isinstance(value, int) and abs(value) >= 10**30:
+        return f"a number of {int(math.log10(abs(value))) + 1} digits"
+    return repr(value)
 
 
 def check_names(caller: str, names: Iterable[str], known: Collection[str], tolerated: Collection[str] = ()) -> None:
@@ -181,3 +192,16 @@ def check_names(caller: str, names: Iterable[str], known: Collection[str], toler
 def copy_dicts(value: Any) -> Any:
     """Copy nested dicts, but not their values, because SB3 writes into the dicts that it is given."""
     return {key: copy_dicts(item) for key, item in value.items()} if type(value) is dict else value
+
+
+def without_numpy_scalars(value: Any) -> Any:
+    """Turn NumPy's scalars into Python's, also in dicts, lists and tuples. A value without any is not copied."""
+    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+        return value.item()
+    if type(value) not in (dict, list, tuple):
+        return value
+    given = list(value.values() if type(value) is dict else value)
+    plain = list(map(without_numpy_scalars, given))
+    if all(map(operator.is_, plain, given)):
+        return value
+    return dict(zip(value, plain, strict=True)) if type(value) is dict else type(value)(plain)

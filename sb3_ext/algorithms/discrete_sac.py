@@ -48,6 +48,7 @@ class DiscreteSAC(SACBase):
         "MultiInputPolicy": DiscreteSACMultiInputPolicy,
     }
     _loads = ("DiscreteSAC",)
+    _action_kinds = (spaces.Discrete,)
     _policy_networks = ("actor", "critic", "critic_target")
 
     policy: DiscreteSACPolicy

@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from stable_baselines3 import DQN
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.dqn.policies import CnnPolicy, DQNPolicy, MultiInputPolicy
 
 from sb3_ext._errors import OptionError
@@ -15,10 +17,13 @@ from sb3_ext.policies import ExtDQNCnnPolicy, ExtDQNMultiInputPolicy, ExtDQNPoli
 from sb3_ext.policies.noisy import set_noise
 
 _EXT_POLICIES = {DQNPolicy: ExtDQNPolicy, CnnPolicy: ExtDQNCnnPolicy, MultiInputPolicy: ExtDQNMultiInputPolicy}
+_EXPLORATION_OPTIONS = ("exploration_initial_eps", "exploration_final_eps", "exploration_fraction")
 
 
 class DQNBase(OffPolicyLoop, DQN):
     """As in SB3, the target network is updated by the count of env steps, in ``_on_step``."""
+
+    _action_kinds = (spaces.Discrete,)
 
     double_q: bool
     dueling: bool
@@ -51,6 +56,13 @@ class DQNBase(OffPolicyLoop, DQN):
             raise OptionError(f"The networks were built with {built}, which cannot be changed to {self._heads()}.")
         super()._before_learning(resets_envs)
 
+    def _follow_schedules(self) -> None:
+        super()._follow_schedules()
+        self._schedules.follow("exploration_schedule", _EXPLORATION_OPTIONS, self._setup_exploration_schedule)
+
+    def _setup_exploration_schedule(self) -> None:
+        self.exploration_schedule = LinearSchedule(*(getattr(self, name) for name in _EXPLORATION_OPTIONS))
+
     def _optimizers(self) -> list[torch.optim.Optimizer]:
         return [self.policy.optimizer]
 
@@ -77,7 +89,7 @@ class DQNBase(OffPolicyLoop, DQN):
         return self.q_net
 
     def _explores_at_random(self) -> bool:
-        return bool(np.random.random() < self.exploration_rate)  # As in SB3, one draw serves all envs.
+        return bool(self._exploration_rng.random() < self.exploration_rate)  # As in SB3, one draw serves all envs.
 
     def _explore(self, engine: Any) -> np.ndarray:
         if self._explores_at_random():

@@ -1,7 +1,7 @@
 """PPO with a dual clip on the policy and a pessimistic clip on the value."""
 
 from statistics import fmean
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 from stable_baselines3 import PPO
@@ -92,6 +92,9 @@ class DualClipPPO(OnPolicyLoop, PPO):
         value_option = "clip_range_vf" if self.value_clip is None else "value_clip"
         value = None if getattr(self, value_option) is None else self._scheduled(value_option)
         return Clips(self._scheduled("clip_range"), self.dual_clip, value, pessimistic=self.value_clip is not None)
+
+    def _step_size_schedules(self) -> dict[str, Any]:
+        return {**super()._step_size_schedules(), "clip_range": self.clip_range}
 
     def _epochs_and_batch_size(self) -> tuple[int, int]:
         return self.n_epochs, self.batch_size

@@ -133,7 +133,10 @@ class RecurrentDQN(DQNBase):
     ) -> tuple[np.ndarray, Any]:
         # The network always runs, so that the state moves on while the agent explores.
         actions, state = super()._predict(observation, state, episode_start, True, masks)
-        if not deterministic and (explores := np.random.random(actions.shape) < self.exploration_rate).any():
+        if (
+            not deterministic
+            and (explores := self._exploration_rng.random(actions.shape) < self.exploration_rate).any()
+        ):
             actions = np.where(explores, self._random_actions(actions.size, masks).reshape(actions.shape), actions)
         return actions, state
 

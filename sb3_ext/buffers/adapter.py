@@ -57,6 +57,11 @@ def draw_batch(
     return batch, getattr(samples, "indices", None) if hasattr(buffer, "update_priorities") else None
 
 
+def awaits_an_episode(buffer: ReplayBuffer) -> bool:
+    """SB3's ``HerReplayBuffer`` samples only from episodes that have ended."""
+    return isinstance(buffer, HerReplayBuffer) and not buffer.ep_length.any()
+
+
 def as_array(part: np.ndarray | Tensor) -> np.ndarray:
     return part.detach().cpu().numpy() if isinstance(part, Tensor) else part
 

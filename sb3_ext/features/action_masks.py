@@ -5,17 +5,16 @@ for no masks, so that the loops need not ask whether the feature is on.
 """
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from functools import cached_property, partial
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+from threading import get_ident
 from typing import Any
 
-import gymnasium
 import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ext._errors import OptionError, UsageError
 from sb3_ext.buffers import masks as stored_masks
@@ -36,7 +35,7 @@ class ActionMasks(Part):
         """Return the number of flags in a mask, and the column at which each part of the action starts."""
         space = self.model.action_space
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+            sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
         elif isinstance(space, spaces.MultiBinary):
             sizes = np.full(np.prod(space.shape), 2)
         else:
@@ -104,7 +103,12 @@ class ActionMasks(Part):
         if bias is None:
             return nullcontext()
         module: torch.nn.Module = self.model._masked_module()
-        return module.register_forward_hook(lambda _, __, scores: scores + torch.as_tensor(bias, device=scores.device))
+        thread = get_ident()
+
+        def add_bias(_: Any, __: Any, scores: torch.Tensor) -> torch.Tensor:
+            return scores + torch.as_tensor(bias, device=scores.device) if get_ident() == thread else scores
+
+        return module.register_forward_hook(add_bias)
 
     def require_obeyed(self, masks: np.ndarray | None, actions: np.ndarray) -> None:
         """Catch a custom policy that bypasses the masked module. ``actions`` count from 0."""
@@ -129,23 +133,3 @@ class ActionMasks(Part):
             # All False stands for a mask that is unknown, because the env was reset before it could be asked.
             next_masks[index] = False if final is None else self._checked(final, 1, "action_masks() at a time limit")
         stored_masks.record(self.model._sampler.buffer(), masks, next_masks)
-
-    @contextmanager
-    def reporting_final_masks(self) -> Iterator[None]:
-        """Within the block, the envs that run in this process put their masks in ``info`` at a time limit."""
-        base = self.model.env.unwrapped if self.enabled and self.model.env is not None else None
-        with ExitStack() as stack:
-            for env in base.envs if isinstance(base, DummyVecEnv) else ():
-                # A wrapper would come between the env and a callback's `set_attr`, so `step` is replaced.
-                attributes, step = vars(env), env.step
-                undo = (attributes.update, {"step": step}) if "step" in attributes else (attributes.pop, "step")
-                stack.callback(*undo)
-                attributes["step"] = partial(_step_with_final_masks, env, step)
-            yield
-
-
-def _step_with_final_masks(env: gymnasium.Env[Any, Any], step: Callable[[Any], Any], action: Any) -> Any:
-    observation, reward, terminated, truncated, info = step(action)
-    if truncated and not terminated:
-        info = {**info, FINAL_KEY: np.array(env.get_wrapper_attr("action_masks")())}
-    return observation, reward, terminated, truncated, info

@@ -64,7 +64,7 @@ class RND(Part):
 
     def build(self, latent_width: int | None = None) -> None:
         model = self.model
-        model._curiosity = RNDNetworks(model.observation_space, latent_width).to(model.device)
+        model._curiosity = RNDNetworks(model.observation_space, latent_width).place_on(model.device)
         model._predictor_optimizer = torch.optim.Adam(self.networks.predictor.parameters(), model.lr_schedule(1))
 
     @property

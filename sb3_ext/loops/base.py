@@ -1,20 +1,23 @@
 """What the on-policy and off-policy loops share: options, parts, the backend, ``predict`` and ``learn``."""
 
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from types import EllipsisType
 from typing import Any, ClassVar, Literal
 
+import gymnasium
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.type_aliases import MaybeCallback
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv
 from typing_extensions import Self
 
 from sb3_ext._errors import NonFiniteError, require_finite
-from sb3_ext._options import Default, Number, check_names, check_values, copy_dicts, rules_of
+from sb3_ext._options import Default, Number, check_names, check_values, copy_dicts, rules_of, without_numpy_scalars
 from sb3_ext.features.action_masks import ActionMasks
 from sb3_ext.features.part import Part
 from sb3_ext.features.rnd import RND
@@ -22,9 +25,12 @@ from sb3_ext.functional.observations import Observations, named_parts
 from sb3_ext.loops.backend import Backend, BackendChoice, device_for
 from sb3_ext.loops.callbacks import PassiveCallback
 from sb3_ext.loops.env_step import EnvStepper
-from sb3_ext.loops.model_zip import ModelZip
+from sb3_ext.loops.model_zip import ModelZip, existing_file, warn_of_dropped_statistics
 from sb3_ext.loops.save_load import SaveLoad
-from sb3_ext.loops.spaces import check_spaces
+from sb3_ext.loops.schedules import Schedules, progress_remaining
+from sb3_ext.loops.spaces import check_action_kind, check_extractor, check_spaces, check_squashed_actions
+from sb3_ext.loops.threads import PolicyLock, predict_with_copy
+from sb3_ext.policies.extractors import extractor_of, replacement_for
 from sb3_ext.policies.offsets import Offsets
 
 
@@ -32,6 +38,7 @@ class Loop(SaveLoad):
     """A loop comes before an SB3 algorithm in a class's bases, and so replaces that algorithm's training loop."""
 
     _log_interval: ClassVar[int]
+    _action_kinds: ClassVar[tuple[type, ...]]
 
     backend: Backend
     gamma: float
@@ -41,37 +48,63 @@ class Loop(SaveLoad):
 
     _rnd: RND
     _stepper: EnvStepper | None = None
+    _exploration_rng: Any = np.random
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self._masks = ActionMasks(self)
+        self._masks, self._schedules, self._policy_lock = ActionMasks(self), Schedules(self), PolicyLock()
         super().__init__(*args, **kwargs)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Give a copied or unpickled model its own parts, and make it choose its own backend."""
         parts = {name: value.copied_to(self) for name, value in state.items() if isinstance(value, Part)}
-        vars(self).update(state | parts, _backend_choice=BackendChoice())
+        vars(self).update(state | parts, _backend_choice=BackendChoice(), _policy_lock=PolicyLock())
 
     def _sb3_kwargs(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Check a constructor's ``**kwargs``, keep our own options as attributes, and return a copy of the rest."""
         check_names(f"{type(self).__name__}()", kwargs, self._options())
-        self._check_values(kwargs)
-        copied = {name: copy_dicts(value) for name, value in kwargs.items()}
+        copied: dict[str, Any] = copy_dicts(without_numpy_scalars(dict(kwargs)))
+        self._check_values(copied)
         for name, option in self._options().items():
             for default in (mark for mark in option.marks if isinstance(mark, Default)):
                 setattr(self, name, copied.pop(name, default.value))
         return copied | {"device": device_for(self.backend, kwargs.get("device", "auto"))}
+
+    @classmethod
+    def _wrap_env(cls, env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        # SB3's wrappers fail on some spaces, so this comes first. SB3 converts an env of the old Gym package.
+        if isinstance(env, gymnasium.Env | VecEnv):
+            check_action_kind(env.action_space, cls._action_kinds, cls.__name__)
+            check_spaces(env.observation_space, env.action_space)
+        return super()._wrap_env(env, verbose, monitor_wrapper)
 
     def _setup_model(self) -> None:
         # `load` sets options after the constructor, so only this method sees them all.
         self._check_options()
         check_spaces(self.observation_space, self.action_space)
         self._masks.check_action_space()
-        self._setup_networks()
+        with self._fitting_extractor():
+            self._setup_networks()
+        if self.env is not None and self.policy.squash_output and isinstance(self.action_space, gymnasium.spaces.Box):
+            check_squashed_actions(self.action_space)
+        self._schedules.forget()
+        self._follow_schedules()
         self._offsets = Offsets(self.observation_space, self.action_space)
         self._offsets.install(self.policy)
         self._backend_choice = BackendChoice()
         if self.backend == "fused":
             self._fused_engine()
+
+    @contextmanager
+    def _fitting_extractor(self) -> Iterator[None]:
+        """Within the block, ``policy_kwargs`` names our extractor if SB3's would fail on the observations."""
+        given, extractor = self.policy_kwargs, extractor_of(self.policy_class, self.policy_kwargs)
+        check_extractor(extractor, self.observation_space)
+        if replacement := replacement_for(extractor, self.observation_space):
+            self.policy_kwargs = {**given, "features_extractor_class": replacement}
+        try:
+            yield
+        finally:
+            self.policy_kwargs = given
 
     def _setup_networks(self) -> None:
         """Build networks and buffers. SB3's come first, so that a seed gives the weights that it gives in SB3."""
@@ -81,7 +114,11 @@ class Loop(SaveLoad):
 
     def _check_options(self) -> None:
         """Check each option by its rule. A subclass adds the checks that involve several options."""
-        self._check_values(vars(self))
+        values = vars(self)
+        for name in self._options():
+            if isinstance(values.get(name), np.generic | np.ndarray | tuple):
+                values[name] = without_numpy_scalars(values[name])
+        self._check_values(values)
 
     def _check_values(self, values: Mapping[str, Any]) -> None:
         check_values(rules_of(self._options()), values)
@@ -89,8 +126,8 @@ class Loop(SaveLoad):
     def _check_schedule(self, name: str) -> None:
         """Try a schedule before training, so that it does not fail hours in."""
         if callable(getattr(self, name)):
-            for progress_remaining in np.linspace(1, 0, 11).tolist():
-                self._scheduled(name, progress_remaining)
+            for progress in np.linspace(1, 0, 11).tolist():
+                self._scheduled(name, progress)
 
     def _scheduled(self, name: str, progress_remaining: float | None = None) -> float:
         """Return the present value of an option that is a number or a schedule."""
@@ -103,7 +140,20 @@ class Loop(SaveLoad):
         # The last rollout overshoots, and a linear schedule would then give a negative rate.
         self._current_progress_remaining = progress_remaining(num_timesteps, total_timesteps)
 
+    def _follow_schedules(self) -> None:
+        """Apply an assignment such as ``model.learning_rate = 1e-5``, which SB3 would ignore."""
+        self._schedules.follow("lr_schedule", ("learning_rate",), self._setup_lr_schedule)
+
+    def _step_size_schedules(self) -> dict[str, Any]:
+        """Return the schedules at whose end the weights stop changing, by the names of their options."""
+        return {"learning_rate": self.lr_schedule}
+
+    @abstractmethod
+    def _update_steps(self, total_timesteps: int) -> range:
+        """Return the step counts, from now on, at which updates will read their schedules."""
+
     def _update_learning_rate(self, optimizers: list[torch.optim.Optimizer] | torch.optim.Optimizer) -> None:
+        self._follow_schedules()
         super()._update_learning_rate(optimizers)
         # The checks of losses and gradients would not keep a NaN rate from the weights.
         optimizer = optimizers[0] if isinstance(optimizers, list) else optimizers
@@ -111,7 +161,8 @@ class Loop(SaveLoad):
 
     def _excluded_save_params(self) -> list[str]:
         parts = [name for name, value in vars(self).items() if isinstance(value, Part)]
-        return [*super()._excluded_save_params(), *parts, "backend", "_backend_choice", "_offsets", "_stepper"]
+        own = ["backend", "_backend_choice", "_offsets", "_stepper", "_policy_lock"]
+        return [*super()._excluded_save_params(), *parts, *own]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         names, variables = super()._get_torch_save_params()
@@ -147,14 +198,19 @@ class Loop(SaveLoad):
         deterministic: bool = False,
         action_masks: ArrayLike | None = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        """Choose an action for an observation, or for each of a batch.
+        """Choose an action for an observation, or for each of a batch. Any thread may call this, also during ``learn``.
 
         :param deterministic: take the most likely action, with no exploration
         :param action_masks: for each observation, what the env's ``action_masks()`` returned
         :return: the action, and ``state`` as it was given
         """
         masks = self._masks.given_to_predict(action_masks, observation)
-        return self._predict(observation, state, episode_start, deterministic, masks)
+        if not (lock := self._policy_lock.lock).acquire(blocking=False):
+            return predict_with_copy(self, observation, state, episode_start, deterministic, masks)
+        try:
+            return self._predict(observation, state, episode_start, deterministic, masks)
+        finally:
+            lock.release()
 
     def _predict(
         self, observation: Observations, state: Any, episode_start: Any, deterministic: bool, masks: np.ndarray | None
@@ -176,10 +232,6 @@ class Loop(SaveLoad):
         """Return the module whose outputs rank the actions, which is where action masks are applied."""
         return self.actor  # type: ignore[attr-defined, no-any-return]
 
-    def _learning_context(self) -> AbstractContextManager[Any]:
-        """Return a context manager that stays open for as long as ``learn`` runs."""
-        return nullcontext()
-
     def learn(
         self,
         total_timesteps: int,
@@ -197,21 +249,28 @@ class Loop(SaveLoad):
         :param reset_num_timesteps: start the step count and the schedules anew
         :raises NonFiniteError: at a NaN or infinite observation, reward, action, loss or gradient
         """
+        total_timesteps, log_interval = without_numpy_scalars((total_timesteps, log_interval))
+        interval = self._log_interval if log_interval is ... else log_interval
+        name = type(self).__name__ if tb_log_name is None else tb_log_name
+        with self._policy_lock.lock, self._training_context(callback):
+            return super().learn(  # type: ignore[safe-super]
+                total_timesteps, callback, interval, name, reset_num_timesteps, progress_bar
+            )
+
+    @contextmanager
+    def _training_context(self, callback: MaybeCallback) -> Iterator[None]:
         self._check_options()
+        self._follow_schedules()
         self._apply_saved_seed()
         self._backend_choice.reconsider()
         engine = self._fused_engine()
         if self.verbose >= 1:
             print(f"Using the {self.active_backend} backend: {self.backend_reason}")
-        interval: Any = self._log_interval if log_interval is ... else log_interval
-        name = type(self).__name__ if tb_log_name is None else tb_log_name
         users_callback = callback.callback if isinstance(callback, PassiveCallback) else callback
         checks = nullcontext() if users_callback else self._without_callbacks()
         try:
-            with checks, nullcontext() if engine is None else engine.threads(), self._learning_context():
-                return super().learn(  # type: ignore[safe-super]
-                    total_timesteps, callback, interval, name, reset_num_timesteps, progress_bar
-                )
+            with checks, nullcontext() if engine is None else engine.threads():
+                yield
         except NonFiniteError as error:
             self._last_obs = None  # The envs have moved on, so a further `learn` must reset them.
             error.args = (f"Training stopped after {self.num_timesteps} steps: {error}. The weights are unharmed.",)
@@ -228,9 +287,14 @@ class Loop(SaveLoad):
         finally:
             choice.checks_rarely = before
 
-    def set_parameters(self, *args: Any, **kwargs: Any) -> None:
+    def set_parameters(
+        self, load_path_or_dict: Any, exact_match: bool = True, device: torch.device | str = "auto"
+    ) -> None:
         """Load weights and optimiser state from a zip or from the result of ``get_parameters``, as SB3 does."""
-        super().set_parameters(*args, **kwargs)
+        if isinstance(load_path_or_dict, str | Path):
+            load_path_or_dict = existing_file(load_path_or_dict, ".zip")
+            warn_of_dropped_statistics(load_path_or_dict, self.env)
+        super().set_parameters(load_path_or_dict, exact_match, device)
         # Loading replaces the optimisers' tensors, so the fused engine must bind to them again.
         self._backend_choice.reconsider()
 
@@ -253,20 +317,33 @@ class Loop(SaveLoad):
         self._masks.check_env(self.env)
         resets_envs = reset_num_timesteps or self._last_obs is None
         self._before_learning(resets_envs)
-        stepper = self._stepper = EnvStepper(self.env)
-        with stepper.guarding_statistics():
+        stepper = self._stepper = self._new_stepper(self.env)
+        with stepper.resetting():
             started = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
             if resets_envs:
-                stepper.check_reset(self._last_obs)
+                self._last_obs = stepper.checked_copy_of_reset(self._last_obs)
+        self._schedules.warn_if_exhausted(self._step_size_schedules(), self._update_steps(started[0]), started[0])
         return started
 
+    def _new_stepper(self, env: VecEnv) -> EnvStepper:
+        return EnvStepper(env)
+
     def _stepper_for(self, env: VecEnv) -> EnvStepper:
-        return self._stepper if self._stepper is not None and self._stepper.env is env else EnvStepper(env)
+        return self._stepper if self._stepper is not None and self._stepper.env is env else self._new_stepper(env)
+
+    def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
+        assert self.ep_info_buffer is not None
+        assert self.ep_success_buffer is not None
+        for index, info in enumerate(infos):
+            # An env may use the key "episode" for something of its own. Monitor's entry has a return and a length.
+            if (
+                (episode := info.get("episode")) is not None
+                and isinstance(episode, Mapping)
+                and {"r", "l"} <= {*episode}
+            ):
+                self.ep_info_buffer.append(episode)
+            if (success := info.get("is_success")) is not None and dones is not None and dones[index]:
+                self.ep_success_buffer.append(success)
 
     def _before_learning(self, resets_envs: bool) -> None:
         """Check and prepare what one call of ``learn`` needs."""
-
-
-def progress_remaining(num_timesteps: int, total_timesteps: int) -> float:
-    """Return 1 at the start of training and 0 at its end, and never a number outside those."""
-    return min(1.0, max(0.0, 1.0 - num_timesteps / max(total_timesteps, 1)))

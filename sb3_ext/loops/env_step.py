@@ -1,52 +1,87 @@
-"""Stepping the environments, and stopping at the first NaN or infinity."""
+"""Stepping the environments, keeping copies of what passes, and stopping at the first NaN or infinity."""
 
 import math
-from collections import OrderedDict
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any
 
 import numpy as np
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
-from stable_baselines3.common.vec_env.util import dict_to_obs
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
-from sb3_ext._errors import NonFiniteError
+from sb3_ext._errors import NonFiniteError, UsageError
 from sb3_ext.functional.observations import Observations, named_parts
+from sb3_ext.loops.env_errors import explain_reset_error, explain_step_error
+from sb3_ext.loops.vec_envs import FastDummyVecEnv, Replacement, Step, is_plain_dummy, replacements_for, step_dummy  # noqa: F401
 
-Step: TypeAlias = tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]
+FINAL_OBSERVATION = "terminal_observation"
+RAW_FINAL_OBSERVATION = "raw_terminal_observation"
+"""The key of ``info`` under which replay finds the final observation as it was before ``VecNormalize``."""
 
 _FEW = 64  # Up to this many values, checking their Python sum is faster than a call to NumPy.
-_IMMUTABLE = frozenset({bool, int, float, str, type(None), np.bool_, np.int64, np.float32, np.float64})
-_DUMMY_METHODS = frozenset({"step", "step_async", "step_wait", "_save_obs", "_obs_from_buf"})
 
 
 class EnvStepper:
-    """Steps a ``VecEnv``, and checks what goes in and what comes out."""
+    """Steps a ``VecEnv``, and checks what goes in and what comes out. The env shares no array with the model.
 
-    def __init__(self, env: VecEnv) -> None:
-        self.env = env
+    :param for_replay: keep the final observation from before ``VecNormalize``, which clips it
+    :param with_masks: keep the action masks of the final state at a time limit
+    """
+
+    def __init__(self, env: VecEnv, *, for_replay: bool = False, with_masks: bool = False) -> None:
+        self.env, self._for_replay, self._with_masks = env, for_replay, with_masks
         self._normalizer = unwrap_vec_normalize(env)
-        self._is_dummy = type(env) is DummyVecEnv and vars(env).keys().isdisjoint(_DUMMY_METHODS)
+        self._is_dummy = is_plain_dummy(env)
+        self._replacements = replacements_for(env.unwrapped, with_masks)
 
     def step(self, actions: np.ndarray) -> Step:
         if actions.dtype.kind == "f":
             _require_finite(actions, "action that the policy chose")
-        if self._normalizer is None:
-            step = _step_dummy(self.env, actions) if self._is_dummy else self.env.step(actions)
-        else:
-            with self.guarding_statistics():
-                step = self.env.step(actions)
-                _check_step(self._normalizer.old_obs, self._normalizer.old_reward, *step[2:])
+        try:
+            if self._is_dummy:
+                step = step_dummy(self.env, actions.copy(), self._with_masks)
+            else:
+                with _replacing(self._replacements), _replacing(self._before_normalizer()):
+                    step = _copied(*self.env.step(actions.copy()))
+        except (ValueError, TypeError, AttributeError) as error:
+            explain_step_error(error)
+            raise
         _check_step(*step)
         return step
 
-    def check_reset(self, observations: Any) -> None:
+    def _before_normalizer(self) -> list[Replacement]:
+        if self._normalizer is None:
+            return []
+        inner = self._normalizer.venv
+        return [Replacement(inner, "step_wait", partial(self._raw_step, inner.step_wait))]
+
+    def _raw_step(self, step_wait: Callable[[], Step]) -> Step:
+        """Check a step before it reaches ``VecNormalize``'s statistics, and before that clips an infinity."""
+        step = _, _, dones, infos = _copied(*step_wait())
+        _check_step(*step)
+        for index, final in final_observations(dones, infos) if self._for_replay else ():
+            infos[index][RAW_FINAL_OBSERVATION] = final
+        return step
+
+    def checked_copy_of_reset(self, observations: Any) -> Any:
         _require_finite(observations if self._normalizer is None else self._normalizer.old_obs, "first observation")
+        return deepcopy(observations)
 
     @contextmanager
-    def guarding_statistics(self) -> Iterator[None]:
-        """Undo ``VecNormalize``'s update of its statistics, which comes before any check, if the step is not finite."""
+    def resetting(self) -> Iterator[None]:
+        """The envs are reset within this block."""
+        try:
+            with self._guarding_statistics():
+                yield
+        except (ValueError, TypeError) as error:
+            explain_reset_error(error)
+            raise
+
+    @contextmanager
+    def _guarding_statistics(self) -> Iterator[None]:
+        """Undo ``VecNormalize``'s update of its statistics, which comes before any check, if a reset is not finite."""
         if self._normalizer is None:
             yield
             return
@@ -63,33 +98,36 @@ class EnvStepper:
             raise
 
 
-class FastDummyVecEnv(DummyVecEnv):
-    """A ``DummyVecEnv`` that keeps ``EnvStepper``'s fast step under a wrapper or in an evaluation."""
+@contextmanager
+def _replacing(replacements: list[Replacement]) -> Iterator[None]:
+    """Replace methods for one step only, so that callbacks find the envs as the user made them."""
+    earlier = [(vars(owner), name, vars(owner).get(name)) for owner, name, _ in replacements]
+    for owner, name, function in replacements:
+        vars(owner)[name] = function
+    try:
+        yield
+    finally:
+        for attributes, name, method in earlier:
+            attributes.pop(name, None)
+            if method is not None:
+                attributes[name] = method
 
-    def step_wait(self) -> Step:
-        return _step_dummy(self, self.actions)
 
-
-def _step_dummy(env: Any, actions: np.ndarray) -> Step:
-    """Return what ``DummyVecEnv.step`` does, without its deep copies, which take longer than a simple env's step."""
-    arrays, infos = env.buf_obs, []
-    for index, single in enumerate(env.envs):
-        observation, env.buf_rews[index], terminated, truncated, info = single.step(actions[index])
-        info["TimeLimit.truncated"] = truncated and not terminated
-        env.buf_dones[index] = done = terminated or truncated
-        if done:
-            info["terminal_observation"] = observation
-            observation, env.reset_infos[index] = single.reset()
-        for key, part in arrays.items():
-            part[index] = observation if key is None else observation[key]
-        env.buf_infos[index] = info
-        infos.append(info.copy() if _IMMUTABLE.issuperset(map(type, info.values())) else deepcopy(info))
-    if None in arrays:
-        observations = arrays[None].copy()
-    else:
-        copies = OrderedDict((key, part.copy()) for key, part in arrays.items())
-        observations = dict_to_obs(env.observation_space, copies)
-    return observations, env.buf_rews.copy(), env.buf_dones.copy(), infos
+def _copied(observations: Any, rewards: np.ndarray, dones: np.ndarray, infos: list[dict[str, Any]]) -> Step:
+    """Copy a step's arrays, since a ``VecEnv`` may write its next step into them."""
+    rewards, dones = np.array(rewards), np.array(dones)
+    if rewards.size != len(dones) or (rewards.ndim != 1 and rewards.size > 1):
+        raise UsageError(f"The VecEnv must return one reward per env, of the shape {dones.shape}; got {rewards.shape}.")
+    for index in np.flatnonzero(dones).tolist():
+        if (final := infos[index].get(FINAL_OBSERVATION)) is not None:
+            infos[index][FINAL_OBSERVATION] = deepcopy(final)
+        elif infos[index].get("TimeLimit.truncated"):
+            warnings.warn(
+                f"The VecEnv reports a time limit without info[{FINAL_OBSERVATION!r}], so the value of an episode's "
+                "last step cannot be learned correctly. Put the observation from before the reset there.",
+                stacklevel=1,
+            )
+    return deepcopy(observations), rewards.ravel(), dones, infos
 
 
 def _check_step(observations: Any, rewards: np.ndarray, dones: np.ndarray, infos: list[dict[str, Any]]) -> None:
@@ -108,7 +146,7 @@ def _check_step(observations: Any, rewards: np.ndarray, dones: np.ndarray, infos
 
 def final_observations(dones: np.ndarray, infos: list[dict[str, Any]]) -> list[tuple[int, Any]]:
     """Return the index and the final observation of each env whose episode has just ended."""
-    ended = ((index, infos[index].get("terminal_observation")) for index, done in enumerate(dones.tolist()) if done)
+    ended = ((index, infos[index].get(FINAL_OBSERVATION)) for index, done in enumerate(dones.tolist()) if done)
     return [(index, final) for index, final in ended if final is not None]
 
 

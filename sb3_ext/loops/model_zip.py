@@ -1,10 +1,13 @@
-"""Reading the JSON entries of a model's zip, without unpickling any of it."""
+"""Finding a model's zip and reading its JSON entries, without unpickling any of it."""
 
 import base64
+import errno
 import io
 import json
+import os
 import re
 import sys
+import warnings
 import zipfile
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -12,11 +15,15 @@ from pathlib import Path
 from typing import Any
 
 from stable_baselines3.common.save_util import open_path
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_ext._errors import require_known_format
 
 FORMAT_VERSION = 1
 HEADER_KEY = "_sb3_ext"
+RUN_METADATA_FILE = "sb3_ext_run.json"
+"""The member that a run adds to its zips. It holds the run's normalisation statistics."""
+DROPPED_STATISTICS = "This model was trained with normalisation"
 
 # A stock zip names no class, so an attribute that only one algorithm saves identifies it. The first match counts.
 _STOCK_ATTRIBUTES = {
@@ -30,6 +37,36 @@ _STOCK_ATTRIBUTES = {
     "target_entropy": "SAC",
     "exploration_fraction": "DQN",
 }
+
+
+def existing_file(path: str | Path | io.BufferedIOBase, suffix: str) -> str | Path | io.BufferedIOBase:
+    """Return the file that a name stands for. ``save`` adds the suffix only to a name that has no dot."""
+    if not isinstance(path, str | Path):
+        return path
+    bare = Path(str(path).removesuffix(suffix))
+    for candidate in (path, f"{path}{suffix}", *([bare] if bare.suffix else [])):
+        if Path(candidate).exists() and not Path(candidate).is_dir():
+            return candidate
+    if Path(path).is_dir():
+        raise IsADirectoryError(
+            f"{path} is a folder, and there is no {path}{suffix}. To open a run or a bundle, use sb3_ext.Agent.load."
+        )
+    raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), f"{bare}{suffix}")
+
+
+def warn_of_dropped_statistics(path: str | Path | io.BufferedIOBase, env: VecEnv | None) -> None:
+    """Warn if the zip comes from a run that normalised, and the model is about to go without."""
+    if (env is not None and unwrap_vec_normalize(env) is not None) or not zipfile.is_zipfile(path):
+        return
+    with zipfile.ZipFile(path) as archive:
+        metadata = json.loads(archive.read(RUN_METADATA_FILE)) if RUN_METADATA_FILE in archive.namelist() else {}
+    # Normalised rewards matter only to further training, which needs an env.
+    if (statistics := metadata.get("statistics")) and (statistics["observations"] or env is not None):
+        warnings.warn(
+            f"{DROPPED_STATISTICS}, which its zip alone does not apply, so it will not act or learn as it did. "
+            "Open its run folder with sb3_ext.Agent.load(folder), which restores the statistics.",
+            stacklevel=3,
+        )
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import io
 from abc import abstractmethod
-from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from pathlib import Path
 from statistics import fmean
@@ -15,24 +14,24 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.preprocessing import get_obs_shape
 from stable_baselines3.common.type_aliases import GymEnv, RolloutReturn, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.utils import should_collect_more_steps, update_learning_rate
-from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ext._errors import OptionError, reporting_nan_outputs
 from sb3_ext.buffers import adapter, ring
 from sb3_ext.buffers.batches import UpdateResult
 from sb3_ext.buffers.replay import ExtReplayBuffer
 from sb3_ext.features.rnd import OffPolicyRND
+from sb3_ext.loops import raw_steps
 from sb3_ext.loops.base import Loop
 from sb3_ext.loops.callbacks import has_user_callback
-from sb3_ext.loops.env_step import final_observations
+from sb3_ext.loops.env_step import EnvStepper, final_observations
 from sb3_ext.loops.model_zip import ModelZip
 from sb3_ext.loops.replay_setup import stock_n_step_corrections
 from sb3_ext.loops.samplers import Sampler
 from sb3_ext.loops.save_load import writing
-from sb3_ext.loops.torch_engine import TorchOffPolicyEngine
+from sb3_ext.loops.torch_engine import TorchOffPolicyEngine, detach_distributions
 
 _OUR_PREDICT = Loop.predict
 
@@ -41,6 +40,7 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
     """An algorithm supplies ``_update``, and chooses the sampler that draws its batches."""
 
     _log_interval = 4
+    _action_kinds: ClassVar[tuple[type, ...]] = (spaces.Box,)
     _sampler_class: ClassVar[type[Sampler]] = Sampler
 
     critic: Any
@@ -87,6 +87,7 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
         if isinstance(self.action_noise, VectorizedActionNoise) and self.action_noise.n_envs != self.n_envs:
             self.action_noise = self.action_noise.base_noise  # It was saved with another number of envs.
         self._is_continuous = isinstance(self.action_space, spaces.Box)
+        detach_distributions(self.policy)
         if self.env is not None:
             self._sampler.buffer()  # Building it now reports a mistake in its options now.
 
@@ -123,20 +124,25 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
         assert isinstance(self.train_freq, TrainFreq)
         if self.n_envs > 1 and self.train_freq.unit is TrainFrequencyUnit.EPISODE:
             raise OptionError(f"train_freq can count episodes only with one env, and there are {self.n_envs}.")
-        if (
-            self._vec_normalize_env is not None
-            and isinstance(self.env, VecTransposeImage)
-            and get_obs_shape(self._vec_normalize_env.observation_space) != get_obs_shape(self.observation_space)
-        ):
-            raise ValueError(
-                "Replay stores the observations that VecNormalize was given, and these images are transposed after it. "
-                "Transpose them first: VecNormalize(VecTransposeImage(env), ...)."
-            )
+        if self._vec_normalize_env is not None:
+            raw_steps.check_wrapper_order(self._vec_normalize_env, self.observation_space)
         buffer = self._sampler.buffer()
         if buffer.n_envs != self.n_envs:
             raise ValueError(f"The replay buffer was filled by {buffer.n_envs} envs, and this model has {self.n_envs}.")
         if resets_envs:
             adapter.end_episodes(buffer)
+
+    def _new_stepper(self, env: VecEnv) -> EnvStepper:
+        return EnvStepper(env, for_replay=True, with_masks=self._masks.enabled)
+
+    def _step_size_schedules(self) -> dict[str, Any]:
+        return {**super()._step_size_schedules(), "critic_learning_rate": self.critic_learning_rate}
+
+    def _update_steps(self, total_timesteps: int) -> range:
+        assert isinstance(self.train_freq, TrainFreq)
+        size = self.n_envs * (self.train_freq.frequency if self.train_freq.unit is TrainFrequencyUnit.STEP else 1)
+        rollouts = max(0, int(min(self.learning_starts, total_timesteps + size) - self.num_timesteps) // size) + 1
+        return range(self.num_timesteps + rollouts * size, int(total_timesteps) + size, size)
 
     def collect_rollouts(
         self,
@@ -152,7 +158,7 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
         if self.policy.training:
             self.policy.set_training_mode(False)
         if self.use_sde:
-            self.actor.reset_noise(env.num_envs)  # type: ignore[operator]
+            self._reset_noise(env.num_envs)
         callback.on_rollout_start()
 
         stepper, calls_back = self._stepper_for(env), has_user_callback(callback)
@@ -160,7 +166,7 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
         continue_training = True
         while continue_training and should_collect_more_steps(train_freq, num_collected_steps, num_collected_episodes):
             if self.use_sde and self.sde_sample_freq > 0 and num_collected_steps % self.sde_sample_freq == 0:
-                self.actor.reset_noise(env.num_envs)  # type: ignore[operator]
+                self._reset_noise(env.num_envs)
             if (action_masks := self._masks.read(env)) is not None:
                 actions, buffer_actions = self._sample_legal_action(learning_starts, action_masks)
             else:
@@ -190,6 +196,10 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
             callback.on_rollout_end()
         return RolloutReturn(num_collected_steps * env.num_envs, num_collected_episodes, continue_training)
 
+    @torch.no_grad()
+    def _reset_noise(self, n_envs: int) -> None:
+        self.actor.reset_noise(n_envs)  # type: ignore[operator]
+
     def _end_episode(self, env_index: int, action_noise: ActionNoise | None, log_interval: int | None) -> None:
         self._episode_num += 1
         if isinstance(action_noise, VectorizedActionNoise):
@@ -202,6 +212,8 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
+        if self._offsets.is_irregular_box:
+            return self._sample_irregular_action(learning_starts, action_noise, n_envs)
         engine = self._fused_engine(acting=True)
         # SB3 explores through `predict`, so an override of it must be obeyed.
         if engine is None or self.num_timesteps < learning_starts or self._overrides_predict():
@@ -215,6 +227,17 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
             stored = np.minimum(np.maximum(stored + action_noise(), -1), 1)
         return self.policy.unscale_action(stored), stored
 
+    def _sample_irregular_action(
+        self, learning_starts: int, action_noise: ActionNoise | None, n_envs: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Round the action for the env, and store it as it was rounded."""
+        with reporting_nan_outputs():
+            actions = self._offsets.actions_to_env(super()._sample_action(learning_starts, action_noise, n_envs)[0])
+        stored, is_constant = self.policy.scale_action(actions), self._offsets.is_constant
+        if is_constant.any():  # The actor still has an output for such an entry, which the critic must learn to ignore.
+            stored = np.where(is_constant, np.random.uniform(-1, 1, stored.shape), stored)
+        return actions, stored
+
     def _sample_legal_action(self, learning_starts: int, masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         assert self._last_obs is not None
         if self.num_timesteps < learning_starts:
@@ -227,9 +250,6 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
     def _random_actions(self, count: int, masks: np.ndarray | None = None) -> np.ndarray:
         sample = self.action_space.sample
         return np.array([sample() for _ in range(count)] if masks is None else [*map(sample, masks.astype(np.int8))])
-
-    def _learning_context(self) -> AbstractContextManager[Any]:
-        return self._masks.reporting_final_masks()
 
     def _explore(self, engine: Any) -> np.ndarray:
         """Sample actions on the fused backend, in the form that the replay buffer holds."""
@@ -251,7 +271,13 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
         dones: np.ndarray,
         infos: list[dict[str, Any]],
     ) -> None:
-        if self._vec_normalize_env is not None or True in dones.tolist() or not adapter.is_plain(replay_buffer):
+        if (normalizer := self._vec_normalize_env) is not None:
+            before = raw_steps.unnormalized(normalizer, self._last_obs, self._last_original_obs)
+            self._last_obs, self._last_original_obs = new_obs, normalizer.get_original_obs()
+            after = raw_steps.next_observations(normalizer, new_obs, dones, infos)
+            replay_buffer.add(before, after, buffer_action, normalizer.get_original_reward(), dones, infos)
+            return
+        if True in dones.tolist() or not adapter.is_plain(replay_buffer):
             super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
             return
         # Most steps have nothing to unnormalise and no final observation to put in.
@@ -262,6 +288,8 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         """Take gradient steps on batches from the replay buffer."""
         engine, buffer = self._fused_engine(), self._sampler.buffer()
+        if adapter.awaits_an_episode(buffer):
+            return
         if engine is None:
             engine = TorchOffPolicyEngine(self)
             self.policy.set_training_mode(True)
@@ -280,6 +308,8 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
             self._after_update(batch, logs)
             history.append(logs)
 
+        if self._backend_choice.engine is None:
+            detach_distributions(self.policy)
         record = self.logger.record
         record("train/n_updates", self._n_updates, exclude="tensorboard")
         if self.prioritized_replay:

@@ -21,11 +21,14 @@ from sb3_ext.features.return_norm import ReturnNorm
 from sb3_ext.features.rnd import OnPolicyRND
 from sb3_ext.functional.observations import Observations, map_parts
 from sb3_ext.functional.policy_gradient import standardize
-from sb3_ext.loops.base import Loop, progress_remaining
+from sb3_ext.loops.base import Loop
 from sb3_ext.loops.callbacks import has_user_callback
 from sb3_ext.loops.env_step import final_observations
 from sb3_ext.loops.model_zip import ModelZip
-from sb3_ext.loops.torch_engine import TorchOnPolicyEngine
+from sb3_ext.loops.schedules import progress_remaining
+from sb3_ext.loops.spaces import SUPPORTED
+from sb3_ext.loops.torch_engine import TorchOnPolicyEngine, detach_distributions
+from sb3_ext.policies.offsets import stored_action_space
 
 
 class OnPolicyLoop(Loop, OnPolicyAlgorithm):
@@ -33,6 +36,8 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
 
     The rollout buffer holds everything in units of reward. The critic's own units appear only in minibatches.
     """
+
+    _action_kinds = SUPPORTED
 
     normalize_advantage: bool
     recompute_advantage = False
@@ -76,6 +81,9 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
 
     def _setup_networks(self) -> None:
         super()._setup_networks()
+        # The buffer allocates its arrays anew for each rollout, in the dtypes of its spaces.
+        self.rollout_buffer.action_space = stored_action_space(self.rollout_buffer.action_space)
+        detach_distributions(self.policy)
         self._buffer_discounts = (self.gamma, self.gae_lambda)
         self._time_limits: list[rollouts.TimeLimit] = []
         self._extras: dict[str, np.ndarray] = {}
@@ -94,6 +102,12 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
             raise OptionError(f"{option} cannot work with a custom {type(self.rollout_buffer).__name__}.")
         self._return_norm.warn_if_rewards_are_normalized()
 
+    def _update_steps(self, total_timesteps: int) -> range:
+        size = self.n_steps * self.n_envs
+        if self.schedule_per_minibatch:
+            return range(self.num_timesteps, int(total_timesteps))
+        return range(self.num_timesteps + size, int(total_timesteps) + size, size)
+
     def _masked_module(self) -> torch.nn.Module:
         return self.policy.action_net
 
@@ -110,7 +124,7 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
         self._engine(acting=True).set_training_mode(False)
         rollout_buffer.reset()
         if self.use_sde:
-            self.policy.reset_noise(env.num_envs)
+            self._reset_noise(env.num_envs)
         callback.on_rollout_start()
 
         stepper, calls_back = self._stepper_for(env), has_user_callback(callback)
@@ -120,7 +134,7 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
         n_steps, biases, endings = 0, [], []
         while n_steps < n_rollout_steps:
             if self.use_sde and self.sde_sample_freq > 0 and n_steps % self.sde_sample_freq == 0:
-                self.policy.reset_noise(env.num_envs)
+                self._reset_noise(env.num_envs)
             action_masks = self._masks.read(env)
             biases.append(bias := self._masks.bias(action_masks))
             engine = self._engine(acting=True)
@@ -153,12 +167,18 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
         callback.on_rollout_end()
         return True
 
+    @torch.no_grad()
+    def _reset_noise(self, n_envs: int) -> None:
+        self.policy.reset_noise(n_envs)
+
     def _action_translator(self) -> Callable[[np.ndarray], np.ndarray]:
         """Return the function that clips, unscales or shifts the policy's actions for the env."""
         if not isinstance(space := self.action_space, spaces.Box):
             return self._offsets.actions_to_env
         if self.policy.squash_output:
-            return self.policy.unscale_action
+            return lambda actions: self._offsets.actions_to_env(self.policy.unscale_action(actions))
+        if self._offsets.is_irregular_box:
+            return self._offsets.actions_to_env
         return lambda actions: np.minimum(np.maximum(actions, space.low), space.high)
 
     def _with_tensors(self, variables: dict[str, Any]) -> dict[str, Any]:
@@ -244,6 +264,8 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
                 engine.optimizer_step(self.max_grad_norm)
             self._n_updates += 1
 
+        if self._backend_choice.engine is None:
+            detach_distributions(self.policy)
         self._log_losses(epochs, settings)
         self._log_rollout(buffer)
         self._return_norm.update_scale(buffer.values)

@@ -19,7 +19,8 @@ from sb3_ext.buffers import adapter
 from sb3_ext.buffers.memory import require_memory
 from sb3_ext.buffers.replay import ExtReplayBuffer
 from sb3_ext.features.part import Part
-from sb3_ext.loops.model_zip import ModelZip
+from sb3_ext.loops.model_zip import ModelZip, existing_file
+from sb3_ext.policies.offsets import stored_action_space
 
 _DEFAULT_CLASSES = (None, ReplayBuffer, DictReplayBuffer)
 # These are ExtReplayBuffer's arguments, with the model's options that set them.
@@ -55,7 +56,7 @@ class ReplaySetup(Part):
         return buffer_class(
             model.buffer_size,
             model.observation_space,
-            model.action_space,
+            stored_action_space(model.action_space),
             device=model.device,
             n_envs=model.n_envs,
             optimize_memory_usage=model.optimize_memory_usage,
@@ -149,11 +150,14 @@ class ReplaySetup(Part):
 
     def load_buffer(self, path: str | Path | io.BufferedIOBase, truncate_last_traj: bool) -> None:
         model = self.model
-        buffer = load_from_pkl(path, model.verbose)
+        buffer = load_from_pkl(existing_file(path, ".pkl"), model.verbose)
         if not isinstance(buffer, ReplayBuffer):
             raise AssertionError(f"{path} holds a {type(buffer).__name__}, not a replay buffer.")
-        for name in ("observation_space", "action_space"):
-            if getattr(buffer, name) != getattr(model, name):
+        actions = stored_action_space(model.action_space)
+        if buffer.action_space == model.action_space != actions:  # SB3 and 0.1.0 stored these in the env's dtype.
+            buffer.action_space, buffer.actions = actions, buffer.actions.astype(actions.dtype)
+        for name, space in {"observation_space": model.observation_space, "action_space": actions}.items():
+            if getattr(buffer, name) != space:
                 raise ValueError(
                     f"The saved replay buffer has the {name} {getattr(buffer, name)}, "
                     f"and this model has {getattr(model, name)}."

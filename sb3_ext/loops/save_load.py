@@ -16,10 +16,10 @@ from typing_extensions import Self
 
 from sb3_ext._errors import OptionError
 from sb3_ext._files import atomic_write
-from sb3_ext._options import ADDITION, FIXED, Option, check_names, copy_dicts, declared_options
+from sb3_ext._options import ADDITION, FIXED, Option, check_names, copy_dicts, declared_options, without_numpy_scalars
 from sb3_ext._version import __version__
 from sb3_ext.loops.backend import device_for
-from sb3_ext.loops.model_zip import FORMAT_VERSION, HEADER_KEY, ModelZip
+from sb3_ext.loops.model_zip import FORMAT_VERSION, HEADER_KEY, ModelZip, existing_file, warn_of_dropped_statistics
 from sb3_ext.loops.rng import RngState
 
 
@@ -99,6 +99,8 @@ class SaveLoad(BaseAlgorithm):
         :param force_reset: start new episodes at the next ``learn``
         :param kwargs: options to change, such as ``dual_clip=2``
         """
+        path = existing_file(path, ".zip")
+        kwargs, custom_objects = without_numpy_scalars((kwargs, custom_objects))
         saved_zip = ModelZip.read(path)
         if saved_zip.algorithm not in cls._loads:
             raise ValueError(f"{path} was saved by {saved_zip.algorithm}, and {cls.__name__} cannot open it.")
@@ -126,6 +128,7 @@ class SaveLoad(BaseAlgorithm):
         model._apply_changes(saved_zip, kwargs)
         if saved_zip.algorithm != cls._library_name():
             model._announce_additions(saved_zip)
+        warn_of_dropped_statistics(path, model.env)
         return model
 
     @classmethod
@@ -169,7 +172,7 @@ class SaveLoad(BaseAlgorithm):
     def set_random_seed(self, seed: int | None = None) -> None:
         if seed is not None:
             self._seeded_generators = None
-        super().set_random_seed(seed)
+        super().set_random_seed(without_numpy_scalars(seed))
 
     def _apply_saved_seed(self) -> None:
         if self._seeded_generators is not None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
+from stable_baselines3.common import distributions
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.utils import obs_as_tensor
@@ -118,6 +119,22 @@ class TorchOnPolicyEngine:
         clip_gradients(list(self._policy.parameters()), max_grad_norm, "train/loss")
         for optimizer in optimizers:
             take_step(optimizer)
+
+
+def detach_distributions(policy: Any) -> None:
+    """Cut the policy's last action distribution from the autograd graph, with which it could not be deep-copied."""
+    for owner in (policy, getattr(policy, "actor", None)):
+        _detach(getattr(owner, "action_dist", None))
+
+
+def _detach(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value if value.grad_fn is None else value.detach()
+    if isinstance(value, list):
+        return list(map(_detach, value))
+    if isinstance(value, Distribution | distributions.Distribution):
+        vars(value).update({name: _detach(member) for name, member in vars(value).items()})
+    return value
 
 
 @contextmanager

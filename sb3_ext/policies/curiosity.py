@@ -12,10 +12,11 @@ from torch import Tensor, nn
 
 from sb3_ext.functional import novelty
 from sb3_ext.functional.observations import Observations
+from sb3_ext.policies.extractors import widened
 from sb3_ext.policies.offsets import named_spaces
 
 _WIDTH, _FEATURES = 64, 32
-_SMALLEST_FOR_CONVOLUTIONS = 36
+SMALLEST_FOR_CONVOLUTIONS = 36
 
 
 class RNDNetworks(nn.Module):
@@ -31,13 +32,19 @@ class RNDNetworks(nn.Module):
     def __init__(self, space: spaces.Space[Any], latent_width: int | None) -> None:
         super().__init__()
         self._parts = [(key, *_one_hot_layout(part)) for key, part in named_spaces(space)]
-        self.width = spaces.flatdim(space)
+        self.width = sum(spaces.flatdim(widened(part)) for _, part in named_spaces(space))
         self.target, self.predictor = (_build_network(space, self.width) for _ in range(2))
         self.target.requires_grad_(False)
         self.value_head = None if latent_width is None else nn.Linear(latent_width, 1)
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
         self.register_buffer("mean", torch.zeros(self.width, dtype=torch.float64))
         self.register_buffer("variance", torch.ones(self.width, dtype=torch.float64))
+
+    def place_on(self, device: torch.device) -> "RNDNetworks":
+        """Move the networks. The statistics stay on the CPU, where they are used: Apple's GPUs have no float64."""
+        for network in self.children():
+            network.to(device)
+        return self
 
     def flatten(self, observations: Observations) -> np.ndarray:
         """Return a float32 row for each observation, given in the env's numbering. Discrete parts become one-hot."""
@@ -65,7 +72,7 @@ class RNDNetworks(nn.Module):
 
 
 def _build_network(space: spaces.Space[Any], width: int) -> nn.Sequential:
-    if is_image_space(space) and min(space.shape[1:]) >= _SMALLEST_FOR_CONVOLUTIONS:  # type: ignore[index]
+    if is_image_space(space) and min(space.shape[1:]) >= SMALLEST_FOR_CONVOLUTIONS:  # type: ignore[index]
         layers = [nn.Unflatten(1, space.shape), NatureCNN(space, 4 * _WIDTH), nn.Linear(4 * _WIDTH, _FEATURES)]  # type: ignore[arg-type]
     else:
         layers = create_mlp(width, _FEATURES, [_WIDTH, _WIDTH])
@@ -81,8 +88,8 @@ def _one_hot_layout(space: spaces.Space[Any]) -> tuple[Any, Any]:
     """Return the one-hot width, and the offset from each value to its column. Both are ``None`` unless discrete."""
     if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return None, None
-    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-    return int(sizes.sum()), sizes.cumsum() - sizes - np.ravel(space.start)
+    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
+    return int(sizes.sum()), sizes.cumsum() - sizes - np.ravel(space.start).astype(np.int64)
 
 
 def _flatten_part(values: np.ndarray, width: int | None, shifts: np.ndarray) -> np.ndarray:

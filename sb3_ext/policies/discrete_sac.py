@@ -121,7 +121,7 @@ class DiscreteSACPolicy(BasePolicy):
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> Tensor:
         probs: Tensor = self.actor(observation).softmax(dim=1)
-        if probs.isnan().any():
+        if not torch.compiler.is_compiling() and probs.isnan().any():  # An exported graph cannot branch on its data.
             raise NonFiniteError("the policy's output is nan")
         return probs.argmax(dim=1) if deterministic else torch.multinomial(probs, 1).squeeze(1)
 

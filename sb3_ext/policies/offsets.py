@@ -1,4 +1,8 @@
-"""Discrete spaces that do not start at 0. SB3's networks count from 0 whatever the space says."""
+"""Spaces whose numbers are not the networks'.
+
+SB3's networks count discrete values from 0 whatever the space says, and take every ``Box`` action for a float that
+has room between its bounds.
+"""
 
 from functools import partial
 from typing import Any
@@ -24,6 +28,13 @@ def named_spaces(space: spaces.Space[Any]) -> list[tuple[str | None, spaces.Spac
     return named_parts(dict(space.spaces) if isinstance(space, spaces.Dict) else space)
 
 
+def stored_action_space(space: spaces.Space[Any]) -> spaces.Space[Any]:
+    """Return the space for a buffer, which holds a ``Box``'s actions as the policy's floats whatever its dtype."""
+    if isinstance(space, spaces.Box) and space.dtype not in (np.float32, np.float64):
+        return spaces.Box(space.low.astype(np.float32), space.high.astype(np.float32))
+    return space
+
+
 class Offsets:
     """Translates between the environment's numbering and the networks'."""
 
@@ -31,6 +42,17 @@ class Offsets:
         starts = {key: start_of(space) for key, space in named_spaces(observation_space)}
         self._observation_starts = {key: start for key, start in starts.items() if start is not None}
         self._action_start = start_of(action_space)
+        self._action_dtype = None
+        """The dtype that the env asks for, if the networks' actions would not lie in its space without a cast."""
+        self.is_irregular_box = False
+        """Whether the actions are a ``Box`` of a dtype that needs rounding, or with an entry whose bounds are equal."""
+        if isinstance(action_space, spaces.Box):
+            self._low, self._high = (np.array(bound, np.float64) for bound in (action_space.low, action_space.high))
+            self.is_constant = self._low == self._high
+            self.is_irregular_box = action_space.dtype not in (np.float32, np.float64) or bool(self.is_constant.any())
+            self._action_dtype = action_space.dtype if self.is_irregular_box else None
+        elif isinstance(action_space, spaces.Discrete | spaces.MultiDiscrete) and action_space.dtype != np.int64:
+            self._action_dtype = action_space.dtype
 
     def observations_to_network(self, observations: PyTorchObs, key: str | None = None) -> PyTorchObs:
         if not self._observation_starts:
@@ -45,7 +67,16 @@ class Offsets:
         return observations.long() - torch.as_tensor(self._observation_starts[key], device=observations.device)
 
     def actions_to_env(self, actions: np.ndarray) -> np.ndarray:
-        return actions if self._action_start is None else np.asarray(actions + self._action_start)
+        """Shift or round actions. Those of a ``Box`` are already in the env's units."""
+        if self._action_start is not None:
+            actions = np.asarray(actions + self._action_start)
+        if self._action_dtype is None:
+            return actions
+        if self.is_irregular_box:
+            if not np.isfinite(actions).all():  # A cast would turn NaN into a number, and hide it from the checks.
+                return actions
+            actions = np.clip(actions if self._action_dtype.kind == "f" else np.rint(actions), self._low, self._high)
+        return np.asarray(actions, self._action_dtype)
 
     def actions_to_network(self, actions: np.ndarray) -> np.ndarray:
         return actions if self._action_start is None else actions - self._action_start
@@ -54,13 +85,24 @@ class Offsets:
         """Make the policy's methods that take arrays use the environment's numbering, whatever its class."""
         if self._observation_starts:
             vars(policy)["obs_to_tensor"] = partial(self._obs_to_tensor, policy)
-        if self._action_start is not None:
+        if self._action_start is not None or self._action_dtype is not None:
             vars(policy)["predict"] = partial(self._predict, policy)
+        if self.is_irregular_box:
+            vars(policy).update(scale_action=partial(self._scale), unscale_action=partial(self._unscale))
 
     @staticmethod
     def installed(method: Any) -> bool:
         """Return whether ``install`` set this method."""
         return isinstance(method, partial) and isinstance(getattr(method.func, "__self__", None), Offsets)
+
+    def _scale(self, action: np.ndarray) -> np.ndarray:
+        half_range = (self._high - self._low) / 2
+        scaled: np.ndarray = (action - self._low - half_range) / np.where(self.is_constant, 1, half_range)
+        return scaled
+
+    def _unscale(self, scaled_action: np.ndarray) -> np.ndarray:
+        action: np.ndarray = self._low + (scaled_action + 1.0) * ((self._high - self._low) / 2)
+        return action
 
     def _obs_to_tensor(self, policy: BasePolicy, observation: Any) -> tuple[PyTorchObs, bool]:
         tensor, vectorized = type(policy).obs_to_tensor(policy, observation)

@@ -9,10 +9,9 @@ from typing import Any
 
 from sb3_ext._errors import NonFiniteError, UsageError
 from sb3_ext._files import atomic_write
+from sb3_ext.loops.model_zip import DROPPED_STATISTICS, RUN_METADATA_FILE
 from sb3_ext.runs.model_factory import builds_replay_at_once, defer_replay
 from sb3_ext.runs.normalization import statistics_of
-
-_METADATA_FILE = "sb3_ext_run.json"
 
 
 def save_model(model: Any, path: Path, mean_reward: float | None) -> None:
@@ -22,7 +21,7 @@ def save_model(model: Any, path: Path, mean_reward: float | None) -> None:
     metadata = {"timesteps": model.num_timesteps, "mean_reward": mean_reward, "statistics": statistics_of(model.env)}
     model.save(content := io.BytesIO())
     with zipfile.ZipFile(content, "a") as archive:
-        archive.writestr(_METADATA_FILE, json.dumps(metadata))
+        archive.writestr(RUN_METADATA_FILE, json.dumps(metadata))
     with atomic_write(path) as stream:
         stream.write(content.getbuffer())
 
@@ -33,6 +32,7 @@ def load_model(cls: Any, path: Path, device: str, custom_objects: dict[str, Any]
     with warnings.catch_warnings():
         # SB3 mistakes the n-step buffer that it chose itself, and saved, for a custom one.
         warnings.filterwarnings("ignore", r"`n_steps=\d+` is ignored .*NStepReplayBuffer")
+        warnings.filterwarnings("ignore", DROPPED_STATISTICS)  # The caller applies them.
         model = cls.load(path, device=device, custom_objects=custom_objects, **placeholder)
     if placeholder:
         defer_replay(model)
@@ -46,7 +46,7 @@ def read_metadata(path: Path) -> dict[str, Any]:
             if damaged := archive.testzip():
                 raise zipfile.BadZipFile(f"the checksum of {damaged} is wrong")
             # A model that the user trained further and saved in its place has no metadata.
-            content = archive.read(_METADATA_FILE) if _METADATA_FILE in archive.namelist() else b"{}"
+            content = archive.read(RUN_METADATA_FILE) if RUN_METADATA_FILE in archive.namelist() else b"{}"
     except zipfile.BadZipFile as error:
         raise UsageError(f"{path} is damaged: {error}.") from error
     return {"timesteps": None, "mean_reward": None, "statistics": None, **json.loads(content)}

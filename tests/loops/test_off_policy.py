@@ -1,12 +1,10 @@
 """The off-policy loop: options that reach the update, exploration, and what is stored."""
 
 import functools
-from functools import partial
 
 import numpy as np
 import pytest
 from stable_baselines3.common.noise import NormalActionNoise
-from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
 
 from tests.support.algorithms import (
     ACTOR_CRITICS,
@@ -24,7 +22,7 @@ from tests.support.algorithms import (
     weights,
     without,
 )
-from tests.support.envs import IMAGE, Counter, several
+from tests.support.envs import Counter, several
 
 
 def assert_changes_the_update(subject, change, backend):
@@ -98,14 +96,6 @@ def test_windows_do_not_cross_the_reset_between_two_learns(subject):
     returns = dict(zip(samples.observations.flatten().tolist(), samples.rewards.flatten().tolist(), strict=True))
     assert returns == {0: 6, 1: 9, 2: 7, 3: 4, 4: 18, 5: 21, 6: 15, 7: 8}
     assert not samples.dones.any()
-
-
-def test_images_must_be_transposed_before_vec_normalize():
-    make, env = partial(RAINBOW.make, policy="CnnPolicy"), several(lambda: RAINBOW.env(IMAGE))
-    with pytest.raises(ValueError, match="Transpose them first"):
-        make(VecNormalize(env, norm_obs=False)).learn(12)
-    buffer = make(VecNormalize(VecTransposeImage(env), norm_obs=False)).learn(12).replay_buffer
-    assert buffer.observations.dtype == np.uint8
 
 
 def test_saved_action_noise_fits_another_number_of_envs():

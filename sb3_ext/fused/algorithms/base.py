@@ -31,6 +31,8 @@ class FusedEngine(ABC):
         "features.action_masks:ActionMasks.applied",
         "features.rnd:RND._prediction_errors",
         "policies.curiosity:RNDNetworks",
+        "policies.extractors:ExtCombinedExtractor.forward",
+        "policies.extractors:ExtFlattenExtractor.forward",
         "policies.offsets:Offsets._obs_to_tensor",
     )
     """The other classes and functions whose work the engine does."""

@@ -14,6 +14,7 @@ from sb3_ext.functional.observations import Observations
 from sb3_ext.fused.errors import Unsupported
 from sb3_ext.fused.guards import allowlist
 from sb3_ext.fused.guards.watch import Watch
+from sb3_ext.policies.extractors import ExtCombinedExtractor, ExtFlattenExtractor
 from sb3_ext.policies.offsets import named_spaces
 
 
@@ -76,12 +77,14 @@ class Encoder:
 
     def require_flattening(self, extractor: nn.Module, watch: Watch) -> None:
         """Refuse an extractor that does more than flatten the parts and join them in this order."""
-        expected = FlattenExtractor if self._only else CombinedExtractor
-        allowlist.require_module(extractor, [expected], "the extractor", watch)
+        expected = (FlattenExtractor, ExtFlattenExtractor) if self._only else (CombinedExtractor, ExtCombinedExtractor)
+        allowlist.require_module(extractor, expected, "the extractor", watch)
         for member in list(extractor.modules())[1:]:
             allowlist.require_module(member, (nn.Flatten, nn.ModuleDict), "a part of the extractor", watch)
         if isinstance(extractor, CombinedExtractor):
-            self._parts = {key: self._parts[key] for key in extractor.extractors}
+            keys = {name: key for key, name in vars(extractor).get("names", {}).items()}
+            order = (keys.get(name, name) for name in extractor.extractors)
+            self._parts = {key: self._parts[key] for key in order}
 
     def __call__(self, observations: Observations) -> np.ndarray:
         """Return a new float32 matrix with one row per observation."""

@@ -1,0 +1,62 @@
+"""Keeping schedules in step with their options, and warning of a call of ``learn`` that starts at a schedule's end."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sb3_ext.features.part import Part
+
+_LEAST_SHARE = 0.05
+_MOST_POINTS = 100
+
+
+def progress_remaining(num_timesteps: int, total_timesteps: int) -> float:
+    """Return 1 at the start of training and 0 at its end, and never a number outside those."""
+    return min(1.0, max(0.0, 1.0 - num_timesteps / max(total_timesteps, 1)))
+
+
+class Schedules(Part):
+    """SB3 builds a schedule such as ``lr_schedule`` once, from options that a user may assign later."""
+
+    def forget(self) -> None:
+        """Take the schedules as they are now to match their options."""
+        self._last: dict[str, tuple[Any, list[Any]]] = {}
+
+    def follow(self, name: str, options: Sequence[str], rebuild: Callable[[], None]) -> None:
+        """Rebuild a schedule if its options have changed since the last call, unless it has been assigned too."""
+        model = self.model
+        now = getattr(model, name), [getattr(model, option) for option in options]
+        if now == (last := self._last.get(name)):
+            return
+        if last is not None and now[0] is last[0]:
+            model._check_options()
+            rebuild()
+        self._last = {**self._last, name: (getattr(model, name), [getattr(model, option) for option in options])}
+
+    def warn_if_exhausted(self, schedules: dict[str, Any], updates: range, total_timesteps: int) -> None:
+        """:param updates: the step counts at which this call of ``learn`` will read the schedules"""
+        sample = updates[:: len(updates) // _MOST_POINTS + 1]
+        for name, schedule in schedules.items():
+            if not callable(schedule) or not sample:
+                continue
+            # A schedule with a warm-up starts at 0, and is measured against its peak.
+            first = schedule(1.0) or max(map(schedule, np.linspace(1, 0, 11).tolist()))
+            if all(schedule(progress_remaining(steps, total_timesteps)) < _LEAST_SHARE * first for steps in sample):
+                warnings.warn(_message(name, first, is_continued=self.model.num_timesteps > 0), stacklevel=2)
+
+
+def _message(name: str, first: float, *, is_continued: bool) -> str:
+    if is_continued:
+        cause = (
+            "With reset_num_timesteps=False, the schedule counts the earlier steps and reaches its end in each call."
+        )
+        cure = "Train in one call and use a callback, pass reset_num_timesteps=True to restart the schedule, or assign"
+    else:
+        cause = "The schedule has all but ended by the time of the first update."
+        cure = "Train for more steps, or assign"
+    return (
+        f"This call of learn() will learn almost nothing, because {name} stays under {_LEAST_SHARE:.0%} of its "
+        f"schedule's first value throughout. {cause} {cure} a constant, as in model.{name} = {first / 2:.2g}."
+    )

@@ -1,0 +1,76 @@
+"""Features extractors for the spaces on which SB3's fail. Saved policies name these classes, so they may not move."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
+from torch import Tensor, nn
+
+from sb3_ext._patches import is_foreign
+from sb3_ext.policies.offsets import named_spaces
+
+
+class ExtFlattenExtractor(FlattenExtractor):
+    """``FlattenExtractor`` that also takes a scalar ``Box``, and discrete spaces of a narrow dtype."""
+
+    def __init__(self, observation_space: spaces.Space[Any]) -> None:
+        super().__init__(widened(observation_space))
+
+    def forward(self, observations: Tensor) -> Tensor:
+        return super().forward(_with_feature_axis(observations))
+
+
+class ExtCombinedExtractor(CombinedExtractor):
+    """``CombinedExtractor`` that takes those parts too, and keys that cannot name a torch module."""
+
+    def __init__(self, observation_space: spaces.Dict, **kwargs: Any) -> None:
+        # Other keys keep their names, which the saved weights of an image's network go by.
+        names = {key: key if _can_name_module(key) else f"part{index}_" for index, key in enumerate(observation_space)}
+        super().__init__(
+            spaces.Dict([(names[key], widened(part)) for key, part in observation_space.items()]), **kwargs
+        )
+        self.names = names
+
+    def forward(self, observations: dict[str, Tensor]) -> Tensor:
+        return super().forward({name: _with_feature_axis(observations[key]) for key, name in self.names.items()})
+
+
+def _with_feature_axis(batch: Tensor) -> Tensor:
+    return batch[:, None] if batch.dim() == 1 else batch
+
+
+def _can_name_module(key: Any) -> bool:
+    return isinstance(key, str) and key != "" and "." not in key and not hasattr(nn.ModuleDict(), key)
+
+
+def widened(space: spaces.Space[Any]) -> spaces.Space[Any]:
+    """Return a discrete space as int64, since sums of its sizes overflow a narrower dtype. Others are unchanged."""
+    if isinstance(space, spaces.Discrete) and space.dtype != np.int64:
+        return spaces.Discrete(int(space.n), start=int(space.start))
+    if isinstance(space, spaces.MultiDiscrete) and space.dtype != np.int64:
+        return spaces.MultiDiscrete(space.nvec, start=space.start)
+    return space
+
+
+def extractor_of(policy_class: type, policy_kwargs: dict[str, Any]) -> Any:
+    """Return the class of the extractor that the policy will build, or ``None`` if only the user's code knows."""
+    if (given := policy_kwargs.get("features_extractor_class")) is not None:
+        return given
+    for constructor in (vars(base)["__init__"] for base in policy_class.__mro__ if "__init__" in vars(base)):
+        if parameter := inspect.signature(constructor).parameters.get("features_extractor_class"):
+            return parameter.default or getattr(policy_class, "_default_extractor", None)
+        if is_foreign(constructor):
+            break
+    return None
+
+
+def replacement_for(extractor: Any, space: spaces.Space[Any]) -> type | None:
+    """Return our extractor to use in place of one of SB3's, or ``None`` if SB3's can take the space."""
+    parts = [part for _, part in named_spaces(space)]
+    is_odd = any(widened(part) is not part or (isinstance(part, spaces.Box) and not part.shape) for part in parts)
+    if isinstance(space, spaces.Dict):
+        is_odd = is_odd or not all(map(_can_name_module, space))
+        return ExtCombinedExtractor if is_odd and extractor is CombinedExtractor else None
+    return ExtFlattenExtractor if is_odd and extractor is FlattenExtractor else None

@@ -18,8 +18,8 @@ _RESET_VALUES = (
     "The env's reset() must take seed= and options=, and return two values: the observation and an info dict."
 )
 _UNPACKING = re.compile(r"(?:not enough|too many) values to unpack \(expected (\d+)(?:, got (\d+))?")
-_NO_SEED = re.compile(r"reset\(\) got an unexpected keyword argument '(seed|options)'")
-_LIBRARIES = ("sb3_ext.", "stable_baselines3.", "gymnasium.wrappers.", "gymnasium.core")
+_OLD_RESET = re.compile("to unpack|^cannot unpack|unexpected keyword argument '(seed|options)'")
+_LIBRARIES = ("sb3_ext.", "stable_baselines3.", "gymnasium.wrappers.", "gymnasium.core", "gymnasium.utils.")
 
 
 def require_step_api(step: Any) -> None:
@@ -47,10 +47,7 @@ def explain_step_error(error: Exception) -> None:
 def explain_reset_error(error: Exception) -> None:
     """Raise ``UsageError`` if the error came from a ``reset`` of the old Gym API."""
     frame, module = _failed_frame(error)
-    is_unpacking = "to unpack" in str(error) or str(error).startswith("cannot unpack")
-    if (is_unpacking and module.startswith(_LIBRARIES) and frame.f_code.co_name == "reset") or _NO_SEED.search(
-        str(error)
-    ):
+    if module.startswith(_LIBRARIES) and "reset" in frame.f_code.co_name and _OLD_RESET.search(str(error)):
         raise UsageError(_RESET_VALUES) from error
 
 

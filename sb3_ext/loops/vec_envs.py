@@ -67,7 +67,7 @@ def step_dummy(env: Any, actions: np.ndarray, with_masks: bool = False) -> Step:
     arrays, infos = env.buf_obs, []
     for index, single in enumerate(env.envs):
         observation, reward, terminated, truncated, info = single.step(actions[index])
-        env.buf_rews[index] = reward
+        env.buf_rews[index] = float(reward)
         info = info.copy() if _IMMUTABLE.issuperset(map(type, info.values())) else deepcopy(info)
         info["TimeLimit.truncated"] = at_time_limit = truncated and not terminated
         env.buf_dones[index] = done = terminated or truncated
@@ -93,7 +93,8 @@ def _masks_of(env: gymnasium.Env[Any, Any]) -> np.ndarray:
 
 
 def _step_single(env: gymnasium.Env[Any, Any], step: Callable[[Any], Any], with_masks: bool, action: Any) -> Any:
-    observation, reward, terminated, truncated, info = step(action)
+    require_step_api(result := step(action))
+    observation, reward, terminated, truncated, info = result
     if terminated or truncated:
         observation, info = deepcopy((observation, info))
         if with_masks and not terminated:

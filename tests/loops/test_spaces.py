@@ -43,15 +43,15 @@ def boxes(draw):
 
 
 @st.composite
-def discretes(draw, sizes=st.sampled_from([1, 3, 100])):
+def discretes(draw, sizes=(1, 3, 100)):
     dtype = draw(st.sampled_from(WHOLE))
     start = draw(st.sampled_from([0, 2, *[-3] * (np.dtype(dtype).kind == "i")]))
-    if np.ndim(size := draw(sizes)):
+    if np.ndim(size := draw(st.sampled_from(sizes))):
         return spaces.MultiDiscrete(size, dtype, start=np.full(np.shape(size), start))
     return spaces.Discrete(size, start=start, dtype=dtype)
 
 
-MULTI_DISCRETES = discretes(st.sampled_from([[2], [1, 3], [100, 100, 100]]))
+MULTI_DISCRETES = discretes([[2], [1, 3], [100, 100, 100]])
 PLAIN = boxes() | discretes() | MULTI_DISCRETES | st.builds(spaces.MultiBinary, st.sampled_from([1, 3, (3,), (2, 2)]))
 UNSUPPORTED = [
     spaces.Text(4),

@@ -278,7 +278,7 @@ def test_a_wrong_result_of_step_is_named(message, wrap):
 
 @pytest.mark.parametrize("reset", [lambda self: np.zeros(3), lambda self, **_: np.zeros(3)], ids=["no seed", "no info"])
 def test_a_reset_of_the_old_gym_api_is_named(reset):
-    with pytest.raises(UsageError, match="reset.. must take seed="):
+    with pytest.raises(UsageError, match="must take seed="):
         HUBER_TD3.make(type("Old", (Noise,), {"reset": reset})()).learn(4)
 
 

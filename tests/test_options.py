@@ -4,6 +4,7 @@ import inspect
 import math
 from typing import Annotated, Literal
 
+import numpy as np
 import pytest
 from typing_extensions import TypedDict, Unpack
 
@@ -19,6 +20,8 @@ from tests.support.algorithms import (
     RAINBOW,
     SUBJECTS,
     VALUE_SAC,
+    assert_identical,
+    weights,
 )
 
 IMPOSSIBLE = [
@@ -50,6 +53,8 @@ IMPOSSIBLE = [
     ),
     (RAINBOW, {"prioritized_replay_beta0": -0.1}, "prioritized_replay_beta0 must be"),
     (RAINBOW, {"prioritized_replay_eps": 0}, "prioritized_replay_eps must be a number above 0"),
+    (DUAL_CLIP, {"gamma": 10**400}, "gamma must be .*got a number of 401 digits"),
+    (HUBER_TD3, {"batch_size": 10**400}, "batch_size must be .*got a number of 401 digits"),
     *((subject, {"gamma": 1.5}, "gamma must be") for subject in SUBJECTS),
     *((subject, {"backend": "jax"}, "backend must be 'auto' or 'torch' or 'fused'") for subject in SUBJECTS),
 ]
@@ -123,3 +128,25 @@ def test_each_named_option_reaches_its_attribute(subject):
     for name in inspect.signature(subject.cls).parameters.keys() & rules.keys():
         with pytest.raises(ValueError, match=f"{name} must be"):
             subject.make(**{name: "impossible"})
+
+
+def as_numpy(value):
+    if isinstance(value, dict):
+        return {key: as_numpy(each) for key, each in value.items()}
+    return [*map(as_numpy, value)] if isinstance(value, list) else np.array(value)[()]
+
+
+@pytest.mark.parametrize("subject", EVERY_CLASS, ids=str)
+def test_numpy_scalars_work_as_pythons_do(subject):
+    values = vars(subject.make())
+    options = {
+        name: values[name] for name in subject.cls._options() if type(values.get(name)) in (bool, int, float, str)
+    }
+    options |= {**subject.short, "learning_rate": 2**-10, "policy_kwargs": {"net_arch": [8]}}
+    given = as_numpy(options) | {"learning_rate": np.float32(2**-10)}
+    model = subject.make(**given).learn(np.int64(16))
+    assert_identical(weights(model), weights(subject.make(**options).learn(16)))
+    model.save("agent")
+    loaded = subject.cls.load("agent", gamma=np.float32(0.5))
+    assert loaded.gamma == 0.5
+    assert not [name for name in options if any(isinstance(vars(each)[name], np.generic) for each in (model, loaded))]

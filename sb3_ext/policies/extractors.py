@@ -27,7 +27,7 @@ class ExtCombinedExtractor(CombinedExtractor):
 
     def __init__(self, observation_space: spaces.Dict, **kwargs: Any) -> None:
         # Other keys keep their names, which the saved weights of an image's network go by.
-        names = {key: key if _can_name_module(key) else f"part{index}_" for index, key in enumerate(observation_space)}
+        names = {key: _module_name(key, index, observation_space) for index, key in enumerate(observation_space)}
         super().__init__(
             spaces.Dict([(names[key], widened(part)) for key, part in observation_space.items()]), **kwargs
         )
@@ -39,6 +39,15 @@ class ExtCombinedExtractor(CombinedExtractor):
 
 def _with_feature_axis(batch: Tensor) -> Tensor:
     return batch[:, None] if batch.dim() == 1 else batch
+
+
+def _module_name(key: Any, index: int, space: spaces.Dict) -> str:
+    if _can_name_module(key):
+        return str(key)
+    name = f"part{index}"
+    while name in space.spaces:
+        name += "_"
+    return name
 
 
 def _can_name_module(key: Any) -> bool:

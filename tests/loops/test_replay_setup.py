@@ -119,3 +119,11 @@ def test_a_buffer_from_other_spaces_is_refused(subject):
     subject.make(subject.env(MIXED)).save_replay_buffer("replay")
     with pytest.raises(ValueError, match="observation_space"):
         subject.make().load_replay_buffer("replay")
+
+
+@pytest.mark.parametrize("subject", [DOUBLE_DQN, HUBER_DDPG], ids=str)
+@pytest.mark.parametrize("options", [{}, {"prioritized_replay": True}], ids=["sb3s", "ours"])
+def test_hindsight_replay_may_start_before_an_episode_has_ended(subject, options, backend):
+    env = BitFlippingEnv(12, continuous=subject is HUBER_DDPG, max_steps=6)
+    model = subject.make(env, backend=backend, replay_buffer_class=HerReplayBuffer, learning_starts=0, **options)
+    assert model.learn(8)._n_updates == (8 if options else 3)

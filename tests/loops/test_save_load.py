@@ -175,5 +175,29 @@ def test_bytecode_from_another_python_is_refused_until_it_is_supplied():
 
 def test_a_damaged_file_is_named():
     Path("agent.zip").write_text("not a zip")
-    with pytest.raises(ValueError, match="agent is not a saved model"):
+    with pytest.raises(ValueError, match=r"agent\.zip is not a saved model"):
+        DualClipPPO.load("agent")
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("kind", [str, Path])
+@pytest.mark.parametrize(("saved", "loaded"), [("agent", "agent"), ("lr0.05", "lr0.05{}"), ("lr0.05{}", "lr0.05")])
+def test_a_file_is_found_by_the_name_that_it_was_saved_under(saved, loaded, kind):
+    Path("agent").mkdir()
+    model, other = HUBER_TD3.make().learn(12), HUBER_TD3.make(seed=1)
+    model.save(saved.format(".zip"))
+    assert_identical(weights(HuberTD3.load(kind(loaded.format(".zip")))), weights(model))
+    other.set_parameters(kind(loaded.format(".zip")))
+    assert_identical(weights(other), weights(model))
+    model.save_replay_buffer(saved.format(".pkl"))
+    other.load_replay_buffer(kind(loaded.format(".pkl")))
+    assert other.replay_buffer.size() == 12
+
+
+@pytest.mark.quick
+def test_a_missing_file_and_a_folder_are_named():
+    with pytest.raises(FileNotFoundError, match=r"'agent\.zip'"):
+        DualClipPPO.load("agent.zip")
+    Path("agent").mkdir()
+    with pytest.raises(IsADirectoryError, match=r"Agent\.load"):
         DualClipPPO.load("agent")

@@ -31,7 +31,7 @@ from tests.support.envs import TORQUE, VECTOR, Noise, several
 
 WHOLE = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
 SHAPES = st.sampled_from([(), (1,), (3,), (2, 2), (2, 1, 2)])
-KEYS = st.sampled_from(["a", "b", "arm.pos", "type", "keys", "training", "", "two words", "température"])
+KEYS = st.sampled_from(["a", "b", "arm.pos", "type", "keys", "training", "part0", "", "two words", "température"])
 
 
 @st.composite

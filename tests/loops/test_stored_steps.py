@@ -190,10 +190,16 @@ def test_a_time_limit_without_its_final_observation_is_reported():
         DUAL_CLIP.make(Forgetful(several(Scripted))).learn(4)
 
 
-@pytest.mark.parametrize("subject", [DOUBLE_DQN, RECURRENT, HUBER_TD3], ids=str)
+@pytest.mark.parametrize("subject", [DOUBLE_DQN, HUBER_TD3], ids=str)
 def test_replay_holds_a_final_observation_that_vec_normalize_clipped(subject):
     env = VecNormalize(several(partial(Scripted, (0, 0, 0, 1000), subject.action_spaces[0]), 1))
     assert column(subject.make(env).learn(4).replay_buffer.next_observations) == [0, 0, 1000, 0]
+
+
+def test_sequence_replay_holds_a_final_observation_that_vec_normalize_clipped():
+    buffer = RECURRENT.make(VecNormalize(several(partial(Scripted, (0, 0, 0, 1000)), 1))).learn(4).replay_buffer
+    assert column(buffer.observations) == [0, 0, 0, 0]
+    assert buffer._separate_next_obs(2).tolist() == [1000]
 
 
 def test_an_infinite_final_observation_is_not_hidden_by_clipping():

@@ -31,3 +31,8 @@ def test_observations_are_flattened_as_sb3_does():
     batch = {key: np.array([part.sample() for _ in range(5)]) for key, part in space.items()}
     expected = torch.cat([*preprocess_obs(obs_as_tensor(batch, "cpu"), space).values()], dim=1)
     assert np.array_equal(RNDNetworks(shifted, None).flatten({**batch, "a": batch["a"] + 2}), expected)
+
+
+def test_the_float64_statistics_stay_on_the_cpu():
+    state = RNDNetworks(VECTOR, 4).place_on(torch.device("meta")).state_dict()
+    assert {name for name, tensor in state.items() if not tensor.is_meta} == {"count", "mean", "variance"}

@@ -4,15 +4,14 @@ import pytest
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_ext import Agent, DualClipPPO, runs
-from tests.support.runs import PPO
+from sb3_ext import Agent, DualClipPPO
+from tests.support.runs import train
 
 WARNING = r"trained with normalisation.*Agent\.load"
 
 
 def trained(normalize):
-    overrides = {**PPO, "normalize": normalize, "normalize_returns": False, "eval_freq": 0}
-    return runs.train("dual-clip-ppo", "CartPole-v1", overrides=overrides, timesteps=32, seed=0) / "model.zip"
+    return train("CartPole-v1", timesteps=64, normalize=normalize, eval_freq=0) / "model.zip"
 
 
 def test_a_zip_that_drops_its_runs_statistics_warns():

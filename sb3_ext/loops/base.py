@@ -30,7 +30,7 @@ from sb3_ext.loops.save_load import SaveLoad
 from sb3_ext.loops.schedules import Schedules, progress_remaining
 from sb3_ext.loops.spaces import check_action_kind, check_extractor, check_spaces, check_squashed_actions
 from sb3_ext.loops.threads import PolicyLock, predict_with_copy
-from sb3_ext.policies.extractors import extractor_of, replacement_for
+from sb3_ext.policies.extractors import extractor_of, replacement_for, widen_observation_space, widened
 from sb3_ext.policies.offsets import Offsets
 
 
@@ -82,8 +82,9 @@ class Loop(SaveLoad):
         self._check_options()
         check_spaces(self.observation_space, self.action_space)
         self._masks.check_action_space()
-        with self._fitting_extractor():
+        with self._fitting_spaces():
             self._setup_networks()
+        widen_observation_space(self.policy, self.observation_space)
         if self.env is not None and self.policy.squash_output and isinstance(self.action_space, gymnasium.spaces.Box):
             check_squashed_actions(self.action_space)
         self._schedules.forget()
@@ -95,16 +96,19 @@ class Loop(SaveLoad):
             self._fused_engine()
 
     @contextmanager
-    def _fitting_extractor(self) -> Iterator[None]:
-        """Within the block, ``policy_kwargs`` names our extractor if SB3's would fail on the observations."""
-        given, extractor = self.policy_kwargs, extractor_of(self.policy_class, self.policy_kwargs)
+    def _fitting_spaces(self) -> Iterator[None]:
+        """Within the block, the model has an extractor and an action space on which SB3's networks do not fail."""
+        given = self.policy_kwargs, self.action_space
+        extractor = extractor_of(self.policy_class, self.policy_kwargs)
         check_extractor(extractor, self.observation_space)
         if replacement := replacement_for(extractor, self.observation_space):
-            self.policy_kwargs = {**given, "features_extractor_class": replacement}
+            self.policy_kwargs = {**self.policy_kwargs, "features_extractor_class": replacement}
+        if isinstance(self.action_space, gymnasium.spaces.MultiDiscrete):
+            self.action_space = widened(self.action_space)
         try:
             yield
         finally:
-            self.policy_kwargs = given
+            self.policy_kwargs, self.action_space = given
 
     def _setup_networks(self) -> None:
         """Build networks and buffers. SB3's come first, so that a seed gives the weights that it gives in SB3."""

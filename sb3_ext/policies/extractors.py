@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3.common.policies import BaseModel
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from torch import Tensor, nn
 
@@ -61,6 +62,15 @@ def widened(space: spaces.Space[Any]) -> spaces.Space[Any]:
     if isinstance(space, spaces.MultiDiscrete) and space.dtype != np.int64:
         return spaces.MultiDiscrete(space.nvec, start=space.start)
     return space
+
+
+def widen_observation_space(policy: nn.Module, space: spaces.Space[Any]) -> None:
+    """Keep the sum of a ``MultiDiscrete``'s sizes from overflowing when SB3's networks one-hot encode it."""
+    parts = {key: widened(part) for key, part in named_spaces(space)}
+    if any(isinstance(part, spaces.MultiDiscrete) and part.dtype != np.int64 for _, part in named_spaces(space)):
+        wide = spaces.Dict(list(parts.items())) if isinstance(space, spaces.Dict) else parts[None]  # type: ignore[arg-type]
+        for network in (module for module in policy.modules() if isinstance(module, BaseModel)):
+            network.observation_space = wide
 
 
 def extractor_of(policy_class: type, policy_kwargs: dict[str, Any]) -> Any:

@@ -23,6 +23,7 @@ from tests.support.algorithms import (
     NORM_A2C,
     RAINBOW,
     assert_agree,
+    assert_identical,
     learned_state,
     logs,
     weights,
@@ -148,6 +149,16 @@ def test_an_unsupported_action_is_refused(subject, space):
 def test_observations_that_do_not_suit_the_policy_are_refused(policy, space, message):
     with pytest.raises((ValueError, NotImplementedError), match=message):
         DISCRETE_SAC.make(DISCRETE_SAC.env(space), policy=policy)
+
+
+@pytest.mark.parametrize("subject", [DUAL_CLIP, RAINBOW], ids=str)
+def test_sizes_that_add_up_past_their_dtype_train_as_wide_ones_do(subject, backend):
+    def trained(dtype):
+        observations, actions = (spaces.MultiDiscrete([100, 100, 100], dtype) for _ in range(2))
+        env = Strict(spaces.Dict(cell=observations), actions if subject.on_policy else spaces.Discrete(2))
+        return weights(subject.make(env, backend=backend).learn(16))
+
+    assert_identical(trained(np.int8), trained(np.int64))
 
 
 def test_bounds_that_stand_for_no_limit_train_on_policy(backend):

@@ -80,6 +80,14 @@ def test_an_agent_acts_and_scores_as_it_did(facts, folder):
     assert same(writing.agent_facts(Agent.load(folder)), facts["agent"])
 
 
+def test_a_bundle_of_format_1_1_passes_its_checksum_and_acts_as_it_did():
+    folder = ROOT / "tests/stored/bundle-1.1"
+    stored, agent = json.loads((folder / "actions.json").read_text()), Agent.load(folder, trust_remote_code=True)
+    assert list(agent.model.observation_space) == list(stored["observations"])
+    observations = {key: np.array(part) for key, part in stored["observations"].items()}
+    assert agent.predict(observations)[0].tolist() == stored["actions"]
+
+
 def test_a_runs_config_repeats_it(facts):
     again = train("dual-clip-ppo", "CartPole-v1", config="run/config.yml")
     assert same(writing.agent_facts(Agent.load(again)), facts["agent"])

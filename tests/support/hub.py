@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sb3_ext import DualClipPPO, hub, runs
 from sb3_ext.functional.observations import map_parts
-from sb3_ext.runs.bundles.manifest import MANIFEST, WEIGHTS, Checksum
+from sb3_ext.runs.bundles.manifest import MANIFEST, WEIGHTS, Checksum, with_checksum
 from tests.support.algorithms import weights
 from tests.support.envs import MIXED, Noise
 from tests.support.registered import Goals
@@ -82,7 +82,7 @@ def edited(files, change=lambda manifest: None, weights=None, **config):
     manifest["config"] |= config
     manifest["files"][WEIGHTS] = Checksum.of(weights).model_dump()
     change(manifest)
-    return files | {MANIFEST: json.dumps(manifest).encode(), WEIGHTS: weights}
+    return files | {MANIFEST: with_checksum(manifest), WEIGHTS: weights}
 
 
 def actions_of(agent, steps=8):

@@ -8,7 +8,7 @@ from pathlib import Path
 from sb3_ext._errors import UsageError
 from sb3_ext._files import temp_path_for
 from sb3_ext.hub.export.bundling import Bundle
-from sb3_ext.runs.bundles.manifest import CONFIG, MANIFEST, WEIGHTS, Checksum, read_manifest, to_json
+from sb3_ext.runs.bundles.manifest import CONFIG, MANIFEST, WEIGHTS, Checksum, encode_manifest, read_manifest
 
 
 def require_replaceable(folder: Path, *, only_pulled: bool = False) -> None:
@@ -38,7 +38,7 @@ def write_bundle(folder: Path, bundle: Bundle) -> None:
     (folder / WEIGHTS).write_bytes(bundle.weights)
     (folder / CONFIG).write_bytes(bundle.agent._config.to_yaml().encode())
     files = {path.name: Checksum.of(path.read_bytes()) for path in sorted(folder.iterdir())}
-    (folder / MANIFEST).write_bytes(to_json(bundle.manifest.model_copy(update={"files": files}).model_dump()))
+    (folder / MANIFEST).write_bytes(encode_manifest(bundle.manifest.model_copy(update={"files": files})))
 
 
 @contextmanager
@@ -53,7 +53,7 @@ def replacing_folder(folder: Path) -> Iterator[Path]:
     try:
         yield draft
         require_replaceable(folder)  # Check again, since the block may have taken minutes.
-        if target.exists():
+        if target.exists():  # Even an empty folder is moved away, since Windows cannot rename onto one.
             target.rename(backup)
         draft.rename(target)
     finally:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import reprlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +15,8 @@ from sb3_ext._errors import UsageError, require_known_format
 from sb3_ext.runs.bundles.spaces import MAX_SPACE_SIZE, Space
 
 FORMAT_VERSION = 1
+MINOR_VERSION = 1
+"""It rises when keys are added that an earlier release may ignore. From 1 on, a manifest has a checksum of its own."""
 MAX_MANIFEST_BYTES, MAX_FILE_BYTES = 32 * 2**20, 16 * 2**30
 
 MANIFEST, WEIGHTS, CONFIG = "sb3_ext.json", "model.safetensors", "config.yml"
@@ -96,6 +99,7 @@ class Manifest(BaseModel):
     """Unknown keys are ignored, so that a later release can add keys without a new format version."""
 
     format: Annotated[int, Field(ge=1)] = FORMAT_VERSION
+    format_minor: _Count = 0
     algorithm: str
     env: Annotated[str, Field(pattern=r"^[\w:./-]{1,200}$")]
     config: dict[str, JsonValue]
@@ -106,6 +110,7 @@ class Manifest(BaseModel):
     progress: Progress = Progress()
     versions: dict[_Word, _Word] = {}
     pulled_from: Origin | None = None
+    card_header: str = ""
     files: dict[_FileName, Checksum]
 
     @model_validator(mode="after")
@@ -125,6 +130,34 @@ def to_json(data: Any) -> bytes:
     """Encode data as strict JSON. That has no infinity, so it is written as 1e999, which parsers read as infinite."""
     text = json.dumps(data, indent=1)
     return re.sub(r'("(?:\\.|[^"\\])*")|Infinity', lambda found: found[1] or "1e999", text).encode() + b"\n"
+
+
+def encode_manifest(manifest: Manifest) -> bytes:
+    return with_checksum(manifest.model_dump() | {"format_minor": MINOR_VERSION})
+
+
+def with_checksum(fields: dict[str, Any]) -> bytes:
+    return to_json(fields | {"checksum": _checksum(to_json(fields))})
+
+
+def _checksum(content: bytes) -> str:
+    """Hash a manifest's values, and not its text. Numbers are read as floats, since formatters turn 1.0 into 1."""
+    values = json.loads(content, parse_int=float)
+    values.pop("checksum", None)
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
+
+
+def _require_unedited(content: bytes, data: dict[str, Any], source: str) -> None:
+    if "checksum" not in data and "format_minor" not in data:  # Format 1.0 has neither.
+        return
+    with suppress(RecursionError):
+        if data.get("checksum") == _checksum(content):
+            return
+    problem = "its values do not match its checksum" if "checksum" in data else "its checksum is missing"
+    raise UsageError(
+        f"{source} was edited or damaged after it was written: {problem}. Undo the edit, or get the original again. "
+        "To change a setting, open the original, change it on agent.model, and push the agent."
+    )
 
 
 def is_bundle(folder: Path) -> bool:
@@ -150,6 +183,7 @@ def parse_manifest(content: bytes, source: str) -> Manifest:
     if not isinstance(data, dict) or type(data.get("format")) is not int:
         raise UsageError(f"{source} is damaged: it does not give its format.")
     require_known_format(source, "bundle", data["format"], FORMAT_VERSION)
+    _require_unedited(content, data, source)
     try:
         return Manifest.model_validate(data)
     except ValidationError as errors:

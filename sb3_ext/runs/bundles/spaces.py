@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from gymnasium import spaces
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from sb3_ext._errors import UsageError
 
@@ -76,6 +76,16 @@ class MultiDiscrete(BaseModel):
 class Dict(BaseModel):
     type: Literal["Dict"]
     parts: dict[str, Annotated[Box | Discrete | MultiDiscrete | MultiBinary, Field(discriminator="type")]]
+    order: list[str] = []
+    """The keys of ``parts``, as a list, since a formatter may sort a JSON object. Format 1.0 lacks it."""
+
+    @model_validator(mode="after")
+    def _put_in_order(self) -> "Dict":
+        self.order = self.order or list(self.parts)
+        if sorted(self.order) != sorted(self.parts):
+            raise ValueError("order must list each of the parts once")
+        self.parts = {key: self.parts[key] for key in self.order}
+        return self
 
     @property
     def size(self) -> int:

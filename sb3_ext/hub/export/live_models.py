@@ -57,9 +57,14 @@ def describe_model(model: Any, algorithm: Algorithm, serializer: Serializer) -> 
     return {name: serializer.serialize(value, name) for name, value in entry.items()}, schedules
 
 
+def attribute_of(option: str) -> str:
+    """Return the name under which a model keeps an option."""
+    return _ATTRIBUTES.get(option, option)
+
+
 def _arguments(model: Any, algorithm: Algorithm) -> dict[str, Any]:
     """Read the constructor's arguments, and leave out what SB3's constructors add, since they will add it again."""
-    attributes = {name: _ATTRIBUTES.get(name, name) for name in options_for(algorithm) if name not in _NOT_PUBLISHED}
+    attributes = {name: attribute_of(name) for name in options_for(algorithm) if name not in _NOT_PUBLISHED}
     arguments = {name: getattr(model, attribute) for name, attribute in attributes.items() if hasattr(model, attribute)}
     arguments["policy_kwargs"] = {key: value for key, value in model.policy_kwargs.items() if key != "use_sde"}
     match model.policy_kwargs.get("net_arch"):

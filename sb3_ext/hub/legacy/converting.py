@@ -1,9 +1,6 @@
 """Converting a repo of RL Zoo or huggingface_sb3 to a bundle. This unpickles its model, so it needs trust."""
 
-import base64
-import logging
 import pickle
-import sys
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -14,7 +11,6 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_ext._errors import UsageError
 from sb3_ext.config.env_ids import find_env
 from sb3_ext.config.loading import checked_config
-from sb3_ext.config.options import as_arguments, options_for
 from sb3_ext.config.registry import Algorithm, find_algorithm
 from sb3_ext.config.yaml_io import Document
 from sb3_ext.hub.client.repos import Commit, Repo
@@ -22,21 +18,16 @@ from sb3_ext.hub.export import specs
 from sb3_ext.hub.export.bundling import Bundle, build_bundle
 from sb3_ext.hub.export.live_envs import describe_env, normalize_arguments
 from sb3_ext.hub.export.serializing import Serializer
-from sb3_ext.hub.legacy import zoo_files
+from sb3_ext.hub.legacy import old_zips, zoo_files
 from sb3_ext.loops.model_zip import ModelZip
 from sb3_ext.loops.rng import RngState
 from sb3_ext.runs.bundles.manifest import CARD, CONFIG, MANIFEST, NORMALIZER
 from sb3_ext.runs.bundles.trust import HOW_TO_TRUST, Trust
 from sb3_ext.runs.environments import Env, make_vec_env
-from sb3_ext.runs.model_files import load_model
 from sb3_ext.runs.normalization import statistics_of
 
 _ENV_KEYS = ("env_kwargs", "env_wrapper", "vec_env_wrapper", "frame_stack")
 _BY_POLICY_MODULE = {"maskable": "maskable-ppo", "ars": "ars", "crossq": "crossq"}
-# These are not unpickled: `load` rebuilds the two schedules, and the next episode sets the rest.
-_SKIPPED = ("lr_schedule", "exploration_schedule", "_last_obs", "_last_original_obs", "_last_episode_starts")
-
-logger = logging.getLogger("sb3_ext")
 
 
 def convert_repo(
@@ -57,7 +48,7 @@ def convert_repo(
         return _LegacyModel(repo, commit, filename or zips[0]).convert(trust, env, device)
     except UsageError:
         raise
-    except (pickle.UnpicklingError, ImportError, AttributeError, EOFError, KeyError, ValueError) as error:
+    except (pickle.UnpicklingError, ImportError, AttributeError, EOFError, KeyError, TypeError, ValueError) as error:
         raise UsageError(f"Cannot open the model of {repo.id}: {type(error).__name__}: {error}") from error
     finally:
         rng_state.restore()
@@ -87,7 +78,7 @@ class _LegacyModel:
             env_id, entry = describe_env(outer, inner, serializer)
         statistics = statistics_of(env) if isinstance(env, VecEnv) else None
         if (path := self._path(NORMALIZER)) is not None:
-            normalizer = zoo_files.read_normalizer(path)
+            normalizer = zoo_files.read_normalizer(path, f"The {NORMALIZER} of {self._repo.id}")
             statistics = statistics_of(normalizer)
             if entry.get("normalize") or not (isinstance(env, VecEnv) and statistics_of(env)):
                 entry["normalize"] = serializer.serialize(normalize_arguments(normalizer), "normalize")
@@ -118,38 +109,20 @@ class _LegacyModel:
 
     def _env_entry(self) -> dict[str, Any]:
         entry = {key: value for key, value in self._hyperparameters.items() if key in _ENV_KEYS}
+        if "env_wrapper" in entry:
+            entry["env_wrapper"] = zoo_files.with_current_paths(entry["env_wrapper"])
         kwargs = (entry.get("env_kwargs") or {}) | (self._args.get("env_kwargs") or {}) | self._yaml("env_kwargs.yml")
         return entry | {"env_kwargs": {key: value for key, value in kwargs.items() if key != "render_mode"}}
 
     def _load(self, algorithm: Algorithm, env: VecEnv, device: str) -> Any:
-        saved = self._archive.entries
-        replaced: dict[str, Any] = {**dict.fromkeys(_SKIPPED), **self._replacement_schedules(algorithm), "verbose": 0}
-        for name in ("observation_space", "action_space"):
-            if "'gym." in saved[name][":type:"]:
-                replaced[name] = getattr(env, name)
-        # Older releases of SB3 allowed this together with `handle_timeout_termination`, and the current one does not.
-        replaced["optimize_memory_usage"] = False
         try:
-            model = load_model(algorithm.load_class(), self._zip, device, replaced)
+            model = old_zips.load_zip(self._zip, algorithm, env, Document(self._hyperparameters, self._repo.id), device)
             check_for_correct_spaces(env, model.observation_space, model.action_space)
+        except UsageError:
+            raise
         except (ValueError, RuntimeError) as error:
             raise UsageError(
                 f"The model of {self._repo.id} cannot be opened on this env: {str(error)[:300]}\n"
                 "If it was trained with wrappers that the repo does not name, pass env= an env that has them."
             ) from error
         return model
-
-    def _replacement_schedules(self, algorithm: Algorithm) -> dict[str, Any]:
-        """Take a schedule from the Zoo's config if its pickle needs RL Zoo, or has bytecode that could crash Python."""
-        patterns = [b"rl_zoo3"] if self._archive.python == sys.version_info[:2] else [b"rl_zoo3", b"CodeType"]
-        values = {}
-        for name, option in options_for(algorithm).items():
-            saved = self._archive.entries.get(name)
-            pickled = base64.b64decode(saved.get(":serialized:", "")) if isinstance(saved, dict) else b""
-            if option.takes_schedule and any(pattern in pickled for pattern in patterns):
-                values[name] = self._hyperparameters.get(name, option.default)
-                if not self._hyperparameters:
-                    logger.warning("The schedule of %s cannot be read here, and is set to %s.", name, option.default)
-        replaced = as_arguments(algorithm, values, Document(values, self._repo.id))
-        self._archive.refuse_foreign_bytecode({*replaced, *_SKIPPED})
-        return replaced

@@ -1,7 +1,10 @@
 """Reading the YAML files, cards and normalisation statistics that RL Zoo and huggingface_sb3 write."""
 
+import inspect
 import pickle
 import re
+from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -41,20 +44,50 @@ def env_in_card(text: str, source: str) -> str | None:
     return None
 
 
+def with_current_paths(wrappers: Any) -> Any:
+    """Rename the wrappers in a config from the time when RL Zoo's package was called ``utils``."""
+    if isinstance(wrappers, list):
+        return list(map(with_current_paths, wrappers))
+    if isinstance(wrappers, dict):
+        return {with_current_paths(path): arguments for path, arguments in wrappers.items()}
+    module, _, name = str(wrappers).rpartition(".")
+    with suppress(ImportError):
+        if module != "utils.wrappers" or find_spec(module):  # The caller may have a module of that name.
+            return wrappers
+    return f"{'sb3_contrib.common' if name == 'TimeFeatureWrapper' else 'rl_zoo3'}.wrappers.{name}"
+
+
 class _Placeholder:
+    """Takes the place of any class or function in a pickle, and keeps nothing."""
+
+    def __init__(self, *arguments: Any) -> None:
+        pass
+
     def __setstate__(self, state: Any) -> None:
         pass
 
+    @classmethod
+    def _generator_ctor(cls, *arguments: Any) -> "_Placeholder":
+        """gym pickled its random generators as a call to this method."""
+        return cls()
 
-class _UnpicklerWithoutGym(pickle.Unpickler):
-    """Older statistics were saved beside spaces of the retired ``gym`` package."""
+
+class _StatisticsUnpickler(pickle.Unpickler):
+    """Skips the retired ``gym``, whose spaces were saved beside the statistics, and the spaces' random generators."""
 
     def find_class(self, module: str, name: str) -> Any:
-        return _Placeholder if module.startswith("gym.spaces") else super().find_class(module, name)
+        return _Placeholder if f"{module}.".startswith(("gym.", "numpy.random.")) else super().find_class(module, name)
 
 
-def read_normalizer(path: Path) -> VecNormalize:
+def read_normalizer(path: Path, source: str) -> VecNormalize:
     """Unpickle a ``VecNormalize``. This can run any code, so the repo must be trusted."""
     with path.open("rb") as stream:
-        normalizer: VecNormalize = _UnpicklerWithoutGym(stream).load()
-    return normalizer
+        normalizer = _StatisticsUnpickler(stream).load()
+    if isinstance(normalizer, VecNormalize):
+        # Until it wraps an env, reading an attribute that it lacks recurses for ever.
+        state = vars(normalizer)
+        for name, parameter in inspect.signature(VecNormalize).parameters.items():
+            state.setdefault(name, parameter.default)
+        if "ret_rms" in state and ("obs_rms" in state or not normalizer.norm_obs):
+            return normalizer
+    raise UsageError(f"{source} holds no statistics of a VecNormalize.")

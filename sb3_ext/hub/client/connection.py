@@ -1,12 +1,14 @@
 """Timeouts and retries for requests to the Hub, and a plain message for each way in which they fail."""
 
 import logging
+import math
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from email.utils import parsedate_to_datetime
 from functools import partial
 from json import JSONDecodeError
-from time import sleep
+from time import sleep, time
 from typing import Any, TypeVar
 
 import httpx2
@@ -18,7 +20,8 @@ from tenacity import Retrying, retry_if_exception, stop_after_attempt
 from sb3_ext._errors import HubError, UsageError
 
 LIBRARY = "sb3-ext"
-MAX_ATTEMPTS, MAX_WAIT_SECONDS = 4, 60
+MAX_ATTEMPTS = 4
+MAX_WAIT_SECONDS = 300  # The Hub's rate limits last this long at most.
 HOW_TO_LOG_IN = "Run `hf auth login`, or set HF_TOKEN."
 
 _Result = TypeVar("_Result")
@@ -43,10 +46,10 @@ class _TransientError(Exception):
         self.retry_after = retry_after
 
 
-def with_retries(action: Callable[[], _Result], task: str) -> _Result:
+def with_retries(action: Callable[[], _Result], task: str, max_wait: int = MAX_WAIT_SECONDS) -> _Result:
     """Run an action that is safe to repeat, and turn its failure into a ``HubError`` that says "Cannot {task}"."""
     retrying = Retrying(
-        retry=retry_if_exception(lambda e: isinstance(e, _TransientError) and e.retry_after <= MAX_WAIT_SECONDS),
+        retry=retry_if_exception(lambda e: isinstance(e, _TransientError) and e.retry_after <= max_wait),
         stop=stop_after_attempt(MAX_ATTEMPTS),
         wait=_seconds_to_wait,
         before_sleep=_log_retry,
@@ -56,7 +59,7 @@ def with_retries(action: Callable[[], _Result], task: str) -> _Result:
     try:
         return retrying(_patched_session()(action))
     except _TransientError as error:
-        if error.retry_after > MAX_WAIT_SECONDS:
+        if error.retry_after > max_wait:
             raise UnavailableError(f"Cannot {task}: {error}. Try again in {error.retry_after} s.") from None
         is_offline = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
         message = f"Cannot {task}: {error}. It was tried {MAX_ATTEMPTS} times."
@@ -77,15 +80,18 @@ def _log_retry(state: Any) -> None:
 
 @contextmanager
 def _patched_session() -> Iterator[None]:
-    """Give huggingface_hub's shared session a timeout. It is patched and not replaced, as it may have a proxy."""
+    """Give huggingface_hub's shared session a timeout. It is patched and not replaced, as it may have a proxy.
+
+    Xet is switched off meanwhile. It works outside that session, and its own time limits miss a step of an upload.
+    """
     with _SESSION_LOCK:
         session: Any = get_session()
-        send = session.send
-        session.send = partial(_send, send)
+        send, was_xet_disabled = session.send, constants.HF_HUB_DISABLE_XET
+        session.send, constants.HF_HUB_DISABLE_XET = partial(_send, send), True
         try:
             yield
         finally:
-            session.send = send
+            session.send, constants.HF_HUB_DISABLE_XET = send, was_xet_disabled
 
 
 def _send(send: Callable[..., httpx2.Response], request: httpx2.Request, **options: Any) -> httpx2.Response:
@@ -95,7 +101,13 @@ def _send(send: Callable[..., httpx2.Response], request: httpx2.Request, **optio
     if is_ours or request.extensions.get("timeout", {}).get("read") is None:
         request.extensions["timeout"] = httpx2.Timeout(seconds).as_dict()
     if not is_ours:  # It is another thread's request, or an upload to storage, which huggingface_hub retries itself.
-        return send(request, **options)
+        try:
+            return send(request, **options)
+        except httpx2.ConnectError as error:
+            if request.method != "PUT":
+                raise
+            # After a ConnectError it would retry the upload in a new session, which has no timeout.
+            raise httpx2.NetworkError(str(error), request=request) from error
     try:
         response = send(request, **options)
     except httpx2.TimeoutException as error:
@@ -109,8 +121,7 @@ def _send(send: Callable[..., httpx2.Response], request: httpx2.Request, **optio
 
 
 def _transient_error(response: httpx2.Response) -> _TransientError | None:
-    status, header = response.status_code, response.headers.get("Retry-After", "")
-    retry_after = int(header) if header.isdecimal() else 0
+    status, retry_after = response.status_code, _seconds_in(response.headers.get("Retry-After", ""))
     if status == 429:
         limit = parse_ratelimit_headers(response.headers)
         retry_after = limit.reset_in_seconds if limit and not limit.remaining else retry_after
@@ -121,6 +132,13 @@ def _transient_error(response: httpx2.Response) -> _TransientError | None:
     if status == 412 or (status == 409 and b"conflicting operation" in response.read()):
         return _TransientError("someone else is changing the repo")
     return None
+
+
+def _seconds_in(retry_after: str) -> int:
+    """Read a ``Retry-After`` header, which gives either seconds or a date."""
+    with suppress(ValueError, OverflowError):
+        return math.ceil(parsedate_to_datetime(retry_after).timestamp() - time())
+    return int(retry_after) if retry_after.isdecimal() else 0
 
 
 def _explain(error: BaseException) -> str:

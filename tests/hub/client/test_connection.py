@@ -2,12 +2,15 @@
 
 from pathlib import Path
 
+import httpx2
 import pytest
+from huggingface_hub import constants, get_session
 
 from sb3_ext import hub
 from sb3_ext.hub import HubError
+from sb3_ext.hub.client import connection
 from tests.support.algorithms import assert_identical, weights
-from tests.support.hub import REPO
+from tests.support.hub import REPO, push
 from tests.support.hub_faults import GET_WEIGHTS, short_timeout
 from tests.support.hub_stand_in import READER
 
@@ -59,13 +62,58 @@ def test_a_failed_download_is_named_and_spoils_no_later_one(server, repo, model,
 
 
 @pytest.mark.quick
-def test_retry_after_is_obeyed_unless_it_is_long(server, repo):
-    server.fail("/revision/", 429, times=1, headers={"Retry-After": "20"})
-    hub.pull(REPO)
-    server.fail("/revision/", 429, headers={"RateLimit": '"api";r=0;t=280'})
-    with pytest.raises(HubError, match="Try again in 280 s"):
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"Retry-After": "20"}, 20),
+        ({"Retry-After": "300"}, 300),
+        ({"RateLimit": '"api";r=0;t=280'}, 280),
+        ({"Retry-After": "Thu, 01 Jan 1970 00:02:00 GMT"}, 120),
+        ({"Retry-After": "soon"}, 1),
+    ],
+)
+def test_a_rate_limit_is_waited_out_with_a_notice(server, repo, monkeypatch, caplog, headers, seconds):
+    monkeypatch.setattr(connection, "time", lambda: 0)
+    server.fail("/revision/", 429, times=1, headers=headers)
+    assert hub.pull(REPO).commit == repo.branches["main"]
+    assert server.pauses == [seconds]
+    assert f"Trying again in {seconds} s: the Hub is limiting your requests (429)" in caplog.text
+
+
+@pytest.mark.quick
+def test_a_longer_wait_is_left_to_the_user(server, repo):
+    server.fail("/revision/", 429, headers={"Retry-After": "301"})
+    with pytest.raises(HubError, match="Try again in 301 s"):
         hub.pull(REPO)
-    assert server.pauses == [20]
+    assert not server.pauses
+
+
+def test_an_upload_has_its_time_limit_where_xet_is_switched_on(server, model, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", False)
+    server.fail("PUT ", "stall")
+    with short_timeout("PUT "), pytest.raises(HubError, match="stalled"):
+        push(model)
+    server.faults.clear()
+    push(model)
+    assert_identical(weights(hub.pull(REPO).model), weights(model))
+    assert (server.count("xet"), constants.HF_HUB_DISABLE_XET) == (0, False)
+
+
+def test_an_upload_keeps_its_time_limit_after_a_failed_connection(server, model, monkeypatch):
+    send, limits = httpx2.Client.send, []
+
+    def refusing_once(client, request, **options):
+        if request.method == "PUT" or "/commit/" in request.url.path:
+            limits.append(request.extensions["timeout"]["read"])
+            if len(limits) == 1:
+                raise httpx2.ConnectError("Connection refused")
+        return send(client, request, **options)
+
+    monkeypatch.setattr(httpx2.Client, "send", refusing_once)
+    monkeypatch.delitem(vars(get_session()), "send", raising=False)
+    push(model)
+    del get_session().send
+    assert set(limits) == {90}
 
 
 @pytest.mark.quick

@@ -53,7 +53,7 @@ def push(
     :param token: by default the token from ``hf auth login`` or ``HF_TOKEN``
     :return: the commit's URL, or the dry run's folder
     :raises UsageError: if an argument is wrong, or the agent cannot be published
-    :raises HubError: if the Hub refuses or cannot be reached; a repo or branch made for this push is removed again
+    :raises HubError: if the Hub refuses or cannot be reached; a repo or branch that this push made is removed again
     """
     repo, template = Repo(repo_id, token), CardTemplate(card)
     check_branch(branch)

@@ -241,6 +241,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _branch(self, method, repo_id, branch):
         repo, head = self._repo(repo_id, "main" if method == "POST" else branch)
         if method == "POST":
+            if branch in repo.branches:
+                raise _RefusalError(409, message="Reference already exists")
             repo.branches[branch] = head
         else:
             del repo.branches[branch]

@@ -1,18 +1,31 @@
 """Uploading a finished bundle in one commit. A failed upload leaves the Hub as it was."""
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, errors, get_token
 
 from sb3_ext._errors import HubError, UsageError
+from sb3_ext.hub.client import readme
 from sb3_ext.hub.client.connection import HOW_TO_LOG_IN, with_retries
 from sb3_ext.hub.client.repos import Commit, Repo
-from sb3_ext.runs.bundles.manifest import CARD, CURVE, FILES, MANIFEST, VIDEO, Checksum
+from sb3_ext.runs.bundles.manifest import (
+    CARD,
+    CURVE,
+    FILES,
+    MANIFEST,
+    VIDEO,
+    Checksum,
+    Manifest,
+    encode_manifest,
+    read_manifest,
+)
 
 # The user may keep their own version of these. Their version of any other file would be mistaken for part of the model.
 _USER_EDITABLE = {CARD, VIDEO, CURVE}
+_MAX_ROLLBACK_WAIT_SECONDS = 10  # The push may have ended because the user would not wait out a rate limit.
 
 logger = logging.getLogger("sb3_ext")
 
@@ -29,8 +42,10 @@ class Upload:
         self._repo, self._api, self._folder, self._branch = repo, repo.api, folder, branch
         self._private, self._overwrite = private, overwrite
         self._made_repo = self._made_branch = False
+        self._maybe_made: str | None = None
         self._first_head: Commit | None = None
         self._kept_files: list[str] = []
+        self._replaced_metadata: list[str] = []
 
     def run(self, message: str) -> str:
         """Return the commit's URL. Each step checks the repo first, so it is safe to retry if its response is lost."""
@@ -45,15 +60,18 @@ class Upload:
         if self._kept_files:
             names = ", ".join(self._kept_files)
             logger.warning("Left as they are, since sb3-ext did not write them: %s. --overwrite replaces them.", names)
+        if self._replaced_metadata:
+            logger.warning("The card replaces the README's metadata for: %s.", ", ".join(self._replaced_metadata))
         return url
 
     def _ensure_repo(self) -> None:
         try:
             is_private = self._api.model_info(self._repo.id).private
         except errors.RepositoryNotFoundError:
-            self._made_repo = True  # Set first, since the repo may be made even if the response is lost.
-            self._api.create_repo(self._repo.id, private=self._private or None)
-            return
+            if self._create(self._repo.id, lambda: self._api.create_repo(self._repo.id, private=self._private or None)):
+                self._made_repo = True
+                return
+            is_private = self._api.model_info(self._repo.id).private
         if self._private and not is_private:
             raise UsageError(
                 f"{self._repo.id} exists and is public, so nothing was pushed. "
@@ -63,21 +81,40 @@ class Upload:
     def _ensure_branch(self) -> Commit:
         with suppress(errors.RevisionNotFoundError):
             return self._repo.commit_at(self._branch)
-        self._made_branch = True
-        self._api.create_branch(self._repo.id, branch=self._branch)
+        if self._create(
+            f"the branch {self._branch}", lambda: self._api.create_branch(self._repo.id, branch=self._branch)
+        ):
+            self._made_branch = True
         return self._repo.commit_at(self._branch)
+
+    def _create(self, what: str, request: Callable[[], object]) -> bool:
+        """Return whether the request made it. Only the Hub's answer proves that, as others may be making it too."""
+        earlier, self._maybe_made = self._maybe_made, what
+        try:
+            request()
+        except errors.HfHubHTTPError as error:
+            self._maybe_made = earlier
+            if error.response.status_code != 409:
+                raise
+            return False
+        self._maybe_made = None if earlier == what else earlier
+        return True
 
     def _commit(self, message: str) -> str:
         head = self._repo.commit_at(self._branch)
-        user_files = set() if self._overwrite else self._user_files(head)
-        new = {path.name for path in self._folder.iterdir()}
-        if conflicts := sorted(user_files & new - _USER_EDITABLE):
+        last_push = self._last_manifest(head)
+        user_files = set() if self._overwrite else self._user_files(head, last_push)
+        new: dict[str, Path | bytes] = {path.name: path for path in self._folder.iterdir()}
+        if (metadata := self._metadata_to_keep(head, last_push)) is not None:
+            user_files.discard(CARD)
+            new |= self._files_with_metadata(metadata)
+        if conflicts := sorted(user_files & new.keys() - _USER_EDITABLE):
             raise UsageError(
                 f"Nothing was pushed, because {self._repo.id} has files that this sb3-ext did not write, under names "
                 f"that it needs: {', '.join(conflicts)}. Choose another repo, or replace them with --overwrite."
             )
-        stale = (head.files.keys() & set(FILES)) - new - user_files
-        additions = [CommitOperationAdd(name, self._folder / name) for name in sorted(new - user_files)]
+        stale = (head.files.keys() & set(FILES)) - new.keys() - user_files
+        additions = [CommitOperationAdd(name, new[name]) for name in sorted(new.keys() - user_files)]
         # An empty .gitignore keeps huggingface_hub from silently skipping the files that the repo's own one names.
         self._api.preupload_lfs_files(
             self._repo.id, additions, revision=self._branch, free_memory=False, gitignore_content="#\n"
@@ -92,17 +129,39 @@ class Upload:
             revision=self._branch,
             parent_commit=head.sha,
         )
-        self._kept_files = sorted(user_files & new)
+        self._kept_files = sorted(user_files & new.keys())
         return done.commit_url
 
-    def _user_files(self, head: Commit) -> set[str]:
+    def _last_manifest(self, head: Commit) -> Manifest | None:
+        with suppress(KeyError, UsageError):
+            return self._repo.fetch_manifest(head)
+        return None
+
+    def _user_files(self, head: Commit, last_push: Manifest | None) -> set[str]:
         """Find the files that have the name of a bundle's file, but are not as the last push wrote them."""
         present = head.files.keys() & set(FILES)
-        try:
-            written = self._repo.fetch_manifest(head).files
-        except (KeyError, UsageError):
+        if last_push is None:
             return present
-        return {name for name in present - {MANIFEST} if not self._is_unchanged(head, name, written.get(name))}
+        return {name for name in present - {MANIFEST} if not self._is_unchanged(head, name, last_push.files.get(name))}
+
+    def _metadata_to_keep(self, head: Commit, last_push: Manifest | None) -> readme.Metadata | None:
+        """Return the user's part of a README that the card may replace: one without text, or the last push's."""
+        if CARD not in head.files:
+            return None
+        if last_push is not None and self._is_unchanged(head, CARD, last_push.files.get(CARD)):
+            return readme.lone_metadata(last_push.card_header.encode())
+        return readme.lone_metadata(self._repo.fetch(head, CARD).read_bytes())
+
+    def _files_with_metadata(self, metadata: readme.Metadata) -> dict[str, bytes]:
+        """Add the metadata to the card, and to the manifest, from which the next push will take it."""
+        if not metadata:
+            return {}
+        manifest = read_manifest(self._folder / MANIFEST, MANIFEST)
+        card, manifest.card_header, self._replaced_metadata = readme.add_metadata(
+            (self._folder / CARD).read_bytes(), metadata
+        )
+        manifest.files[CARD] = Checksum.of(card)
+        return {CARD: card, MANIFEST: encode_manifest(manifest)}
 
     def _is_unchanged(self, head: Commit, name: str, written: Checksum | None) -> bool:
         remote = head.files[name]
@@ -111,12 +170,15 @@ class Upload:
         return remote.digest == written.sha256 if remote.is_large else written.matches(self._repo.fetch(head, name))
 
     def _roll_back(self) -> None:
+        left = self._maybe_made
         if self._made_repo or self._made_branch:
             what = self._repo.id if self._made_repo else f"the branch {self._branch}"
             try:
-                with_retries(self._remove_if_unused, f"remove {what}")
+                with_retries(self._remove_if_unused, f"remove {what}", _MAX_ROLLBACK_WAIT_SECONDS)
             except HubError:
-                logger.warning("This push may have left %s behind, with nothing of its own in it.", what)
+                left = left or what
+        if left:
+            logger.warning("This push may have left %s behind, with nothing of its own in it.", left)
 
     def _remove_if_unused(self) -> None:
         with suppress(errors.RepositoryNotFoundError, errors.RevisionNotFoundError):

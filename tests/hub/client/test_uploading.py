@@ -89,6 +89,51 @@ def test_a_lasting_fault_ends_a_push_and_leaves_no_repo(server, model, step):
     assert not server.repos
 
 
+@pytest.mark.quick
+def test_a_push_that_loses_the_race_for_a_repo_goes_on_in_the_winners(server, model):
+    server.fail("/repos/create", lambda: server.create(REPO), times=1)
+    assert push(model).endswith(server.repos[REPO].branches["main"])
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("private", "message"), [(False, "500"), (True, "exists and is public")])
+def test_a_failed_push_never_deletes_the_repo_that_someone_else_made(server, model, caplog, private, message):
+    server.fail("/repos/create", lambda: server.create(REPO), times=1)
+    server.fail("/commit/", 500)
+    with pytest.raises((HubError, UsageError), match=message):
+        push(model, private=private)
+    assert (len(server.repos[REPO].commits), server.count("DELETE"), "left" in caplog.text) == (1, 0, False)
+
+
+def test_a_failed_push_never_deletes_the_branch_that_someone_else_made(server, model):
+    branches = server.create(REPO).branches
+    server.fail("POST .*/branch/", lambda: branches.update(theirs=branches["main"]), times=1)
+    server.fail("/commit/", 500)
+    with pytest.raises(HubError, match="500"):
+        push(model, branch="theirs")
+    assert "theirs" in branches
+
+
+@pytest.mark.parametrize(("step", "what"), [("/repos/create", REPO), ("POST .*/branch/", "the branch try")])
+def test_what_may_be_someone_elses_after_a_lost_response_is_left_and_named(server, model, caplog, step, what):
+    if what != REPO:
+        server.create(REPO)
+    server.fail(step, "hang up", times=1, after_acting=True)
+    server.fail("/commit/", 500)
+    with pytest.raises(HubError):
+        push(model, branch="try")
+    assert ("try" in server.repos[REPO].branches) == (what != REPO)
+    assert f"may have left {what} behind" in caplog.text
+
+
+def test_undoing_a_push_does_not_wait_out_a_rate_limit(server, model, caplog):
+    server.fail("/commit/|/refs", 429, headers={"Retry-After": "200"})
+    with pytest.raises(HubError, match="429"):
+        push(model)
+    assert server.pauses == [200] * 3
+    assert f"may have left {REPO} behind" in caplog.text
+
+
 @pytest.mark.parametrize("step", ["/commit/", "PUT "])
 def test_a_stalled_push_ends_and_leaves_the_repo_as_it_was(server, model, step):
     before = dict((repo := server.create(REPO)).branches)

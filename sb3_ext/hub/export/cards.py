@@ -7,7 +7,9 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+import httpx2
 import jinja2
+from huggingface_hub import hf_hub_url
 from jinja2 import meta
 from jinja2.sandbox import SandboxedEnvironment
 
@@ -22,7 +24,7 @@ from sb3_ext.runs.bundles.trust import Trust
 
 VARIABLES = frozenset(
     {"repo_id", "algorithm", "env", "timesteps", "results", "versions", "needs", "video", "curve", "zip", "is_run"}
-    | {"hyperparameters", "use_commands", "use_python", "train_commands"}
+    | {"video_url", "hyperparameters", "use_commands", "use_python", "train_commands"}
 )
 _OPTIONAL_FILES = {"video": VIDEO, "curve": CURVE, "zip": ZIP}
 _TASK = "reinforcement-learning"
@@ -147,6 +149,7 @@ def card_variables(
         "needs": needs,
         "is_run": is_run,
         **{key: file if (folder / file).exists() else None for key, file in _OPTIONAL_FILES.items()},
+        "video_url": _file_url(repo_id, branch, VIDEO) if (folder / VIDEO).exists() else None,
         "hyperparameters": _code_block("yaml", to_yaml(hyperparameters)),
         "use_commands": _commands(
             ["evaluate", repo_id, *flags, "--episodes", str(results["episodes"]), *sampling],
@@ -165,6 +168,11 @@ def card_variables(
             ["train", algorithm.name, config.env_id, "--config", f"{name}/{CONFIG}", *demonstrations],
         ),
     }
+
+
+def _file_url(repo_id: str, branch: str, name: str) -> _Markdown:
+    """Return a file's address on the Hub, without any password that ``HF_ENDPOINT`` holds."""
+    return _Markdown(httpx2.URL(hf_hub_url(repo_id, name, revision=branch)).copy_with(userinfo=b""))
 
 
 def _commands(*commands: list[str]) -> _Markdown:

@@ -13,10 +13,11 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from sb3_ext import Agent, UsageError, runs
+from sb3_ext.hub.export import packing
 from sb3_ext.hub.export.cards import VARIABLES, CardTemplate
 from tests.support import ROOT
 from tests.support.algorithms import assert_identical, weights
-from tests.support.hub import REPO, actions_of, push, short_envs, small_model, small_run
+from tests.support.hub import REPO, actions_of, push, short_envs, small_model, small_run, untrained
 
 pytestmark = pytest.mark.usefixtures("server")
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -51,6 +52,7 @@ def test_the_cards_commands_give_its_score_and_train_its_weights(command, server
     assert (card.data.eval_results[0].metric_type, card.data.eval_results[0].metric_value) == ("mean_reward", score)
     assert all(part in card.text for part in (score, "over 3 episodes", "seeded with 1000000", "(learning_curve.png)"))
     assert ("(replay.mp4)" in card.text) == ("video" in options)
+    assert (f'<video src="{server.url}/{REPO}/resolve/main/replay.mp4"' in card.text) == ("video" in options)
     assert yaml.safe_load(blocks(card.text, "yaml")[0]).items() >= {"n_steps": 16, "seed": 0}.items()
 
     outputs = [command(line.removeprefix("sb3-ext ")).out for line in "".join(blocks(card.text, "bash")).splitlines()]
@@ -60,6 +62,15 @@ def test_the_cards_commands_give_its_score_and_train_its_weights(command, server
     assert again._config.entry() == first._config.entry()
     exec(blocks(card.text, "python")[0], names := {})
     assert actions_of(names["agent"]) == actions_of(first)
+
+
+def test_the_videos_address_names_the_branch_and_no_password(monkeypatch):
+    template = "https://ada:hunter2@hub.example/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(packing, "write_video", lambda folder, *_: (folder / "replay.mp4").write_bytes(b"Video"))
+    push(untrained(), "you/_my__agent", branch="tries/2", video=True, dry_run="bundle")
+    address = "https://hub.example/you/_my__agent/resolve/tries%2F2/replay.mp4"
+    assert f'<video src="{address}"' in Path("bundle/README.md").read_text()
 
 
 def test_the_manuals_example_runs(server, capsys):

@@ -19,6 +19,23 @@ def test_a_dry_run_is_a_bundle_that_opens(server):
     assert server.repos[REPO].files().keys() == files_in("new/bundle").keys() | {".gitattributes"}
 
 
+def test_an_empty_folder_is_filled_where_nothing_can_be_renamed_onto_one(monkeypatch):
+    rename = Path.rename
+
+    def as_on_windows(path, target):
+        if Path(target).exists():
+            raise FileExistsError(target)
+        return rename(path, target)
+
+    monkeypatch.setattr(Path, "rename", as_on_windows)
+    push(model := untrained())
+    for folder, write in {"a": lambda: push(model, dry_run="a"), "b": lambda: hub.pull(REPO, out="b")}.items():
+        Path(folder).mkdir()
+        write()
+        assert_identical(weights(Agent.load(folder).model), weights(model))
+    assert sorted(path.name for path in Path().iterdir()) == ["a", "b"]
+
+
 @pytest.mark.quick
 def test_a_folder_is_replaced_only_if_nothing_would_be_lost():
     push(untrained(), dry_run="bundle")

@@ -1,17 +1,22 @@
 """Numba kernels are compiled once for all shapes, cached on disk, and loaded only when a model needs them."""
 
+import hashlib
+import io
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.core.caching import IndexDataCacheFile
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # `fastmath=True` would let LLVM assume that nothing is NaN, and delete the checks. These two only allow vectorising.
 _VECTORISING = frozenset({"contract", "reassoc"})
+_CHECKSUM_SIZE = hashlib.sha256().digest_size
 _pending: list[tuple[Any, str]] = []
 
 
@@ -67,9 +72,52 @@ def compile_kernels() -> None:
 def _compile(dispatcher: Any, signature: str) -> None:
     with suppress(RuntimeError):  # Neither the install nor the user's cache folder is writable.
         dispatcher.enable_caching()
+        cache, names = dispatcher._cache, dispatcher._cache._impl
+        cache._cache_file = _CheckedFiles(cache.cache_path, names.filename_base, names.locator.get_source_stamp())
     try:
         dispatcher.compile(signature)
-    except Exception:  # Unpickling a damaged cache file can raise any exception.
+    except Exception:  # An intact cache file may name a module that has since moved.
         if not dispatcher.signatures:  # Otherwise only the saving failed.
             dispatcher.recompile()  # This empties the cache.
             dispatcher.compile(signature)
+
+
+class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
+    """Ends each file with a checksum, which unpickling ignores. A file that fails it counts as missing.
+
+    Numba runs whatever machine code a cached file holds, so damage would otherwise be a crash or a wrong result.
+    """
+
+    _key: Any = None  # Numba's compiler lock keeps other threads out while this is in use.
+
+    def load(self, key: Any) -> Any:
+        self._key = key
+        return super().load(key)
+
+    def save(self, key: Any, data: Any) -> None:
+        self._key = key
+        with suppress(OSError):  # The cache is read-only or full, and the kernel works without it.
+            super().save(key, data)
+
+    def _load_index(self) -> Any:
+        return super()._load_index() if self._is_intact(self._index_path) else {}
+
+    def _load_data(self, name: str) -> Any:
+        return super()._load_data(name) if self._is_intact(self._data_path(name)) else None
+
+    @contextmanager
+    def _open_for_write(self, path: str) -> Iterator[io.BytesIO]:
+        yield (content := io.BytesIO())
+        with super()._open_for_write(path) as stream:
+            stream.write(content.getvalue() + self._checksum(path, content.getvalue()))
+
+    def _is_intact(self, path: str) -> bool:
+        with suppress(OSError):
+            content = Path(path).read_bytes()
+            return content[-_CHECKSUM_SIZE:] == self._checksum(path, content[:-_CHECKSUM_SIZE])
+        return False
+
+    def _checksum(self, path: str, content: bytes) -> bytes:
+        """Cover what the file is for too, since it may be whole and yet hold another kernel, or another CPU's."""
+        purpose = Path(path).name, self._version, self._source_stamp, path != self._index_path and self._key
+        return hashlib.sha256(repr(purpose).encode() + content).digest()

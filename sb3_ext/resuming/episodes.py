@@ -10,6 +10,8 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
+from sb3_ext.resuming import env_memory
+
 _LONGEST_EPISODE = 200_000  # This bounds the memory and the replay time of an episode that never ends.
 
 
@@ -32,6 +34,8 @@ class Restorable(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         super().__init__(env)
+        env_memory.note_initial_state(env)
+        self._carried: list[str] = []
         self._episode = _Episode()
 
     # Callbacks use `set_attr` and `envs[0]` on the outermost wrapper, so attributes are forwarded to the one inside.
@@ -67,12 +71,35 @@ class Restorable(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def _current_episode(self) -> dict[str, Any] | None:
         episode = self._episode
-        return None if episode.actions is None else {**vars(episode), "actions": np.array(episode.actions)}
+        if episode.actions is None:
+            return None
+        return {**vars(episode), "actions": np.array(episode.actions), "memory": env_memory.capture(self.env)}
 
     def _replay_episode(self, episode: dict[str, Any] | None) -> bool:
-        """Replay the episode, and return whether that gave the same observation and the same total reward."""
+        """Replay the episode, and note what the env carries from one episode to the next that cannot be restored."""
         if episode is None:
             return False
+        # An object that cannot be read is right only if each episode makes it anew. It may first appear in a step.
+        unreadable = env_memory.unreadable(self.env)
+        if not self._play(episode):
+            return False
+        earlier, unreadable = unreadable, env_memory.unreadable(self.env)
+        self._carried = _survivors(earlier, unreadable)
+        if not self._carried and (unreadable or "memory" not in episode):
+            first = env_memory.capture(self.env)
+            if not self._play(episode):
+                return False
+            self._carried = _survivors(unreadable, env_memory.unreadable(self.env))
+            if "memory" not in episode:  # Release 0.1 stored none, so only the two replays can be compared.
+                self._carried += env_memory.differences(self.env, first)
+        return True
+
+    def _restore_memory(self, memory: env_memory.Memory | None) -> list[str]:
+        """Return the paths of the attributes that could not be brought back."""
+        return self._carried + ([] if memory is None else env_memory.restore(self.env, memory))
+
+    def _play(self, episode: dict[str, Any]) -> bool:
+        """Return whether the episode's actions gave the same observation and the same total reward again."""
         if episode["generator"] is not None:
             self.np_random.bit_generator.state = episode["generator"]
         self.reset(seed=episode["seed"], options=episode["options"])
@@ -80,6 +107,11 @@ class Restorable(gymnasium.Wrapper[Any, Any, Any, Any]):
             return False
         same_observation = data_equivalence(self._episode.observation, episode["observation"], exact=True)
         return bool(same_observation and self._episode.earned == episode["earned"])
+
+
+def _survivors(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    earlier = set(map(id, before.values()))
+    return [path for path, value in after.items() if id(value) in earlier]
 
 
 @contextmanager
@@ -104,6 +136,15 @@ def replay_episodes(env: VecEnv, episodes: list[dict[str, Any] | None]) -> bool:
     return _is_restorable(env) and all(
         env.env_method("_replay_episode", episode, indices=index)[0] for index, episode in enumerate(episodes)
     )
+
+
+def restore_memories(env: VecEnv, episodes: list[Any]) -> list[str]:
+    """Call this after all the replays, since envs may share data. Return the paths of what is not restored."""
+    return [
+        path
+        for index, episode in enumerate(episodes)
+        for path in env.env_method("_restore_memory", episode.get("memory"), indices=index)[0]
+    ]
 
 
 def _is_restorable(env: VecEnv) -> bool:

@@ -38,7 +38,7 @@ def settings(model: Any, total_timesteps: int) -> dict[str, Any]:
         **chosen,
         "algorithm": type(model).__name__,
         "total_timesteps": float(total_timesteps),
-        "n_envs": model.n_envs,
+        "n_envs": int(model.n_envs),
         "observation shape": _to_json(model.observation_space.shape),
         "action shape": _to_json(model.action_space.shape),
         "VecEnv wrappers": [type(wrapper).__name__ for wrapper in wrappers_of(model.env)],

@@ -14,9 +14,9 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 
 from sb3_ext._errors import OptionError, UsageError
 from sb3_ext._files import lock_folder
-from sb3_ext._options import Number
+from sb3_ext._options import Number, check_values, without_numpy_scalars
 from sb3_ext.loops.callbacks import PassiveCallback
-from sb3_ext.resuming import episodes, identity, state
+from sb3_ext.resuming import env_memory, episodes, identity, state
 from sb3_ext.resuming.signals import StopRequest, deferring_signals
 from sb3_ext.resuming.store import Checkpoint, Store
 
@@ -82,6 +82,8 @@ class Session(PassiveCallback):
             self._rollouts_per_log = kwargs.get("log_interval", _default_log_interval(self.model))
             kwargs["log_interval"] = None
         assert self.model.env is not None
+        for wrapper in state.custom_wrappers_of(self.model.env):
+            env_memory.note_initial_state(wrapper)
         with episodes.recording(self.model.env):
             self.model.learn(0 if self._is_finished else self._total, self, **kwargs)
             if save_final and not self._is_finished:
@@ -90,12 +92,9 @@ class Session(PassiveCallback):
     def _on_training_start(self) -> None:
         super()._on_training_start()
         if self._resumed is not None:
-            if not state.restore(self.model, self.callback, self._resumed.state) and not self._is_finished:
+            if (notice := state.restore(self.model, self.callback, self._resumed.state)) and not self._is_finished:
                 self.is_exact = False
-                logger.warning(
-                    "The env could not be brought back to the middle of its episode, so new episodes start. "
-                    "All else is restored, but the result will differ from an unbroken run's."
-                )
+                logger.warning("%s", notice)
             self.num_timesteps = self.model.num_timesteps
         self.after_restore()
         self._started = self._saved = time.monotonic()
@@ -132,7 +131,7 @@ class Session(PassiveCallback):
 
     def _save(self, *, finished: bool) -> None:
         began = time.monotonic()
-        header = {"timesteps": self.model.num_timesteps, "finished": finished, **self._identity}
+        header = {"timesteps": int(self.model.num_timesteps), "finished": finished, **self._identity}
         self._store.write(Checkpoint(header, state.capture(self.model, self.callback)))
         self._saved = time.monotonic()
         self._seconds_saving += self._saved - began
@@ -170,6 +169,9 @@ def learn_resumably(
     :param kwargs: further arguments of ``learn``
     :raises UsageError: if the folder is in use, or holds a training with other settings
     """
+    # Arithmetic with a NumPy scalar would round the schedules to its type.
+    total_timesteps = without_numpy_scalars(total_timesteps)
+    check_values({"total_timesteps": Number(infinite=True)}, {"total_timesteps": total_timesteps})
     if checkpoint_interval != "auto" and not (rule := Number(at_least=0, optional=True)).allows(checkpoint_interval):
         raise OptionError(f"checkpoint_interval must be 'auto', or {rule}; got {checkpoint_interval!r}.")
     if model.env is None:

@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
 from sb3_ext.buffers import adapter
 from sb3_ext.loops.rng import RngState
-from sb3_ext.resuming import episodes, snapshots
+from sb3_ext.resuming import env_memory, episodes, snapshots
 
 _TENSORS = ("_last_lstm_states", "weights")  # RecurrentPPO and ARS keep these outside any state dict.
 _EXPLORATION = ("exploration_mat", "exploration_matrices")
@@ -39,6 +39,7 @@ def capture(model: Any, callback: BaseCallback | None) -> dict[str, Any]:
         "replay": getattr(model, "replay_buffer", None),
         "episodes": episodes.current_episodes(model.env),
         "wrappers": [snapshots.capture(wrapper) for wrapper in wrappers_of(model.env)],
+        "wrapper_memories": [env_memory.capture(wrapper) for wrapper in custom_wrappers_of(model.env)],
         "callback": None if callback is None else snapshots.capture(callback),
         "unwritten_logs": {
             table: {name: value for name, value in getattr(model.logger, table).items() if snapshots.is_data(value)}
@@ -48,8 +49,8 @@ def capture(model: Any, callback: BaseCallback | None) -> dict[str, Any]:
     }
 
 
-def restore(model: Any, callback: BaseCallback | None, state: dict[str, Any]) -> bool:
-    """Restore a model whose ``learn`` has just begun. Return False if its envs had to start new episodes."""
+def restore(model: Any, callback: BaseCallback | None, state: dict[str, Any]) -> str | None:
+    """Restore a model whose ``learn`` has just begun. If its envs are not as they were, return a notice."""
     tensors = _load_tensors(state)
     model.set_parameters(tensors["parameters"], exact_match=True, device=model.device)
     for name, variable in tensors["variables"].items():
@@ -68,13 +69,26 @@ def restore(model: Any, callback: BaseCallback | None, state: dict[str, Any]) ->
     if callback is not None and state["callback"] is not None:
         snapshots.restore(callback, state["callback"])
 
-    exact = episodes.replay_episodes(model.env, state["episodes"])
+    is_replayed = episodes.replay_episodes(model.env, state["episodes"])
     for wrapper, snapshot in zip(wrappers_of(model.env), state["wrappers"], strict=True):
         snapshots.restore(wrapper, snapshot)
     restore_randomness(model, state)
-    if not exact:
+    if not is_replayed:
         _start_new_episodes(model)
-    return exact
+        return (
+            "The env could not be brought back to the middle of its episode, so new episodes start. "
+            "All else is restored, but the result will differ from an unbroken run's."
+        )
+    lost = episodes.restore_memories(model.env, state["episodes"])
+    for wrapper, memory in zip(custom_wrappers_of(model.env), state.get("wrapper_memories", ()), strict=False):
+        lost += [*env_memory.restore(wrapper, memory), *env_memory.unreadable(wrapper)]
+    if not lost:
+        return None
+    names = ", ".join(list(dict.fromkeys(path.removesuffix(".this") for path in lost))[:3])  # `this` is SWIG's pointer.
+    return (
+        f"The env keeps state from one episode to the next that cannot be restored, in {names}. "
+        "All else is restored, but the result may differ from an unbroken run's."
+    )
 
 
 def restore_randomness(model: Any, state: dict[str, Any]) -> None:
@@ -119,3 +133,8 @@ def wrappers_of(env: VecEnv) -> Iterator[VecEnvWrapper]:
     while isinstance(env, VecEnvWrapper):
         yield env
         env = env.venv
+
+
+def custom_wrappers_of(env: VecEnv) -> list[VecEnvWrapper]:
+    """Return the wrappers that are not SB3's own, and so may hold more than a snapshot captures."""
+    return [each for each in wrappers_of(env) if not type(each).__module__.startswith("stable_baselines3.")]

@@ -6,6 +6,7 @@ import logging
 import pickle
 import re
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -77,9 +78,16 @@ class Store:
 
 
 def _read(archive: zipfile.ZipFile, path: Path) -> Checkpoint:
-    header = json.loads(archive.read("header.json"))
-    require_known_format(path, "checkpoint", header["format"], FORMAT_VERSION)
-    return Checkpoint(header, _Unpickler(archive).load())
+    header: Any = None
+    with suppress(ValueError):
+        header = json.loads(archive.read("header.json"))
+    match header:
+        case {"format": int(version)}:
+            require_known_format(path, "checkpoint", version, FORMAT_VERSION)
+    match header:
+        case {"format": int(), "timesteps": int(), "finished": bool(), "settings": dict(), "conditions": dict()}:
+            return Checkpoint(header, _Unpickler(archive).load())
+    raise zipfile.BadZipFile("header.json must give format, timesteps, finished, settings and conditions")
 
 
 class _Pickler(pickle.Pickler):

@@ -4,6 +4,7 @@ import signal
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from sb3_ext import Restorable, UsageError, learn_resumably
@@ -64,3 +65,13 @@ def test_the_automatic_interval_keeps_to_its_share_of_the_time(monkeypatch, seco
     second = Calling(lambda _: setattr(clock, "now", clock.now + 1))
     learn_resumably(DOUBLE_DQN.make(Paying(), learning_starts=10**6, stats_window_size=1), 1000, "checkpoints", second)
     assert len(writes) in (count, count + 1)
+
+
+def test_numpy_scalars_train_as_pythons_numbers_do():
+    def make():
+        return DUAL_CLIP.make(Paying(), learning_rate=lambda left: 0.003 * left)
+
+    with pytest.raises(KeyboardInterrupt):
+        learn_resumably(interrupting(make(), 5), np.float32(48), "checkpoints", checkpoint_interval=np.int8(0))
+    resumed = learn_resumably(make(), np.int64(48), "checkpoints", checkpoint_interval=np.float32(1.5))
+    assert_identical(learned_state(resumed), learned_state(make().learn(48)))

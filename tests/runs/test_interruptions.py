@@ -186,3 +186,12 @@ def test_ars_does_not_claim_to_be_exact(command):
     run_until_fault(f"train {line} --out run", "SIGTERM@7", 143)
     assert "will differ" in command("resume run").err
     assert not record()["resumes"][0]["exact"]
+
+
+def test_an_env_whose_world_outlives_its_episodes_does_not_claim_to_be_exact():
+    line = f"a2c BipedalWalker-v3 --timesteps 30 {WITH_FAULTS} --set n_envs=1 --set eval_freq=0"
+    run_until_fault(f"train {line} --out run", "SIGTERM@7", 143)
+    process = Process.command("resume run")
+    assert process.wait() == 0
+    assert "BipedalWalker.world" in process.err
+    assert not record()["resumes"][0]["exact"]

@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-#SBATCH --array=1-16
+#SBATCH --array=1-5
 #SBATCH --cpus-per-task=4
 #SBATCH --time=04:00:00
-# Sixteen tasks share one study. Submit this again to go on with it.
+# Five tasks share one study. Submit this again to go on with it.
+# Their 20 workers need up to 80 connections, and PostgreSQL allows 100 by default. For more, raise max_connections.
 # Export OPTUNA_STORAGE=postgresql://USER@HOST/DATABASE first, with the password in ~/.pgpass.
 set -euo pipefail
 

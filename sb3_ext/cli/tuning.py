@@ -87,11 +87,13 @@ def tune(
     out: Runs = None,
 ) -> None:
     """Search for the best settings. Run it again to continue."""
-    from sb3_ext.tuning.study import database, trial_attrs
+    from sb3_ext.tuning.study import database, definition, trial_attrs
 
     with _reporting_failed_trials():
         study = tuning.tune(**_arguments(context))
-    if not (ranking := trial_attrs.ranked(study.get_trials(deepcopy=False))):
+    with definition.open_queue(storage, study.study_name, is_known=True) as queue:
+        ranking = trial_attrs.ranked(queue.trials_with_retries())
+    if not ranking:
         print("No trial is complete.")
         return
     place = shlex.join(["--storage", database.without_password(storage), "--study-name", study.study_name])

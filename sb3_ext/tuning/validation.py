@@ -1,11 +1,11 @@
-"""Checking space files and sweep files against Pydantic models, with errors that name the file and the line."""
+"""Checking space files, sweep files and stored records against Pydantic models, with errors that name the place."""
 
 import reprlib
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
-from sb3_ext._errors import require_known_format, suggestion
+from sb3_ext._errors import UsageError, require_known_format, suggestion
 from sb3_ext.config.yaml_io import Document
 
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -30,6 +30,22 @@ WholeNumber = Annotated[int, BeforeValidator(as_number)]
 
 class _Header(BaseModel):
     format: WholeNumber = Field(1, ge=1, le=1000, description="a whole number from 1 to 1,000")
+
+
+class Versioned(BaseModel, strict=True):
+    format: int
+
+
+def read_stored(model: type[_Model], data: Any, source: object) -> _Model:
+    """Check a record that a release wrote, in which any mistake is damage."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as errors:
+        error = errors.errors()[0]
+    if not error["loc"]:
+        raise UsageError(f"{source} is damaged: it is not a JSON object.")
+    problem = "missing" if error["type"] == "missing" else "not valid"
+    raise UsageError(f"{source} is damaged: `{error['loc'][0]}` is {problem}.")
 
 
 def read_body(document: Document, kind: str, example: str, newest_format: int) -> dict[Any, Any]:

@@ -11,7 +11,9 @@ from typing import Any
 from optuna.trial import FrozenTrial
 
 from sb3_ext._errors import UsageError
+from sb3_ext._options import Number, check_values
 from sb3_ext.config.yaml_io import parse_document
+from sb3_ext.tuning.arguments import taking_numpy_scalars
 from sb3_ext.tuning.space.space_files import Space
 from sb3_ext.tuning.study import trial_attrs
 from sb3_ext.tuning.study.definition import open_queue
@@ -22,6 +24,7 @@ from sb3_ext.tuning.workers.signals import requeue_on_exit
 logger = logging.getLogger("sb3_ext")
 
 
+@taking_numpy_scalars
 def run_trial(
     algo: str,
     env: str,
@@ -45,6 +48,7 @@ def run_trial(
     :raises UsageError: for a mistake. If the trial can be found, it is marked FAIL with the reason.
     """
     number, params = (asked, None) if isinstance(asked, int) else parse_asked(asked)
+    check_values({"asked": Number(whole=True)}, {"asked": number})
     with open_queue(storage, study_name) as queue:
         trial = _find_trial(queue, number, params)
         with requeue_on_exit(queue):
@@ -93,8 +97,7 @@ def parse_asked(text: str | bytes) -> tuple[int, dict[str, Any] | None]:
 
 
 def _find_trial(queue: TrialQueue, number: int, params: dict[str, Any] | None) -> FrozenTrial:
-    with queue.database.raising_usage_errors():
-        trials, name = queue.trials(), queue.study.study_name
+    trials, name = queue.database.before_work(queue.trials), queue.study.study_name
     if not 0 <= number < len(trials):
         raise UsageError(f"The study {name!r} has no trial {number}. Was it asked of another study?")
     if params is not None and params != trials[number].params:

@@ -11,6 +11,7 @@ from optuna.trial import FrozenTrial, TrialState
 from sb3_ext._errors import UsageError
 from sb3_ext._files import write_text
 from sb3_ext._options import Number, Rule, check_values
+from sb3_ext.tuning.arguments import taking_numpy_scalars
 from sb3_ext.tuning.search.seeds import SEED_COUNT, TRIAL_EVALUATION
 from sb3_ext.tuning.space.choices import decode_choice
 from sb3_ext.tuning.study import trial_attrs
@@ -41,6 +42,7 @@ class Best:
     """The scores on fresh seeds of each trial that was run again, best first. A run that diverged has ``-inf``."""
 
 
+@taking_numpy_scalars
 def best_trial(
     *,
     storage: str = DEFAULT_STORAGE,
@@ -71,13 +73,14 @@ def best_trial(
         raise UsageError("Give a trial, or a number of trials to run again, but not both.")
     if out is not None and Path(out).is_dir():
         raise UsageError(f"{out} is a folder. Name a file for the config, such as best.yml.")
-    with closing(Database(storage)) as database, database.raising_usage_errors():
+    with closing(Database(storage)) as database:
         if out is not None and database.is_stored_at(Path(out)):
             raise UsageError(f"{out} holds the study. Name another file for the config, such as best.yml.")
         study = open_study(database, _only_search_name(database) if study_name is None else study_name)
-        if (definition := definition_of(study)) is None or definition["kind"] != "search":
+        definition = database.before_work(lambda: definition_of(study))
+        if definition is None or definition["kind"] != "search":
             raise UsageError(f"The study {study.study_name!r} has no trials from `sb3-ext tune` or `sb3-ext trial`.")
-        trials = study.get_trials(deepcopy=False)
+        trials = database.before_work(lambda: study.get_trials(deepcopy=False))
         ranking = _candidates(study.study_name, trials, trial)
         if plot is not None:
             from sb3_ext.tuning.search.plots import plot_study
@@ -88,7 +91,7 @@ def best_trial(
             from sb3_ext.tuning.search.reruns import rerun_trials
 
             finalists = ranking[:rerun] + [each for each in ranking[rerun:] if trial_attrs.is_baseline(each)]
-            reruns = rerun_trials(database, study, finalists, seeds, workers, runs, progress_bar)
+            reruns = rerun_trials(database, study.study_name, definition, finalists, seeds, workers, runs, progress_bar)
             chosen = trials[next(iter(reruns))]
     ignored = chosen.user_attrs.get(trial_attrs.IGNORED, ())
     params = {name: decode_choice(value) for name, value in chosen.params.items() if name not in ignored}
@@ -99,7 +102,7 @@ def best_trial(
 
 
 def _only_search_name(database: Database) -> str:
-    studies = database.storage.get_all_studies()
+    studies = database.before_work(database.storage.get_all_studies)
     names = [each.study_name for each in studies if not _is_a_grid(each.user_attrs.get(KEY))]
     if len(names) != 1:
         listed = f"Choose one with --study-name: {', '.join(map(repr, names))}." if names else "Run `sb3-ext tune`."

@@ -67,7 +67,7 @@ class Problem:
         """Return the entries of the study's definition that must be the same for all of its trials."""
         base, distributions = self.base, self.space.distributions
         entries = _given(kind="search", algorithm=base.algorithm.name, env=base.env_id, seed=self.seed)
-        entries.update(timesteps=base.settings.n_timesteps, seeds=int(options.seeds), episodes=int(options.episodes))
+        entries.update(timesteps=base.settings.n_timesteps, seeds=options.seeds, episodes=options.episodes)
         space = {name: json.loads(distribution_to_json(each))["attributes"] for name, each in distributions.items()}
         return entries | {"space": space, "config": base.to_yaml()}
 

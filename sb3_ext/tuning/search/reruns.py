@@ -3,8 +3,8 @@
 import math
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
-import optuna
 from optuna.trial import FrozenTrial
 
 from sb3_ext.config.loading import stored_config
@@ -12,7 +12,7 @@ from sb3_ext.config.yaml_io import parse_document
 from sb3_ext.tuning.paths import require_folder_or_nothing, study_folder
 from sb3_ext.tuning.search import seeds
 from sb3_ext.tuning.study.database import Database
-from sb3_ext.tuning.study.definition import KEY, ensure_definition, open_study
+from sb3_ext.tuning.study.definition import ensure_definition, open_study
 from sb3_ext.tuning.study.trial_attrs import CONFIG
 from sb3_ext.tuning.study.trial_queue import TrialQueue
 from sb3_ext.tuning.sweeps.grid import Cell, GridPlan
@@ -22,7 +22,8 @@ from sb3_ext.tuning.workers.pool import run_workers
 
 def rerun_trials(
     database: Database,
-    study: optuna.Study,
+    study_name: str,
+    definition: dict[str, Any],
     trials: list[FrozenTrial],
     count: int,
     workers: int,
@@ -30,8 +31,7 @@ def rerun_trials(
     progress_bar: bool,
 ) -> dict[int, tuple[float, ...]]:
     """Return each trial's new scores, best first. All trials get the same seeds, so that comparisons are paired."""
-    definition = study.user_attrs[KEY]
-    require_folder_or_nothing(folder := study_folder(out, study.study_name, definition) / "reruns")
+    require_folder_or_nothing(folder := study_folder(out, study_name, definition) / "reruns")
     stored = {each.number: parse_document(each.system_attrs[CONFIG], f"Trial {each.number}") for each in trials}
     configs = {f"trial-{number}": dry_run(stored_config(document)) for number, document in stored.items()}
     cells = [
@@ -39,9 +39,11 @@ def rerun_trials(
         for seed in seeds.for_reruns(definition["seed"], count)
         for name, config in configs.items()
     ]
-    queue = TrialQueue(database, open_study(database, f"{study.study_name}_{definition['id']}_reruns", create=True))
+    queue = TrialQueue(database, open_study(database, f"{study_name}_{definition['id']}_reruns", create=True))
     ensure_definition(queue, {"kind": "reruns"})
-    grid = GridPlan(cells, folder, definition["episodes"], seeds.RERUN_EVALUATION, queue.trials())
+    grid = GridPlan(
+        cells, folder, definition["episodes"], seeds.RERUN_EVALUATION, queue.trials_with_retries(), progress_bar
+    )
     run_workers(grid, queue, workers, None, progress_bar)
     grid.require_no_failures(done := queue.trials_with_retries())
     values = [-math.inf if each.value is None else each.value for each in grid.counted(done)]

@@ -8,6 +8,7 @@ import optuna
 from sb3_ext._options import COUNT, check_values
 from sb3_ext.config.env_ids import without_module
 from sb3_ext.config.loading import Overrides
+from sb3_ext.tuning.arguments import taking_numpy_scalars
 from sb3_ext.tuning.search.request import Problem, SearchOptions
 from sb3_ext.tuning.search.search_plan import SearchPlan
 from sb3_ext.tuning.space.space_files import load_space
@@ -19,6 +20,7 @@ from sb3_ext.tuning.workers.pool import check_pool_options, run_workers
 logger = logging.getLogger("sb3_ext")
 
 
+@taking_numpy_scalars
 def tune(
     algo: str,
     env: str,

@@ -14,7 +14,14 @@ import sqlalchemy
 from filelock import FileLock
 from optuna.exceptions import ExperimentalWarning, StorageInternalError
 from optuna.storages import RDBStorage
-from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError, SQLAlchemyError
+from sqlalchemy.exc import (
+    ArgumentError,
+    DBAPIError,
+    InterfaceError,
+    OperationalError,
+    PendingRollbackError,
+    SQLAlchemyError,
+)
 from tenacity import RetryCallState, RetryError, Retrying, retry_always, stop_after_delay, wait_exponential
 
 from sb3_ext._errors import UsageError
@@ -60,8 +67,10 @@ def without_password(text: str) -> str:
 class Database:
     """A connection to a storage. Messages show its ``name``, which is the URL without the password."""
 
-    def __init__(self, text: str, *, create: bool = False) -> None:
-        """With ``create``, make the file and the tables if they are missing."""
+    def __init__(self, text: str, *, create: bool = False, is_known: bool = False) -> None:
+        """:param create: make the file and the tables if they are missing
+        :param is_known: the URL has worked before, so a server that does not answer is waited for
+        """
         url, self.name = parse_url(text), without_password(text)
         self._last_outage = -float("inf")
         secrets = filter(None, (url.password, *url.normalized_query.get("password", ())))
@@ -78,10 +87,14 @@ class Database:
             missing = f"file {self._file}" if self._file.parent.is_dir() else f"folder {self._file.parent}"
             raise UsageError(f"Cannot open {self.name}: there is no {missing}.")
         self.url = url.render_as_string(hide_password=False)
-        with self.raising_usage_errors():
-            self._connect(options, create)
+        with self._raising_usage_errors():
+            has_tables = self.before_work(lambda: self._connect(options)) if is_known else self._connect(options)
+        if not has_tables and not create:
+            raise UsageError(f"{self.name} holds no studies.")
+        self.before_work(lambda: self._open_storage(options, create))
 
-    def _connect(self, options: dict[str, Any], create: bool) -> None:
+    def _connect(self, options: dict[str, Any]) -> bool:
+        """Return whether Optuna's tables exist."""
         try:
             self._lock_engine = sqlalchemy.create_engine(self.url, connect_args=options, poolclass=sqlalchemy.NullPool)
         except ImportError as error:
@@ -90,8 +103,9 @@ class Database:
         except ValueError as error:
             raise UsageError(f"{self.name} has an option that cannot be read: {error}") from None
         # This also refuses a file that is no database, before a lock file is made beside it.
-        if not sqlalchemy.inspect(self._lock_engine).has_table("studies") and not create:
-            raise UsageError(f"{self.name} holds no studies.")
+        return sqlalchemy.inspect(self._lock_engine).has_table("studies")
+
+    def _open_storage(self, options: dict[str, Any], create: bool) -> None:
         template = self.url.replace("{", "{{").replace("}", "}}")  # Optuna calls str.format on the URL.
         engine = {"connect_args": options, "pool_pre_ping": True, "pool_size": 1}
         try:
@@ -128,8 +142,13 @@ class Database:
             text = text.replace(f":{secret}@", ":***@").replace(f"password={secret}", "password=***")
         return text
 
+    def before_work(self, action: Callable[[], _Result]) -> _Result:
+        """Wait for a server that has gone away. A file's errors do not pass, so they are raised as ``UsageError``."""
+        with self._raising_usage_errors():
+            return self.with_retries(action) if self._file is None else action()
+
     @contextmanager
-    def raising_usage_errors(self) -> Iterator[None]:
+    def _raising_usage_errors(self) -> Iterator[None]:
         """Raise database errors as ``UsageError``: before work begins, the likely cause is a mistyped URL."""
         try:
             yield
@@ -178,4 +197,6 @@ class Database:
 
 
 def _database_error(error: BaseException) -> BaseException:
-    return error.__cause__ or error if isinstance(error, StorageInternalError) else error
+    error = error.__cause__ or error if isinstance(error, StorageInternalError) else error
+    # When listing trials fails, Optuna queries again in the same dead transaction, which hides the first error.
+    return error.__context__ or error if isinstance(error, PendingRollbackError) else error

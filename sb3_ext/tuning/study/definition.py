@@ -3,10 +3,11 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from typing import Any
+from typing import Any, Literal
 
 import optuna
 from optuna.study import StudyDirection
+from pydantic import NonNegativeInt, PositiveInt
 
 from sb3_ext._errors import UsageError, require_known_format, suggestion
 from sb3_ext.config.config import HEADER
@@ -15,11 +16,36 @@ from sb3_ext.config.yaml_io import parse_document
 from sb3_ext.tuning.study.database import Database
 from sb3_ext.tuning.study.trial_attrs import COUNTED
 from sb3_ext.tuning.study.trial_queue import TrialQueue
+from sb3_ext.tuning.validation import Versioned, read_stored
 
 FORMAT_VERSION = 1
 KEY = "sb3-ext"
 _MAY_DIFFER_BY_MACHINE = ("device", "verbose", "tensorboard", "checkpoint_interval")
 _MAX_NAME_LENGTH = 480  # Optuna allows 512 characters, and the study of reruns adds a suffix.
+
+
+class _Definition(Versioned):
+    kind: Literal["search", "sweep", "reruns"]
+
+
+class _Sweep(_Definition):
+    episodes: PositiveInt
+
+
+class _Search(_Sweep):
+    id: str
+    algorithm: str
+    env: str
+    config: str
+    space: dict[str, Any]
+    timesteps: PositiveInt
+    seed: NonNegativeInt
+    seeds: PositiveInt
+    sampler: Literal["tpe", "gp", "random"]
+    pruner: Literal["median", "hyperband", "none"]
+
+
+_KINDS: dict[str, type[_Definition]] = {"search": _Search, "sweep": _Sweep, "reruns": _Definition}
 
 
 @contextmanager
@@ -38,7 +64,7 @@ def check_study_name(name: str) -> None:
 
 
 def open_study(database: Database, name: str, *, create: bool = False) -> optuna.Study:
-    with database.raising_usage_errors(), quiet_optuna():
+    def attempt() -> optuna.Study:
         if create:
             return optuna.create_study(
                 storage=database.storage, study_name=name, direction="maximize", load_if_exists=True
@@ -48,22 +74,25 @@ def open_study(database: Database, name: str, *, create: bool = False) -> optuna
             raise UsageError(f"{database.name} has no study {name!r}.{hint}")
         return optuna.load_study(storage=database.storage, study_name=name)
 
+    with quiet_optuna():
+        return database.before_work(attempt)
+
 
 @contextmanager
-def open_queue(storage: str, name: str, *, create: bool = False) -> Iterator[TrialQueue]:
-    with closing(Database(storage, create=create)) as database:
+def open_queue(storage: str, name: str, *, create: bool = False, is_known: bool = False) -> Iterator[TrialQueue]:
+    with closing(Database(storage, create=create, is_known=is_known)) as database:
         yield TrialQueue(database, open_study(database, name, create=create))
 
 
 def definition_of(study: optuna.Study) -> dict[str, Any] | None:
     if (definition := study.user_attrs.get(KEY)) is None:
         return None
-    match definition:
-        case {"format": int(version)}:
-            require_known_format(repr(study.study_name), "study", version, FORMAT_VERSION)
-            if isinstance(definition.get("kind"), str):
-                return dict(definition)
-    raise UsageError(f"The attribute {KEY!r} of the study {study.study_name!r} is damaged.")
+    source = f"The attribute {KEY!r} of the study {study.study_name!r}"
+    require_known_format(
+        repr(study.study_name), "study", read_stored(Versioned, definition, source).format, FORMAT_VERSION
+    )
+    read_stored(_KINDS[read_stored(_Definition, definition, source).kind], definition, source)
+    return dict(definition)
 
 
 def ensure_definition(
@@ -81,7 +110,9 @@ def ensure_definition(
         raise UsageError(
             f"The study {name} {aim}, and a return is to be maximised. Create it with --direction maximize."
         )
-    with database.raising_usage_errors(), database.locked():
+
+    @database.locked()
+    def attempt() -> dict[str, Any]:
         if (stored := definition_of(study)) is None and study.get_trials(deepcopy=False, states=COUNTED):
             raise UsageError(f"The study {name} holds results that sb3-ext did not score. Choose another --study-name.")
         if stored is not None and (changed := next(_differences(stored, required), None)):
@@ -89,7 +120,9 @@ def ensure_definition(
         definition = {**(stored or {"format": FORMAT_VERSION, **defaults, **required}), **changes}
         if definition != stored:
             study.set_user_attr(KEY, definition)
-    return definition
+        return definition
+
+    return database.before_work(attempt)
 
 
 def _differences(stored: Mapping[str, Any], required: Mapping[str, Any]) -> Iterator[str]:
@@ -113,7 +146,10 @@ def config_differences(then: str, now: str) -> list[str]:
 
 def _entry(text: str) -> dict[str, Any]:
     data = parse_document(text, "A stored config").data
-    return {"algorithm": data[HEADER]["algorithm"], "env": data[HEADER]["env"], **data[data[HEADER]["env"]]}
+    try:
+        return {"algorithm": data[HEADER]["algorithm"], "env": data[HEADER]["env"], **data[data[HEADER]["env"]]}
+    except (KeyError, TypeError):
+        raise UsageError("A stored config is damaged: it lacks its algorithm, its env or their settings.") from None
 
 
 def _changes(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:

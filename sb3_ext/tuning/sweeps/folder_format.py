@@ -2,22 +2,21 @@
 
 import json
 from pathlib import Path
-from typing import Any
-
-from pydantic import BaseModel
 
 from sb3_ext._errors import UsageError, require_known_format
+from sb3_ext.tuning.validation import Versioned, read_stored
 
 FORMAT_VERSION = 1
 RECORD, RESULTS = "sweep.json", "results.csv"
 COLUMNS = ("algorithm", "env", "variant", "seed", "timesteps", "status", "mean_reward", "std_reward", "run")
 
 
-class Record(BaseModel):
-    """The entries of ``sweep.json`` that are read back."""
+class Record(Versioned):
+    """The entries of ``sweep.json``."""
 
-    format: int
-    study: Any = None
+    study: str
+    episodes: int
+    seed: int
 
 
 def read_record(folder: Path) -> Record | None:
@@ -25,8 +24,8 @@ def read_record(folder: Path) -> Record | None:
     if not (path := folder / RECORD).exists():
         return None
     try:
-        record = Record.model_validate(json.loads(path.read_bytes()))
-    except ValueError:
+        data = json.loads(path.read_bytes())
+    except (ValueError, RecursionError):
         raise UsageError(f"{path} is damaged: it must be a JSON object with a number for `format`.") from None
-    require_known_format(folder, "sweep", record.format, FORMAT_VERSION)
-    return record
+    require_known_format(folder, "sweep", read_stored(Versioned, data, path).format, FORMAT_VERSION)
+    return read_stored(Record, data, path)

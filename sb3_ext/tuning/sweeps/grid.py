@@ -14,6 +14,7 @@ from sb3_ext.tuning.errors import TrialsFailedError
 from sb3_ext.tuning.study import trial_attrs
 from sb3_ext.tuning.study.definition import config_differences
 from sb3_ext.tuning.workers.plan import Job, Plan
+from sb3_ext.tuning.workers.progress import showing_checks
 
 _RUN = "run"
 
@@ -32,14 +33,22 @@ class GridPlan(Plan):
     unit, shows_best = "runs", False
 
     def __init__(
-        self, cells: list[Cell], folder: Path, episodes: int, evaluation_seed: int, trials: list[FrozenTrial]
+        self,
+        cells: list[Cell],
+        folder: Path,
+        episodes: int,
+        evaluation_seed: int,
+        trials: list[FrozenTrial],
+        progress_bar: bool,
     ) -> None:
         super().__init__(trials)
         self.cells, self.total = {cell.run: cell for cell in cells}, len(cells)
         self._folder, self._scoring = folder.absolute(), (episodes, evaluation_seed)
-        for run, attempts in self.attempts(trials).items():
-            if attempts and attempts[-1].state != TrialState.FAIL:
-                _require_same(attempts[-1].system_attrs[trial_attrs.CONFIG], self.cells[run], "The study has")
+        begun = [each[-1] for each in self.attempts(trials).values() if each and each[-1].state != TrialState.FAIL]
+        with showing_checks(begun, "trials of the study", progress_bar) as checked:
+            for trial in checked:
+                stored = trial.system_attrs.get(trial_attrs.CONFIG, "")
+                _require_same(stored, self.cells[trial.user_attrs[_RUN]], "The study has")
 
     def attempts(self, trials: list[FrozenTrial]) -> dict[str, list[FrozenTrial]]:
         """Return each cell's trials, oldest first."""
@@ -79,14 +88,19 @@ class GridPlan(Plan):
         return str(trial.user_attrs[_RUN])
 
 
-def check_existing_runs(cells: list[Cell], folder: Path) -> None:
+def check_existing_runs(cells: list[Cell], folder: Path, progress_bar: bool) -> None:
     """A run that already exists is continued, so its settings must be those that the sweep asks for."""
-    for cell in cells:
-        if RunFolder.is_at(folder / cell.run):
+    existing = [cell for cell in cells if RunFolder.is_at(folder / cell.run)]
+    with showing_checks(existing, "existing runs", progress_bar) as checked:
+        for cell in checked:
             _require_same(RunFolder(folder / cell.run).config.read_text(encoding="utf-8"), cell, f"{folder} holds")
 
 
 def _require_same(stored: str, cell: Cell, holder: str) -> None:
-    if changed := config_differences(stored, cell.config.to_yaml()):
+    try:
+        changed = config_differences(stored, cell.config.to_yaml())
+    except UsageError as error:
+        raise UsageError(f"{holder} the run {cell.run}. {error}") from None
+    if changed:
         advice = "Give the changed settings a new variant's name, or the sweep a new one."
         raise UsageError(f"{holder} the run {cell.run} with other settings: its {changed[0]}. {advice}")

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import logging
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
 
 import sqlalchemy
@@ -13,6 +13,7 @@ from optuna.trial import FrozenTrial, TrialState
 from sb3_ext._errors import UsageError
 from sb3_ext._files import write_text
 from sb3_ext.runs.agent import EVALUATION_SEED
+from sb3_ext.tuning.arguments import taking_numpy_scalars
 from sb3_ext.tuning.paths import folder_name, require_folder_or_nothing
 from sb3_ext.tuning.study import trial_attrs
 from sb3_ext.tuning.study.definition import check_study_name, ensure_definition, open_queue
@@ -25,6 +26,7 @@ from sb3_ext.tuning.workers.pool import check_pool_options, run_workers
 logger = logging.getLogger("sb3_ext")
 
 
+@taking_numpy_scalars
 def sweep(
     file: str | Path,
     *,
@@ -46,25 +48,28 @@ def sweep(
     :raises TrialsFailedError: if runs failed. The next call tries them again.
     """
     check_pool_options(workers, time_limit)
-    sweep_file = read_sweep(Path(file))
+    sweep_file = read_sweep(Path(file), progress_bar=progress_bar)
     check_study_name(name := Path(file).stem if study_name is None else study_name)
     _check_folder(folder := Path("runs", folder_name(name)) if out is None else Path(out), name)
-    check_existing_runs(sweep_file.cells, folder)
+    check_existing_runs(sweep_file.cells, folder, progress_bar)
     if storage is None:
         folder.mkdir(parents=True, exist_ok=True)
         storage = sqlalchemy.URL.create("sqlite", database=str(folder / "sweep.db")).render_as_string()
     with open_queue(storage, name, create=True) as queue:
         ensure_definition(queue, {"kind": "sweep", "episodes": sweep_file.episodes})
-        grid = GridPlan(sweep_file.cells, folder, sweep_file.episodes, EVALUATION_SEED, queue.trials_with_retries())
+        trials = queue.trials_with_retries()
+        grid = GridPlan(sweep_file.cells, folder, sweep_file.episodes, EVALUATION_SEED, trials, progress_bar)
         record = {"format": FORMAT_VERSION, "study": name, "episodes": sweep_file.episodes, "seed": EVALUATION_SEED}
         write_text(folder / RECORD, json.dumps(record, indent=2) + "\n")
         if progress_bar:
             logger.warning("Sweeping %d runs into %s.", grid.total, folder)
-        write_results = partial(_write_results, folder / RESULTS, grid, queue)
+        results = _ResultsFile(folder / RESULTS, grid, queue)
         try:
-            run_workers(grid, queue, workers, time_limit, progress_bar, between_trials=write_results)
-        finally:
-            write_results()
+            run_workers(grid, queue, workers, time_limit, progress_bar, between_trials=results.try_to_write)
+        except BaseException:
+            results.try_to_write()
+            raise
+        results.write_last()
         grid.require_no_failures(queue.trials_with_retries())
     return folder
 
@@ -81,10 +86,30 @@ def _check_folder(folder: Path, study_name: str) -> None:
         )
 
 
-def _write_results(path: Path, grid: GridPlan, queue: TrialQueue) -> None:
-    # Under the lock, the worker that writes the file last has also read the newest trials.
-    with queue.database.ignoring_outage(), queue.database.locked():
-        write_text(path, _results_csv(grid, queue.trials()))
+class _ResultsFile:
+    """Windows cannot replace a file that a spreadsheet holds open, which is no reason to stop training."""
+
+    def __init__(self, path: Path, grid: GridPlan, queue: TrialQueue) -> None:
+        self._path, self._grid, self._queue = path, grid, queue
+        self._has_warned = False
+
+    def try_to_write(self) -> None:
+        with self._queue.database.ignoring_outage():
+            if not self._write() and not self._has_warned:
+                self._has_warned = True
+                logger.warning("Cannot replace %s. If a program has it open, close it. The sweep goes on.", self._path)
+
+    def write_last(self) -> None:
+        if not self._queue.database.with_retries(self._write):
+            advice = "The study holds the scores. Close the file, and run the command again to write them."
+            raise PermissionError(f"Cannot replace {self._path}. {advice}")
+
+    def _write(self) -> bool:
+        # Under the lock, the worker that writes the file last has also read the newest trials.
+        with self._queue.database.locked(), suppress(PermissionError):
+            write_text(self._path, _results_csv(self._grid, self._queue.trials()))
+            return True
+        return False
 
 
 def _results_csv(grid: GridPlan, trials: list[FrozenTrial]) -> str:
@@ -93,7 +118,9 @@ def _results_csv(grid: GridPlan, trials: list[FrozenTrial]) -> str:
     for run, attempts in grid.attempts(trials).items():
         cell, last = grid.cells[run], attempts[-1] if attempts else None
         config, status = cell.config, trial_attrs.status_of(last) if last else "waiting"
-        score = (last.value, *last.user_attrs["spreads"]) if last and last.state == TrialState.COMPLETE else ("", "")
+        is_complete = last is not None and last.state == TrialState.COMPLETE
+        # A trial whose value came from `optuna tell` has no spread.
+        score = (last.value, *last.user_attrs.get("spreads", [""])) if last and is_complete else ("", "")
         identity = config.algorithm.name, config.env_id, cell.variant, config.settings.seed
         writer.writerow((*identity, config.settings.n_timesteps, status, *score, run))
     return text.getvalue()

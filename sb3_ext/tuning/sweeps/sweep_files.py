@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -26,6 +26,7 @@ from sb3_ext.tuning.space.configs import with_values
 from sb3_ext.tuning.sweeps.grid import Cell
 from sb3_ext.tuning.validation import WholeNumber, as_names, read_body, validate
 from sb3_ext.tuning.workers.objective import dry_run
+from sb3_ext.tuning.workers.progress import showing_checks
 
 FORMAT_VERSION = 1
 MAX_RUNS = 10_000
@@ -69,7 +70,7 @@ class SweepFile:
     episodes: int
 
 
-def read_sweep(path: Path) -> SweepFile:
+def read_sweep(path: Path, *, progress_bar: bool = False) -> SweepFile:
     """Read the file and build every config once, so that a mistake in any is found before training starts."""
     document = read_document(path)
     body = read_body(document, "sweep", "algorithms: [dual-clip-ppo]", FORMAT_VERSION)
@@ -88,14 +89,17 @@ def read_sweep(path: Path) -> SweepFile:
         places = {"n_timesteps": document.place("timesteps")}
         common = common.plus(_Variant("", {"n_timesteps": sweep.timesteps}, places))
 
+    variants = [reduce(_Variant.plus, parts, common) for parts in itertools.product(*axes)]
+    if any("seed" in variant.values for variant in variants):
+        raise document.error((), "Give the seeds under `seeds`.")
+    file = None if sweep.config is None else path.parent / sweep.config
+    base_of = cache(lambda algo, env: load_config(algo, env, file))
+
     experiments = []
-    for algo, env in itertools.product(algorithms, sweep.envs):
-        base = load_config(algo, env, None if sweep.config is None else path.parent / sweep.config)
-        for variant in (reduce(_Variant.plus, parts, common) for parts in itertools.product(*axes)):
-            if "seed" in variant.values:
-                raise document.error((), "Give the seeds under `seeds`.")
+    with showing_checks(list(itertools.product(algorithms, sweep.envs, variants)), "configs", progress_bar) as checked:
+        for algo, env, variant in checked:
             names = algo, env_ids.without_module(env), variant.label or "default"
-            config = dry_run(with_values(base, variant.values, variant.places).with_settings(seed=None))
+            config = dry_run(with_values(base_of(algo, env), variant.values, variant.places).with_settings(seed=None))
             experiments.append(("/".join(map(folder_name, names)), config, variant.label))
     with located(document, ()):
         _distinct([folder.lower() for folder, _, _ in experiments])  # Some file systems ignore case.

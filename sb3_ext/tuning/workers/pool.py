@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
+from multiprocessing import connection
 from multiprocessing.process import BaseProcess
 from typing import Any
 
@@ -23,6 +24,7 @@ from sb3_ext.tuning.workers.progress import showing_progress
 from sb3_ext.tuning.workers.signals import requeue_on_exit, stop_main_thread, time_limited
 
 START_METHOD = "spawn"  # A forked process would inherit thread pools and CUDA state that it cannot use.
+_TERMINATE_KILLS = sys.platform == "win32"
 _RULES: dict[str, Rule] = {
     "workers": Number(at_least=1, at_most=1024, whole=True),
     "time_limit": Number(above=0, optional=True),
@@ -69,7 +71,8 @@ class _ExtraWorkers:
         # The arguments go through a pipe, so `ps` does not show the URL. The plan is unpickled only
         # once the worker handles Ctrl-C.
         study = queue.database.url, queue.study.study_name
-        self._arguments = *study, pickle.dumps(plan), workers, sys.stdout is sys.stderr
+        self._pipe = multiprocessing.Pipe(duplex=False)
+        self._arguments = *study, pickle.dumps(plan), workers, sys.stdout is sys.stderr, self._pipe[0]
         self._count = workers - 1
         self._processes: list[BaseProcess] = []
 
@@ -82,30 +85,40 @@ class _ExtraWorkers:
             self._processes.append(process)
 
     def close(self) -> None:
-        for process in self._processes:
-            process.terminate()  # A worker with a trial saves a checkpoint, and puts the trial back in the queue.
+        """Stop the workers. One with a trial saves a checkpoint, and puts the trial back in the queue."""
+        if _TERMINATE_KILLS:
+            self._pipe[1].send(None)  # No worker reads it, so all of them see it.
+            self._pipe[1].close()
+        else:  # A signal also reaches a worker that is still starting, or is asleep.
+            for process in self._processes:
+                process.terminate()
         for process in self._processes:
             process.join()
+        for end in self._pipe:
+            end.close()
 
 
-def _worker_main(url: str, study_name: str, pickled_plan: bytes, workers: int, keep_stdout_clean: bool) -> None:
+def _worker_main(
+    url: str, study_name: str, pickled_plan: bytes, workers: int, keep_stdout_clean: bool, pipe: Any
+) -> None:
     if keep_stdout_clean:
         os.dup2(2, 1)
     try:
-        with suppress(KeyboardInterrupt), open_queue(url, study_name) as queue:
+        with suppress(KeyboardInterrupt), open_queue(url, study_name, is_known=True) as queue:
             from sb3_ext.tuning.workers.worker import run_worker
 
             plan = pickle.loads(pickled_plan)
             with requeue_on_exit(queue), _sharing_cores(workers):
-                threading.Thread(target=_stop_with_parent, daemon=True).start()
+                threading.Thread(target=_stop_with_parent, args=[pipe], daemon=True).start()
                 run_worker(plan, queue)
     except (TrialsFailedError, UsageError, ConnectionError) as error:
         sys.exit(f"A worker has stopped: {error}")
 
 
-def _stop_with_parent() -> None:
+def _stop_with_parent(pipe: Any) -> None:
+    """Stop when the command dies, or asks for it through the pipe."""
     if (parent := multiprocessing.parent_process()) is not None:
-        parent.join()
+        connection.wait([parent.sentinel, pipe])
         stop_main_thread()
 
 

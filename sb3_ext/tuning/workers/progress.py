@@ -1,8 +1,9 @@
 """Showing a study's progress on stderr, including that of workers on other machines."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
 from optuna.trial import FrozenTrial, TrialState
 
@@ -10,6 +11,9 @@ from sb3_ext.runs.progress import reporting_progress
 from sb3_ext.tuning.study import trial_attrs
 from sb3_ext.tuning.study.trial_queue import TrialQueue
 from sb3_ext.tuning.workers.plan import Plan
+
+_FEW = 50  # Checking so many takes a second or less.
+_Item = TypeVar("_Item")
 
 logger = logging.getLogger("sb3_ext")
 
@@ -20,6 +24,25 @@ def _describe(title: str, trial: FrozenTrial) -> str:
     if trial_attrs.DIVERGED in trial.user_attrs:
         return f"{title} diverged: {trial.user_attrs[trial_attrs.DIVERGED]}"
     return f"{title} was pruned at step {trial.last_step or 0:,}."
+
+
+@contextmanager
+def showing_checks(items: Sequence[_Item], unit: str, progress_bar: bool) -> Iterator[Iterator[_Item]]:
+    """Yield an iterator over the items, and show how many of them the block has checked."""
+    if not progress_bar or len(items) <= _FEW:
+        yield iter(items)
+        return
+    done = 0
+
+    def counting() -> Iterator[_Item]:
+        nonlocal done
+        for item in items:
+            yield item
+            done += 1
+
+    logger.warning("Checking %s %s.", f"{len(items):,}", unit)
+    with reporting_progress(lambda: (done, f"{done:,} of {len(items):,} {unit} checked"), len(items)):
+        yield counting()
 
 
 @contextmanager

@@ -6,17 +6,22 @@ import re
 import secrets
 import signal
 import subprocess
+import time
+import traceback
 import zipfile
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+import sqlalchemy
 
+from sb3_ext.tuning import best_trial, tune
 from sb3_ext.tuning.study import database, trial_queue
 from tests.support import ROOT
 from tests.support.postgresql import Server, find_programs
 from tests.support.processes import Process, run_command
-from tests.support.studies import NAME, TUNE, paused_pids, start_paused, states, trials, unpause
+from tests.support.studies import ENV, NAME, TUNE, paused_pids, start_paused, states, trials, unpause
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +68,56 @@ def test_an_outage_loses_no_finished_trial_and_no_report(server, url):
     assert states(**optuna_storage(url)) == ["COMPLETE"] * 2
     assert list(trials(**optuna_storage(url))[0].intermediate_values) == [10, 20, 30, 40]
     assert "s3cr3t" not in worker.err
+
+
+@contextmanager
+def dropping_connections(url, when):
+    """As a restart would, end all connections just before each statement for which ``when`` is true."""
+    import psycopg
+
+    def drop(connection, cursor, statement, *_):
+        if when(statement):
+            others = "datname = current_database() AND pid <> pg_backend_pid()"
+            admin.execute(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}")
+            while admin.execute(f"SELECT 1 FROM pg_stat_activity WHERE {others}").fetchone():
+                pass
+
+    with psycopg.connect(url, autocommit=True) as admin:
+        sqlalchemy.event.listen(sqlalchemy.Engine, "before_cursor_execute", drop)
+        try:
+            yield
+        finally:
+            sqlalchemy.event.remove(sqlalchemy.Engine, "before_cursor_execute", drop)
+
+
+def test_a_restart_at_the_first_use_of_each_statement_fails_nothing(url, monkeypatch):
+    monkeypatch.setattr(database, "wait_exponential", lambda *_, **__: lambda _: 0)
+    monkeypatch.setattr(time, "sleep", lambda _: None)
+    files = {"storage": url, "config": "config.yml", "space": "space.yml", "episodes": 1, "seed": 0}
+    tune("return-norm-a2c", ENV, trials=1, **files)
+    seen = set()
+
+    def is_new(statement):  # Before the first answer, a failure is taken for a mistyped URL.
+        return "pg_catalog" not in statement and statement not in seen and not seen.add(statement)
+
+    with dropping_connections(url, is_new):
+        tune("return-norm-a2c", ENV, trials=2, **files)
+        seen.clear()
+        assert best_trial(storage=url).number in (0, 1)
+    assert states(**optuna_storage(url)) == ["COMPLETE"] * 2
+    assert any("ORDER BY trials.trial_id" in statement for statement in seen)
+
+
+def test_a_restart_while_the_pruner_lists_trials_does_not_fail_the_running_one(url):
+    def is_pruning(statement):
+        is_listing = "ORDER BY trials.trial_id" in statement
+        return is_listing and any(frame.name == "prune" for frame in traceback.extract_stack()) and not hits.append(1)
+
+    hits = []
+    with dropping_connections(url, is_pruning):
+        tune("return-norm-a2c", ENV, storage=url, config="config.yml", space="space.yml", trials=2, episodes=1)
+    assert hits
+    assert states(**optuna_storage(url)) == ["COMPLETE"] * 2
 
 
 def test_a_worker_gives_up_on_a_long_outage_and_its_result_is_kept_for_the_next(server, url, command):
@@ -115,6 +170,14 @@ def test_the_password_is_in_no_log_file_or_attribute(server, url, command, monke
     assert [found for text in texts for found in re.findall(b".{0,80}s3cr3t", text)] == []
 
 
+def test_the_slurm_script_stays_within_the_default_number_of_connections():
+    script = (ROOT / "examples/slurm_array.sh").read_text()
+    tasks, workers = (int(re.search(rf"#SBATCH --{flag}(\d+)", script)[1]) for flag in ("array=1-", "cpus-per-task="))
+    assert tasks * workers * 4 <= 100 - 3  # Three are reserved for superusers.
+    assert f"--array=1-{tasks}\n" in (ROOT / "docs/tuning.md").read_text("utf-8")
+
+
+@pytest.mark.filterwarnings("ignore:This call of learn")  # The shipped schedule ends within one rollout.
 def test_the_slurm_script_gives_a_command_that_runs(url, command):
     Path("sb3-ext").write_text('#!/bin/sh\necho "$@"')
     Path("sb3-ext").chmod(0o755)

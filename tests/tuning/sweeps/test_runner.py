@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from sb3_ext import Agent
+from sb3_ext.tuning.sweeps import runner
+from sb3_ext.tuning.workers import progress
 from tests.support.processes import Process
 from tests.support.studies import ENV, run_folders, start_paused, states, unpause, write_sweep
 
@@ -100,3 +102,28 @@ def test_a_lost_database_is_rebuilt_from_the_runs_without_training(command):
     Path("runs/grid/sweep.db").unlink()
     command("sweep grid.yml")
     assert (states(**STUDY), model.stat().st_mtime_ns) == (["COMPLETE"], written)
+
+
+def test_a_large_sweep_shows_the_progress_of_its_checks(command, monkeypatch):
+    write_sweep(options={"env_kwargs.reward": [1, 2]})
+    assert "Checking" not in command("sweep grid.yml").err
+    monkeypatch.setattr(progress, "_FEW", 1)
+    printed = command("sweep grid.yml").err
+    for unit in ("configs", "existing runs", "trials of the study"):
+        assert f"Checking 2 {unit}.\n2 of 2 {unit} checked\n" in printed
+
+
+def test_a_results_file_that_cannot_be_replaced_stops_no_run(command, monkeypatch):
+    def held_open(path, text, write=runner.write_text):
+        if path.name == "results.csv":
+            raise PermissionError(13, "Access is denied")
+        write(path, text)
+
+    write_sweep(seeds=2)
+    with monkeypatch.context() as patch:
+        patch.setattr(runner, "write_text", held_open)
+        printed = command("sweep grid.yml", status=1).err
+    assert (printed.count("The sweep goes on"), states(**STUDY)) == (1, ["COMPLETE"] * 2)
+    assert "run the command again" in printed
+    command("sweep grid.yml")
+    assert results("status") == [("complete",)] * 2

@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from multiprocessing.process import BaseProcess
 
 import optuna
 import psutil
@@ -179,6 +180,23 @@ def test_no_worker_outlives_its_command(number):
         assert time.monotonic() < deadline, process.err
         time.sleep(0.01)
     assert "RUNNING" not in states()
+
+
+def _run_as_on_windows(*words):
+    pool._TERMINATE_KILLS, BaseProcess.terminate = True, BaseProcess.kill
+    _run_fast(*words)
+
+
+def test_workers_hand_their_trials_back_where_terminate_would_kill_them():
+    def start(line, **options):
+        return Process(_run_as_on_windows, *line.split(), **options)
+
+    process = start_paused(f"{TUNE} --timesteps 1e9 --workers 2", 2, start)
+    unpause()
+    process.send(signal.SIGTERM)
+    assert process.wait() == 128 + signal.SIGTERM
+    assert states() == ["WAITING"] * 2
+    assert [bool(list(run.glob("checkpoints/*.ckpt"))) for run in run_folders()] == [True] * 2
 
 
 def _is_alive(process):

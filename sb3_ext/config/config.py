@@ -26,6 +26,8 @@ class Config:
     """Where each value was written."""
     classes: Mapping[str, Any] | None = field(default=None, compare=False)
     """If given, class names are looked up in this mapping and never imported."""
+    normalizes_each_frame: bool = field(default=False, compare=False)
+    """Whether frames are normalised before they are stacked even off-policy, as the model's statistics require."""
 
     def with_settings(self, **changes: Any) -> "Config":
         return replace(self, settings=self.settings.model_copy(update=changes))

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from sb3_ext.config.yaml_io import MAX_DEPTH
+from sb3_ext.config.yaml_io import MAX_DEPTH, TOO_LARGE, is_too_large
 
 _MAX_CHARACTERS = 4000
 _ARITHMETIC: dict[type, Callable[..., Any]] = {
@@ -46,7 +46,7 @@ def _evaluate(node: ast.expr, key: Any, depth: int) -> Any:
         raise RecursionError
     match node:
         case ast.Constant(value=None | bool() | int() | float() | str() as value):
-            return value
+            return _within_limit(value)
         case ast.List(elts=items) | ast.Tuple(elts=items):
             return [_evaluate(item, None, depth + 1) for item in items]
         case ast.Dict(keys=keys, values=values) if all(isinstance(each, ast.Constant) for each in keys):
@@ -56,13 +56,19 @@ def _evaluate(node: ast.expr, key: Any, depth: int) -> Any:
         case ast.UnaryOp(op=sign, operand=operand) if type(sign) in _ARITHMETIC:
             return _ARITHMETIC[type(sign)](_number(operand, depth))
         case ast.BinOp(left=left, op=operation, right=right) if type(operation) in _ARITHMETIC:
-            return _ARITHMETIC[type(operation)](_number(left, depth), _number(right, depth))
+            return _within_limit(_ARITHMETIC[type(operation)](_number(left, depth), _number(right, depth)))
         case ast.Name() | ast.Attribute() if names_a_class(key) and ast.unparse(node).replace(".", "_").isidentifier():
             return ast.unparse(node)
     raise ValueError(
         f"{ast.unparse(node)[:60]} is not allowed. An expression is never run: it may hold literals, arithmetic, "
         "dict(...), and the name of a class under a key that ends in _class or _fn"
     )
+
+
+def _within_limit(value: Any) -> Any:
+    if is_too_large(value):
+        raise ValueError(TOO_LARGE)
+    return value
 
 
 def _number(node: ast.expr, depth: int) -> float:

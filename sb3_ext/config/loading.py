@@ -1,24 +1,25 @@
 """Loading a config: choosing a file's entry for an env, applying overrides, and validating the result."""
 
 import logging
+import re
 import reprlib
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
 from pydantic import ValidationError
 
 from sb3_ext._errors import UsageError, suggestion
 from sb3_ext.config import env_ids
 from sb3_ext.config.catalogue import shipped_document
 from sb3_ext.config.config import HEADER, Config, read_header
-from sb3_ext.config.expressions import names_a_class, parse_expression
+from sb3_ext.config.expressions import parse_expression
 from sb3_ext.config.options import checked_options, options_for
+from sb3_ext.config.plain_data import as_plain_data
 from sb3_ext.config.registry import Algorithm, find_algorithm
 from sb3_ext.config.settings import Normalize, Settings
-from sb3_ext.config.yaml_io import MAX_DEPTH, Document, Keys, parse_document, read_document
+from sb3_ext.config.yaml_io import MAX_DEPTH, Document, parse_document, read_document
 
 Overrides: TypeAlias = Mapping[str, Any] | Iterable[str]
 """Values by dotted key, or ``KEY=VALUE`` texts."""
@@ -98,7 +99,7 @@ def parse_expressions(entry: Document) -> None:
 
 def override(entry: Document, overrides: Overrides) -> None:
     if isinstance(overrides, Mapping):
-        changes = [(key, _as_plain_data(value, (key,)), f"The override of {key}") for key, value in overrides.items()]
+        changes = [(key, as_plain_data(value, (key,)), f"The override of {key}") for key, value in overrides.items()]
     else:
         changes = [_parse_override(text) for text in ([overrides] if isinstance(overrides, str) else overrides)]
     for key, value, place in changes:
@@ -122,33 +123,12 @@ def _parse_override(text: str) -> tuple[str, Any, str]:
     place = f"--set {text[:80]}"
     if not equals or not value or ":" in key:
         raise UsageError(f"{place}: write KEY=VALUE, as in gamma=0.98.")
-    if value.startswith(("dict(", "(")):
+    if value.startswith("(") or re.match(r"[\[\s]*dict\(|[\[{].*[:,\[]\s*dict\(", value):
         try:
             return key, parse_expression(value), place
         except ValueError as error:
             raise UsageError(f"{place}: {key} cannot be read: {error}.") from None
     return key, parse_document(value, place).data, place
-
-
-def _as_plain_data(value: Any, keys: Keys) -> Any:
-    """Convert an override from Python into a value that the run's config file can hold."""
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    if isinstance(value, Mapping):
-        return {key: _as_plain_data(item, (*keys, key)) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_as_plain_data(item, keys) for item in value]
-    if isinstance(value, Path):
-        return str(value)
-    is_class_key = names_a_class(keys[-1]) or keys[-1] in ("policy", "env_wrapper", "vec_env_wrapper", "callback")
-    if isinstance(value, type) and is_class_key and value.__qualname__.isidentifier():
-        return f"{value.__module__}.{value.__qualname__}"
-    if value is None or type(value) in (bool, int, float, str):
-        return value
-    raise UsageError(
-        f"{'.'.join(map(str, keys))} must be a value that a config file can hold; got {reprlib.repr(value)}. "
-        "Write a schedule as 'lin_X', and a class by its dotted path."
-    )
 
 
 def checked_config(algorithm: Algorithm, env_id: str, entry: Document) -> Config:
@@ -165,7 +145,8 @@ def checked_config(algorithm: Algorithm, env_id: str, entry: Document) -> Config
     if settings.policy is not None and "." not in settings.policy and settings.policy not in aliases:
         hint = f"{suggestion(settings.policy, aliases)} Choose from {', '.join(aliases)}, or give a dotted path."
         raise entry.error(("policy",), f"{algorithm.name} has no policy {settings.policy!r}.{hint}")
-    return Config(algorithm, env_id, settings, checked_options(algorithm, entry), entry)
+    # YAML cannot write a subclass of str, such as NumPy's.
+    return Config(algorithm, str(env_id), settings, checked_options(algorithm, entry), entry)
 
 
 def _settings_error(entry: Document, error: Mapping[str, Any]) -> UsageError:

@@ -14,11 +14,11 @@ from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_ext._errors import OptionError, UsageError, suggestion
 from sb3_ext._options import COUNT, FRACTION, NO_DEFAULT, Number, Option, Rule, check_values, declared_options, rules_of
-from sb3_ext.config.expressions import names_a_class
+from sb3_ext.config.expressions import names_a_class, parse_expression
 from sb3_ext.config.imports import find_class
 from sb3_ext.config.registry import Algorithm, find_algorithm
 from sb3_ext.config.settings import Settings
-from sb3_ext.config.yaml_io import Document, Keys
+from sb3_ext.config.yaml_io import TOO_LARGE, Document, Keys, is_too_large
 
 _SET_BY_THE_RUN = {
     "tensorboard_log": "Write `tensorboard: true`, and the logs go into the run's folder.",
@@ -50,6 +50,14 @@ def options_for(algorithm: Algorithm) -> dict[str, Option]:
     options = own | _arguments(SAC) | own
     rules = _BASELINE_RULES | rules_of(ours)
     return {name: option._replace(rule=rules.get(name)) for name, option in options.items() if name in names}
+
+
+@cache
+def policy_options_for(algorithm: Algorithm) -> dict[str, Option]:
+    """Return the keys that ``policy_kwargs`` may have with the algorithm's own policies."""
+    policies = algorithm.load_class().policy_aliases.values()
+    known = {name: option for policy in policies for name, option in _arguments(policy).items()}
+    return {name: option for name, option in known.items() if name not in _POLICY_IS_GIVEN}
 
 
 def _arguments(cls: type) -> dict[str, Option]:
@@ -101,6 +109,8 @@ def _checked(name: str, value: Any, option: Option) -> Any:
             value = _plain(_adapter(option.annotation).validate_python(value))
         except ValidationError as error:
             problem = error.errors()[0]["msg"]
+    if any(map(is_too_large, value if isinstance(value, list) else [value])):  # It was written in quotes.
+        raise UsageError(f"{name} cannot be read: {TOO_LARGE}.")
     if option.rule is not None:
         check_values({name: option.rule}, {name: value})
     elif problem is not None:
@@ -109,20 +119,36 @@ def _checked(name: str, value: Any, option: Option) -> Any:
 
 
 def _checked_policy_kwargs(algorithm: Algorithm, entry: Document) -> dict[str, Any]:
-    policies = algorithm.load_class().policy_aliases.values()
-    known = {name: option for policy in policies for name, option in _arguments(policy).items()}
-    known = {name: option for name, option in known.items() if name not in _POLICY_IS_GIVEN}
-    checked = {}
+    known, checked = policy_options_for(algorithm), {}
     for name, value in entry.data["policy_kwargs"].items():
         with located(entry, ("policy_kwargs", name)):
             if name not in known:
                 raise UsageError(
                     f"The policies of {algorithm.name} have no argument {name!r}.{suggestion(name, known)}"
                 )
-            checked[name] = _checked(name, value, known[name])
+            checked[name] = _checked(name, _read_layers(value) if name == "net_arch" else value, known[name])
             if name == "net_arch":
                 _check_layers(checked[name], "vf" if "gae_lambda" in options_for(algorithm) else "qf")
     return checked
+
+
+def _read_layers(net_arch: Any) -> Any:
+    """Read ``net_arch`` if it is an expression, and unwrap the ``[dict(pi=..., vf=...)]`` of SB3 before 1.8."""
+    try:
+        if isinstance(net_arch, str):
+            net_arch = parse_expression(net_arch)
+        elif isinstance(net_arch, list):
+            net_arch = [parse_expression(each) if str(each).startswith("dict(") else each for each in net_arch]
+    except ValueError as error:
+        raise UsageError(f"net_arch cannot be read: {error}.") from None
+    if not (isinstance(net_arch, list) and any(isinstance(each, dict) for each in net_arch)):
+        return net_arch
+    if len(net_arch) > 1:
+        raise UsageError(
+            "net_arch cannot mix widths with a dict, since SB3 no longer has shared layers. "
+            "Give the actor and the critic all of their layers, as in dict(pi=[64, 32], vf=[64, 32])."
+        )
+    return net_arch[0]
 
 
 def _check_layers(net_arch: Any, critic: str) -> None:

@@ -21,6 +21,11 @@ class Algorithm(NamedTuple):
             raise UsageError(f"{self.name} needs sb3-contrib: pip install 'sb3-ext[contrib]'")
         return getattr(import_module(self.package), self.class_name)
 
+    def is_off_policy(self) -> bool:
+        from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm  # It imports torch.
+
+        return issubclass(self.load_class(), OffPolicyAlgorithm)
+
 
 OURS = (
     Algorithm("dual-clip-ppo", "sb3_ext", "DualClipPPO"),

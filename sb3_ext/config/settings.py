@@ -2,7 +2,9 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from sb3_ext.config.yaml_io import TOO_LARGE, is_too_large
 
 LARGEST_SEED = 2**32 - 1 - 10_000  # This leaves room for each env to add its index to the seed.
 
@@ -10,6 +12,13 @@ LARGEST_SEED = 2**32 - 1 - 10_000  # This leaves room for each env to add its in
 def _reject_bool(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("it must be a number")
+    return value
+
+
+def _reject_too_large(value: int) -> int:
+    """The YAML reader has let it pass if it was written in quotes."""
+    if is_too_large(value):
+        raise ValueError(TOO_LARGE)
     return value
 
 
@@ -24,7 +33,7 @@ def _as_calls(value: Any) -> Any:
     return calls
 
 
-_Integer = Annotated[int, BeforeValidator(_reject_bool)]
+_Integer = Annotated[int, BeforeValidator(_reject_bool), AfterValidator(_reject_too_large)]
 _Count = Annotated[_Integer, Field(ge=1)]
 _Positive = Annotated[float, BeforeValidator(_reject_bool), Field(gt=0)]
 _NonNegative = Annotated[float, BeforeValidator(_reject_bool), Field(ge=0, allow_inf_nan=False)]

@@ -2,6 +2,7 @@
 
 import io
 import re
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -9,16 +10,19 @@ from typing import Any, TypeAlias
 from ruamel.yaml import YAML
 from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.representer import SafeRepresenter
 
 from sb3_ext._errors import UsageError
 
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 128 * 1024, 20, 50_000
+TOO_LARGE = "the number is too large, since the limit is 1e308"
 
 Keys: TypeAlias = tuple[Any, ...]
 
 _TAG = "tag:yaml.org,2002:"
+# These two tags are in the config.yml that RL Zoo saves. Neither is constructed as PyYAML would construct it.
+_ORDERED_DICT, _NAME = "python/object/apply:collections.OrderedDict", "python/name:"
 _TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep."
 # People write Python's None, and RL Zoo reads its files as YAML 1.1, which has more booleans than 1.2.
 _KEYWORDS: dict[str, bool | None] = {"None": None}
@@ -46,6 +50,11 @@ class Document:
         return Document(self.data[key], self.source, places)
 
 
+def is_too_large(value: Any) -> bool:
+    """Whether this is an integer that no float can hold. Arithmetic on one overflows, and Python may not print it."""
+    return isinstance(value, int) and abs(value) > sys.float_info.max
+
+
 def read_document(path: Path) -> Document:
     try:
         with path.open("rb") as stream:
@@ -68,6 +77,8 @@ def parse_document(content: bytes | str, source: str) -> Document:
     except MarkedYAMLError as error:
         problem = " ".join(filter(None, (error.context, error.problem)))
         advice = " Indent with spaces, not tabs." if "'\\t'" in problem else ""
+        if "flow" in problem and "dict(" in str(content):
+            advice = " Put an expression with dict(...) in quotes."
         raise UsageError(f"{_place(source, error.problem_mark)}: this is not YAML: {problem}.{advice}") from None
     except (YAMLError, AssertionError) as error:
         problem = str(error).partition("\n")[0]
@@ -101,9 +112,13 @@ class _Reader:
         if isinstance(node, ScalarNode) and kind in ("str", "timestamp", "value", "merge"):
             value = _KEYWORDS.get(node.value, node.value) if node.style is None else node.value
         elif isinstance(node, ScalarNode) and kind in ("int", "float", "bool", "null"):
-            value = self._scalar(node, kind)
+            value = self._scalar(node, kind, keys)
+        elif isinstance(node, ScalarNode) and kind.startswith(_NAME):
+            value = kind.removeprefix(_NAME)
         elif isinstance(node, MappingNode) and kind == "map":
-            value = self._mapping(node, keys)
+            value = self._mapping(node.value, keys)
+        elif isinstance(node, SequenceNode) and kind == _ORDERED_DICT:
+            value = self._mapping(self._ordered_pairs(node), keys)
         elif isinstance(node.value, list) and kind in ("seq", "python/tuple"):
             value = [self.value(item, (*keys, index)) for index, item in enumerate(node.value)]
         else:
@@ -111,24 +126,37 @@ class _Reader:
         self._depth -= 1
         return value
 
-    def _scalar(self, node: ScalarNode, kind: str) -> Any:
+    def _scalar(self, node: ScalarNode, kind: str, keys: Keys) -> Any:
         try:
-            return self._constructor.construct_object(node)
+            value = self._constructor.construct_object(node)
+            if not is_too_large(value):
+                return value
         except (ValueError, KeyError, IndexError):
-            raise self._error(node, f"{node.value[:40]!r} cannot be read as !!{kind}.") from None
+            # Python refuses to convert thousands of digits.
+            if not re.fullmatch(r"[-+]?[\d_]{309,}", node.value):
+                raise self._error(node, f"{node.value[:40]!r} cannot be read as !!{kind}.") from None
+        name = next((key for key in reversed(keys) if isinstance(key, str)), "this")
+        raise self._error(node, f"{name} cannot be read: {TOO_LARGE}.")
 
-    def _mapping(self, node: MappingNode, keys: Keys) -> dict[Any, Any]:
+    def _ordered_pairs(self, node: SequenceNode) -> list[Any]:
+        """PyYAML writes an ``OrderedDict`` as a call with one argument, which is a list of keys with their values."""
+        pairs = node.value[0].value if [each.id for each in node.value] == ["sequence"] else [node.value]
+        if not all(isinstance(pair, SequenceNode) and len(pair.value) == 2 for pair in pairs):
+            raise self._error(node, "an OrderedDict must hold one list, in which each item is a key and its value.")
+        return [pair.value for pair in pairs]
+
+    def _mapping(self, pairs: list[Any], keys: Keys) -> dict[Any, Any]:
         mapping: dict[Any, Any] = {}
-        merges = [value for key, value in node.value if key.tag == f"{_TAG}merge"]
+        merges = [value for key, value in pairs if key.tag == f"{_TAG}merge"]
         for merged in (each for merge in merges for each in (merge.value[::-1] if merge.id == "sequence" else [merge])):
             if not isinstance(merged, MappingNode):
                 raise self._error(merged, "only a mapping can be merged with <<.")
             mapping |= self.value(merged, keys)
         lines: dict[Any, int] = {}
-        for key_node, value_node in node.value:
+        for key_node, value_node in pairs:
             if not isinstance(key_node, ScalarNode):
                 raise self._error(key_node, "a key must be a name.")
-            key = key_node.value if key_node.tag != f"{_TAG}int" else self._scalar(key_node, "int")
+            key = key_node.value if key_node.tag != f"{_TAG}int" else self._scalar(key_node, "int", keys)
             if key in lines:
                 raise self._error(key_node, f"{key!r} is given twice; the first is on line {lines[key]}.")
             lines[key] = key_node.start_mark.line + 1

@@ -1,8 +1,10 @@
 """Loading RL Zoo's dialect, choosing an env's entry, and applying overrides."""
 
+from collections import OrderedDict
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import yaml
@@ -92,3 +94,61 @@ def test_overrides_add_up_and_reach_into_expressions():
 def test_an_override_that_no_file_could_hold_is_refused():
     with pytest.raises(UsageError, match="learning_rate must be a value that a config file can hold"):
         load_config("ppo", "CartPole-v1", None, {"learning_rate": lambda progress: progress})
+
+
+@pytest.mark.parametrize(
+    "path", [path for path in ZOO_FILES if path.stem in ("ppo", "tqc")], ids=lambda path: path.stem
+)
+def test_the_config_that_rl_zoo_saves_with_a_run_means_what_its_entry_does(path):
+    for env_id, entry in list(yaml.safe_load(path.read_text()).items())[:12]:
+        saved = load_config(path.stem, "Pendulum-v1", write_config(yaml.dump(OrderedDict(sorted(entry.items())))))
+        assert saved == load_config(path.stem, "Pendulum-v1", write_config(yaml.safe_dump(entry))), env_id
+
+
+@pytest.mark.quick
+def test_a_saved_config_keeps_its_lines_and_its_classes_as_names():
+    entry = OrderedDict(gamma=0.5, policy_kwargs={"activation_fn": torch.nn.ELU, "net_arch": (4, 4)})
+    config = load_config("ppo", "CartPole-v1", write_config(yaml.dump(entry)))
+    assert config.options["policy_kwargs"] == {"activation_fn": "torch.nn.modules.activation.ELU", "net_arch": [4, 4]}
+    with pytest.raises(UsageError, match="line 2: gamma must be"):
+        load_config("ppo", "CartPole-v1", write_config(yaml.dump(entry | {"gamma": 2})))
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("text", "overrides"),
+    [
+        ("policy_kwargs: dict(net_arch=[dict(pi=[8], vf=[4])])", []),
+        ("policy_kwargs: {net_arch: [{pi: [8], vf: [4]}]}", []),
+        ("policy_kwargs:\n  net_arch: dict(pi=[8], vf=[4])", []),
+        ("policy_kwargs:\n  net_arch: '[dict(pi=[8], vf=[4])]'", []),
+        ("policy_kwargs:\n  net_arch:\n  - dict(pi=[8], vf=[4])", []),
+        ("default:", ["policy_kwargs.net_arch=[dict(pi=[8], vf=[4])]"]),
+        ("default:", ["policy_kwargs={'net_arch': [dict(pi=[8], vf=[4])]}"]),
+    ],
+)
+def test_net_arch_as_people_write_it(text, overrides):
+    config = load_config("dual-clip-ppo", "CartPole-v1", write_config(text), overrides)
+    assert config.options == {"policy_kwargs": {"net_arch": {"pi": [8], "vf": [4]}}}
+
+
+@pytest.mark.quick
+def test_numpy_values_are_stored_as_plain_ones():
+    given = {"gamma": np.float32(0.5), "ent_coef": np.longdouble(0.25), "n_envs": np.uint8(2), "use_sde": np.False_}
+    given |= {"policy_kwargs": {np.str_("net_arch"): np.array([4, 4])}, "env_kwargs.g": np.array(2.0)}
+    plain = {"gamma": 0.5, "ent_coef": 0.25, "n_envs": 2, "use_sde": False}
+    plain |= {"policy_kwargs": {"net_arch": [4, 4]}, "env_kwargs.g": 2.0}
+    assert len({load_config("ppo", "Pendulum-v1", None, each).to_yaml() for each in (given, plain)}) == 1
+
+
+@pytest.mark.parametrize("digits", [400, 5000])
+@pytest.mark.parametrize(
+    "line",
+    ["gamma: {}", "n_timesteps: -{}", "n_timesteps: '{}'", "verbose: '{}'", "seed: 0x{}", "env_kwargs: dict(a={})"],
+)
+def test_a_huge_number_is_refused_in_a_short_message(line, digits):
+    line = line.format("9" * digits)
+    for arguments in ([write_config(line)], [None, [line.replace(": ", "=")]], [None, {"gamma": 10**digits}]):
+        with pytest.raises(UsageError, match="cannot be") as refusal:
+            load_config("ppo", "CartPole-v1", *arguments)
+        assert len(str(refusal.value)) < 300

@@ -1,5 +1,6 @@
 """The arguments, options and output handling that several commands share."""
 
+import reprlib
 import sys
 from contextlib import AbstractContextManager, redirect_stdout, suppress
 from pathlib import Path
@@ -34,7 +35,7 @@ def _parse_steps(text: str) -> int:
     with suppress(ValueError):
         if (number := float(text)) >= 1 and number.is_integer():
             return int(number)
-    raise typer.BadParameter(f"it must be a whole number of at least 1, such as 50000 or 1e6; got {text!r}.")
+    raise typer.BadParameter(f"it must be a whole number from 1 to 1e308, such as 1e6; got {reprlib.repr(text)}.")
 
 
 Timesteps = Annotated[

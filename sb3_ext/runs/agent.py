@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
-from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from sb3_ext.runs.bundles.trust import Trust
 from sb3_ext.runs.evaluation import Score, evaluate_model
 from sb3_ext.runs.folder import RunFolder
 from sb3_ext.runs.model_files import load_model, read_metadata
-from sb3_ext.runs.normalization import ObservationPipeline, Statistics, apply_statistics, statistics_of
+from sb3_ext.runs.normalization import ObservationPipeline, Statistics, apply_statistics, is_per_frame, statistics_of
 from sb3_ext.runs.video import writing_video
 
 EVALUATION_SEED = 1_000_000
@@ -38,7 +38,9 @@ class Agent:
     """
 
     def __init__(self, model: Any, config: Config, statistics: Statistics | None, commit: str | None = None) -> None:
-        self.model, self._config, self._saved_statistics, self.commit = model, config, statistics, commit
+        self.model, self._saved_statistics, self.commit = model, statistics, commit
+        self._config = replace(config, normalizes_each_frame=is_per_frame(statistics, model.observation_space))
+        self._last_env: environments.Env | None = None
         self._calls_without_state = 0
         self._own_envs: WeakSet[VecEnv] = WeakSet()
 
@@ -81,12 +83,14 @@ class Agent:
 
     def make_env(self, render_mode: str | None = None) -> environments.Env:
         """Make a Gymnasium env with the arguments and wrappers of training, whose observations ``predict`` takes."""
-        return environments.make_env(self._config, render_mode)
+        self._last_env = environments.make_env(self._config, render_mode)
+        return self._last_env
 
     def make_vec_env(self, n_envs: int | None = None, *, training: bool = False) -> VecEnv:
         """Make envs as ``model`` takes them: normalised by the saved statistics, and with frames stacked.
 
-        To train further: ``agent.model.set_env(agent.make_vec_env(training=True))``, then ``agent.model.learn``.
+        To train further: ``agent.model.set_env(agent.make_vec_env(training=True))``, then ``agent.model.learn``. The
+        run's schedules have ended by then, so first assign a number to each option that had one.
 
         :param n_envs: by default one, or for training as many as the model had
         :param training: normalise rewards as in training, and go on updating the statistics
@@ -94,6 +98,7 @@ class Agent:
         env = environments.make_vec_env(self._config, n_envs or (self.model.n_envs if training else 1), None)
         apply_statistics(env, self._statistics(), training=training)
         self._own_envs.add(env)
+        self._last_env = getattr(env.unwrapped, "envs", [None])[0]
         return env
 
     def _statistics(self) -> Statistics | None:
@@ -102,8 +107,13 @@ class Agent:
 
     @cached_property
     def _pipeline(self) -> ObservationPipeline:
-        with closing(self.make_vec_env()) as env:
-            return ObservationPipeline(env)
+        if self._last_env is None:
+            self.make_env().close()
+        # Only its spaces are read. A new env is avoided, since some cannot be opened while the user's copy is open.
+        assert self._last_env is not None
+        env = environments.wrap_for_model(self._config, environments.vectorize(self._config, [self._last_env], None))
+        apply_statistics(env, self._statistics(), training=False)
+        return ObservationPipeline(env)
 
     def predict(
         self,

@@ -9,7 +9,7 @@ import numpy as np
 from sb3_ext._errors import UsageError
 from sb3_ext.demonstrations import sources
 from sb3_ext.runs.agent import EVALUATION_SEED, Agent
-from sb3_ext.runs.evaluation import check_episodes_and_seed, isolated_rng, step_limit, uses_action_masks
+from sb3_ext.runs.evaluation import checked_episodes_and_seed, isolated_rng, step_limit, uses_action_masks
 
 
 def record_demonstrations(
@@ -25,14 +25,14 @@ def record_demonstrations(
 
     :param out: a file that does not exist yet; by default ``demonstrations.npz`` in the run's folder
     """
-    check_episodes_and_seed(episodes, seed)
+    episodes, seed = checked_episodes_and_seed(episodes, seed)
     agent = run if isinstance(run, Agent) else Agent.load(run, best=best)
     path = Path("" if isinstance(run, Agent) else run, "demonstrations.npz") if out is None else Path(out)
     if path.exists():
         raise UsageError(f"{path} already exists. Delete it, or choose another name with --out.")
     path.parent.mkdir(parents=True, exist_ok=True)
     with isolated_rng(agent.model, seed), closing(agent.make_env()) as env:
-        seeds = [seed] + [None] * (episodes - 1)
+        seeds = (None if episode else seed for episode in range(episodes))
         steps = [step for each in seeds for step in _play_episode(agent, env, each, deterministic)]
     sources.write(path, {name: np.array([step[name] for step in steps]) for name in steps[0]})
     return path
@@ -52,7 +52,7 @@ def _play_episode(agent: Agent, env: Any, seed: int | None, deterministic: bool)
     while not steps or not (steps[-1]["terminations"] or steps[-1]["truncations"]):
         before, legal = copied("observations"), masks("action_masks")
         action, state = agent.predict(observation, state, not steps, deterministic, **legal)
-        observation, reward, terminated, truncated, _ = env.step(action[()])
+        observation, reward, terminated, truncated, _ = env.step(action.copy())  # The env may edit its action.
         ends = {"terminations": bool(terminated), "truncations": bool(truncated) or len(steps) + 1 == limit}
         # As in training, the env is not asked for the mask of a terminal state, since it may have none.
         no_masks = {f"next_{name}": np.zeros_like(mask) for name, mask in legal.items()}

@@ -1,17 +1,19 @@
 """The one place that builds environments: for training, evaluation, video, tuning and the Hub."""
 
 import inspect
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from copy import deepcopy
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import gymnasium
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.env_util import _patch_env  # type: ignore[attr-defined]
 from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize, unwrap_vec_normalize
 
 from sb3_ext._errors import UsageError, as_usage_error, suggestion
@@ -19,7 +21,11 @@ from sb3_ext.config import env_ids
 from sb3_ext.config.config import Config
 from sb3_ext.config.imports import find_class
 from sb3_ext.config.options import located, options_for
-from sb3_ext.loops.env_step import FastDummyVecEnv
+from sb3_ext.loops.spaces import check_spaces
+from sb3_ext.loops.vec_envs import FastDummyVecEnv
+from sb3_ext.policies.offsets import named_spaces
+from sb3_ext.runs.memory import EnvGauge
+from sb3_ext.runs.normalized_parts import is_normalized
 
 Env: TypeAlias = gymnasium.Env[Any, Any]
 _Wrapped = TypeVar("_Wrapped", Env, VecEnv)
@@ -38,9 +44,10 @@ def make_env(config: Config, render_mode: str | None = None, innermost: Callable
     with reporting_setting_errors(config, "env_kwargs", f"Cannot make {spec.id}"):
         env: Env = _patch_env(gymnasium.make(spec, **kwargs))
     monitor_kwargs = {key: tuple(each) if type(each) is list else each for key, each in settings.monitor_kwargs.items()}
-    env = _apply_wrapper(config, "monitor_kwargs", Monitor, monitor_kwargs, innermost(env) if innermost else env)
-    for wrapper, arguments in resolve_calls(config, "env_wrapper"):
-        env = _apply_wrapper(config, "env_wrapper", wrapper, arguments, env)
+    with _closing_on_error([env]):
+        env = _apply_wrapper(config, "monitor_kwargs", Monitor, monitor_kwargs, innermost(env) if innermost else env)
+        for wrapper, arguments in resolve_calls(config, "env_wrapper"):
+            env = _apply_wrapper(config, "env_wrapper", wrapper, arguments, env)
     return env
 
 
@@ -52,23 +59,128 @@ def make_vec_env(
     innermost: Callable[[Env], Env] | None = None,
 ) -> VecEnv:
     """Make the envs as the model sees them, with fresh normalisation statistics."""
-    settings = config.settings
-    env: VecEnv = FastDummyVecEnv([partial(make_env, config, render_mode, innermost)] * n_envs)
+    raw = make_raw_vec_env(config, n_envs, seed, render_mode, innermost)
+    with _closing_on_error([raw]):
+        return wrap_for_model(config, raw)
+
+
+def make_raw_vec_env(
+    config: Config,
+    n_envs: int,
+    seed: int | None,
+    render_mode: str | None = None,
+    innermost: Callable[[Env], Env] | None = None,
+) -> VecEnv:
+    """Make the envs with the config's ``vec_env_wrapper``, whose observations are neither normalised nor stacked."""
+    envs = [make_env(config, render_mode, innermost)]
+    with _closing_on_error(envs):
+        # A vec_env_wrapper may convert a space that the model does not take, but only one that DummyVecEnv can store.
+        if not (config.settings.vec_env_wrapper and _is_storable(envs[0].observation_space)):
+            _check_spaces(config, envs[0])
+        gauge = EnvGauge(config, n_envs)
+        while len(envs) < n_envs:
+            with _reporting_further_copy(config, len(envs)):
+                envs.append(make_env(config, render_mode, innermost))
+            gauge.check(len(envs) - 1)
+        return vectorize(config, envs, seed)
+
+
+def vectorize(config: Config, envs: list[Env], seed: int | None) -> VecEnv:
+    """Put envs from ``make_env`` into a ``VecEnv``, and apply the config's ``vec_env_wrapper``."""
+    with as_usage_error(lambda _: f"SB3 cannot use {config.env_id}", NotImplementedError, MemoryError):
+        env: VecEnv = FastDummyVecEnv([partial(envs.__getitem__, index) for index in range(len(envs))])
+    if isinstance(env.observation_space, spaces.Dict):  # VecNormalize edits it, and it may belong to the env's class.
+        env.observation_space = deepcopy(env.observation_space)
     if seed is not None:
         env.seed(seed)
     for wrapper, arguments in resolve_calls(config, "vec_env_wrapper"):
         env = _apply_wrapper(config, "vec_env_wrapper", wrapper, arguments, env)
-    if settings.normalize is not None:
-        if unwrap_vec_normalize(env) is not None:
-            raise config.origin.error(("normalize",), "vec_env_wrapper already normalises. Give one or the other.")
-        option = options_for(config.algorithm).get("gamma")
-        gamma = float(config.options.get("gamma", 0.99 if option is None else option.default))
-        arguments = {"gamma": gamma, **settings.normalize.model_dump(exclude_none=True)}
-        env = _apply_wrapper(config, "normalize", VecNormalize, arguments, env)
-    if settings.frame_stack is not None:
-        env = _apply_wrapper(config, "frame_stack", VecFrameStack, {"n_stack": settings.frame_stack}, env)
-    with as_usage_error(lambda _: f"SB3 cannot use {config.env_id}", NotImplementedError):
-        return BaseAlgorithm._wrap_env(env)  # This puts the channels of images first.
+    _check_spaces(config, env)
+    return env
+
+
+def wrap_for_model(config: Config, env: VecEnv) -> VecEnv:
+    """Normalise, stack frames, and put the channels of images first.
+
+    Replay stores the observations that ``VecNormalize`` was given, so off-policy, those must have their final shape.
+    """
+    normalize, frame_stack = config.settings.normalize, config.settings.frame_stack
+    if normalize is not None and config.algorithm.is_off_policy() and not config.normalizes_each_frame:
+        if frame_stack not in (None, 1):
+            env, frame_stack = _stacked(config, env, frame_stack), None
+        unnormalized = (part for key, part in named_spaces(env.observation_space) if not is_normalized(normalize, key))
+        if any(map(_has_channels_last, unnormalized)):
+            env = _channels_first(config, env)
+    return _channels_first(config, _stacked(config, _normalized(config, env), frame_stack))
+
+
+def _normalized(config: Config, env: VecEnv) -> VecEnv:
+    if (normalize := config.settings.normalize) is None:
+        return env
+    if unwrap_vec_normalize(env) is not None:
+        raise config.origin.error(("normalize",), "vec_env_wrapper already normalises. Give one or the other.")
+    if normalize.norm_obs and not isinstance(space := env.observation_space, spaces.Box | spaces.Dict):
+        problem = f"Cannot apply VecNormalize to the observations of {config.env_id}, which are {space}."
+        raise config.origin.error(("normalize",), f"{problem} For its rewards alone, set normalize.norm_obs=false.")
+    option = options_for(config.algorithm).get("gamma")
+    gamma = float(config.options.get("gamma", 0.99 if option is None else option.default))
+    arguments = {"gamma": gamma, **normalize.model_dump(exclude_none=True)}
+    return _apply_wrapper(config, "normalize", VecNormalize, arguments, env)
+
+
+def _stacked(config: Config, env: VecEnv, count: int | None) -> VecEnv:
+    if count is None:
+        return env
+    for key, part in named_spaces(env.observation_space):
+        if not (isinstance(part, spaces.Box) and part.shape):
+            found = str(part) if key is None else f"{part} under {key!r}"
+            problem = f"frame_stack needs Box observations with at least one axis, and {config.env_id} has {found}."
+            cure = "Add the env_wrapper gymnasium.wrappers.FlattenObservation."
+            raise config.origin.error(("frame_stack",), f"{problem} {cure}")
+    return _apply_wrapper(config, "frame_stack", VecFrameStack, {"n_stack": count}, env)
+
+
+def _has_channels_last(space: Any) -> bool:
+    return is_image_space(space) and not is_image_space_channels_first(space)
+
+
+def _channels_first(config: Config, env: VecEnv) -> VecEnv:
+    with as_usage_error(lambda _: f"SB3 cannot use {config.env_id}", NotImplementedError, AssertionError):
+        return BaseAlgorithm._wrap_env(env)
+
+
+def _is_storable(space: spaces.Space[Any]) -> bool:
+    parts = space.spaces if isinstance(space, spaces.Tuple) else [part for _, part in named_spaces(space)]
+    return all(part.shape is not None for part in parts)
+
+
+def _check_spaces(config: Config, env: Env | VecEnv) -> None:
+    with as_usage_error(lambda _: f"Cannot use {config.env_id}", NotImplementedError, ValueError):
+        check_spaces(env.observation_space, env.action_space)
+
+
+@contextmanager
+def _reporting_further_copy(config: Config, n_open: int) -> Iterator[None]:
+    """The same code has just made an env, so a failure comes from the copies that are open."""
+    try:
+        yield
+    except Exception as error:
+        raise config.origin.error(
+            ("n_envs",),
+            f"Only {n_open} of the n_envs={config.settings.n_envs} copies of {config.env_id} can be opened "
+            f"({type(error).__name__}: {error}). Set n_envs={n_open}, and eval_freq=0, as evaluations need one more.",
+        ) from error
+
+
+@contextmanager
+def _closing_on_error(envs: Iterable[Env | VecEnv]) -> Iterator[None]:
+    """An env that was left open might hold a port or a lock, and so fail the next attempt in this process."""
+    try:
+        yield
+    except BaseException:
+        for env in envs:
+            env.close()
+        raise
 
 
 def resolve_calls(config: Config, key: str) -> list[tuple[Any, dict[str, Any]]]:

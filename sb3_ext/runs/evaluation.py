@@ -116,7 +116,7 @@ def evaluate_model(
     video: VideoWriter | None = None,
 ) -> Score:
     """Play episodes in a new env. The same arguments give the same score, and training in progress is not affected."""
-    check_episodes_and_seed(episodes, seed)
+    episodes, seed = checked_episodes_and_seed(episodes, seed)
     monitors: list[_EpisodeMonitor] = []
 
     def add_monitor(env: Env) -> Env:
@@ -145,8 +145,10 @@ def evaluate_model(
     return Score(returns, lengths, sum(cut_short))
 
 
-def check_episodes_and_seed(episodes: int, seed: int) -> None:
+def checked_episodes_and_seed(episodes: int, seed: int) -> tuple[int, int]:
+    """Return them as Python's integers, since neither Gymnasium nor ``random`` takes one of NumPy's as a seed."""
     check_values(_RULES, {"episodes": episodes, "seed": seed})
+    return int(episodes), int(seed)
 
 
 def step_limit(config: Config, env: Env) -> int | None:

@@ -5,11 +5,12 @@ import json
 import re
 import shlex
 import shutil
+from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from sb3_ext._errors import UsageError, require_known_format
+from sb3_ext._errors import UsageError
 from sb3_ext._files import temp_path_for, write_text
 
 FORMAT_VERSION = 1
@@ -63,8 +64,10 @@ class RunFolder:
             shutil.rmtree(draft.path, ignore_errors=True)
 
     def _try_move(self, path: Path, *, required: bool) -> bool:
+        with suppress(OSError):
+            path.resolve().rmdir()  # Windows cannot rename onto a folder even if it is empty.
         try:
-            self.path.rename(path.resolve())  # The system refuses if anything but an empty folder is there.
+            self.path.rename(path.resolve())  # The system refuses if a file or another run is there.
         except OSError:
             if required:
                 require_free(path)
@@ -74,14 +77,9 @@ class RunFolder:
         return True
 
     def record(self) -> dict[str, Any]:
-        path = self.path / "run.json"
-        try:
-            record: dict[str, Any] = json.loads(path.read_bytes())
-            version = int(record["format"])
-        except (ValueError, KeyError, TypeError) as error:
-            raise UsageError(f"{path} is damaged: {error}") from error
-        require_known_format(self.path, "run", version, FORMAT_VERSION)
-        return record
+        from sb3_ext.runs.record import read_record  # It imports Pydantic, which would slow down `--help`.
+
+        return read_record(self.path / "run.json", FORMAT_VERSION)
 
     def update(self, **changes: Any) -> None:
         self._write({**self.record(), **changes})

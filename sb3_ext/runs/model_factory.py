@@ -94,7 +94,7 @@ def _policy(config: Config) -> Any:
 
 
 def _check_takes_noise(config: Config) -> None:
-    if config.settings.noise_type is not None and not issubclass(config.algorithm.load_class(), OffPolicyAlgorithm):
+    if config.settings.noise_type is not None and not config.algorithm.is_off_policy():
         raise config.origin.error(("noise_type",), f"{config.algorithm.name} takes no action noise.")
 
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.utils import is_vectorized_observation
 from stable_baselines3.common.vec_env import (
@@ -23,6 +24,7 @@ from stable_baselines3.common.vec_env import (
 
 from sb3_ext._errors import UsageError
 from sb3_ext.functional.observations import map_parts, named_parts
+from sb3_ext.policies.offsets import named_spaces
 
 Statistics = dict[str, Any]
 
@@ -44,6 +46,13 @@ def _observation_moments(normalizer: Any) -> dict[str | None, RunningMeanStd]:
 
 def _as_json(moments: RunningMeanStd) -> dict[str, Any]:
     return {"mean": np.asarray(moments.mean).tolist(), "var": np.asarray(moments.var).tolist(), "count": moments.count}
+
+
+def is_per_frame(statistics: Statistics | None, model_space: spaces.Space[Any]) -> bool:
+    """Whether the statistics are of single frames, and the model takes stacks of them."""
+    shapes = {key: part.shape for key, part in named_spaces(model_space)}
+    observed = [] if statistics is None else statistics["observations"]
+    return any(np.shape(saved["mean"]) != shapes.get(saved["key"]) for saved in observed)
 
 
 def apply_statistics(env: VecEnv, statistics: Statistics | None, *, training: bool) -> None:

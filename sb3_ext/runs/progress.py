@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 _SECONDS_PER_LINE, _SECONDS_PER_REDRAW = 10.0, 0.5
+_LONGEST_ESTIMATE = 1e10  # This is in seconds. A huge n_timesteps would otherwise overflow a timedelta.
 
 
 def showing_progress(model: Any, start: int, total: int) -> AbstractContextManager[None]:
@@ -23,7 +24,7 @@ def showing_progress(model: Any, start: int, total: int) -> AbstractContextManag
         steps = max(model.num_timesteps, start)
         speed = (steps - start) / max(time.monotonic() - began, 1e-9)
         parts = [f"{steps:,} of {total:,} steps", f"{speed:,.0f} steps/s"]
-        if speed and steps < total:
+        if 0 < total - steps < speed * _LONGEST_ESTIMATE:
             parts.append(f"{timedelta(seconds=round((total - steps) / speed))} left")
         if episodes := list(model.ep_info_buffer or ()):
             parts.append(f"recent return {fmean(episode['r'] for episode in episodes):,.1f}")

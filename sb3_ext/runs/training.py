@@ -9,8 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from stable_baselines3.common.utils import set_random_seed
-
 from sb3_ext._errors import NonFiniteError, as_usage_error, reporting_nan_outputs
 from sb3_ext._files import lock_folder, remove_temp_files
 from sb3_ext.config.config import Config
@@ -21,13 +19,15 @@ from sb3_ext.resuming import identity
 from sb3_ext.resuming.session import Session
 from sb3_ext.resuming.signals import StopRequest, deferring_signals
 from sb3_ext.resuming.store import Store
-from sb3_ext.runs import model_factory
-from sb3_ext.runs.environments import make_vec_env
 from sb3_ext.runs.eval_callback import Evaluator, Listener
 from sb3_ext.runs.folder import RunFolder, now, require_free
-from sb3_ext.runs.logs import check_logs, open_logger
+from sb3_ext.runs.logs import open_logger
+from sb3_ext.runs.model_factory import make_callbacks
 from sb3_ext.runs.model_files import save_model
+from sb3_ext.runs.preparation import check_evaluation_env, prepared
 from sb3_ext.runs.progress import showing_progress
+
+_INPUT_ERRORS = (AssertionError, RuntimeError, TypeError, ValueError, ZeroDivisionError, OverflowError, MemoryError)
 
 logger = logging.getLogger("sb3_ext")
 
@@ -73,7 +73,7 @@ def start_run(
         require_free(out := Path(out))
     if config.settings.seed is None:
         config = config.with_settings(seed=secrets.randbelow(2**31))
-    with _set_up(config) as setup:
+    with _set_up(config, is_new=True) as setup:
         config = setup.config
         record: dict[str, Any] = {"status": "running", "algorithm": config.algorithm.name, "env": config.env_id}
         record |= {"seed": config.settings.seed, "timesteps": 0, "versions": identity.versions(), "resumes": []}
@@ -98,7 +98,7 @@ def continue_run(run: str | Path, *, progress_bar: bool = False, listener: Liste
             shutil.rmtree(folder.checkpoints, ignore_errors=True)
             return folder.path
         remove_temp_files(folder.path)
-        with _set_up(stored_config(read_document(folder.config))) as setup:
+        with _set_up(stored_config(read_document(folder.config)), is_new=False) as setup:
             _train(setup, folder, progress_bar, listener, is_resumed=True)
     return folder.path
 
@@ -111,15 +111,10 @@ class _Setup(NamedTuple):
 
 
 @contextmanager
-def _set_up(config: Config) -> Iterator[_Setup]:
+def _set_up(config: Config, *, is_new: bool) -> Iterator[_Setup]:
     """Build all that training needs, so that a mistake in the config is found before anything is written."""
-    check_logs(config)
-    model_factory.check_buildable(config)
-    settings = config.settings
-    set_random_seed(settings.seed or 0)  # The constructor of an env or a wrapper may draw from the global generators.
-    with closing(make_vec_env(config, settings.n_envs, settings.seed)) as env:
-        config = model_factory.with_defaults(config, env)
-        model, callbacks = model_factory.make_model(config, env), model_factory.make_callbacks(config)
+    with prepared(config, is_new=is_new) as (config, model):
+        callbacks = make_callbacks(config)
         with deferring_signals() as stop:
             yield _Setup(config, model, callbacks, stop)
 
@@ -144,6 +139,8 @@ def _train(setup: _Setup, folder: RunFolder, progress_bar: bool, listener: Liste
         where = f"Going on from step {session.start:,}" if session.start else "With no checkpoint, starting again"
         logger.warning("%s.", where)
         session.after_restore = partial(_record_resume, folder, session)
+    else:
+        session.after_restore = partial(check_evaluation_env, config, model, resets=True)
     with _reporting_errors(config, model, folder, session.start):
         with (
             closing(open_logger(config, folder, session.start)) as run_logger,
@@ -171,14 +168,18 @@ def _record_resume(folder: RunFolder, session: Session) -> None:
 @contextmanager
 def _reporting_errors(config: Config, model: Any, folder: RunFolder, start: int) -> Iterator[None]:
     """Write a failure or an interruption into the run's record, and tell the user how to resume."""
-    # SB3's own classes find many wrong options only when they first use them.
-    late = (
-        (AssertionError, RuntimeError, TypeError, ValueError, ZeroDivisionError) if config.algorithm.rules_from else ()
-    )
     context = f"{config.algorithm.name} cannot train on {config.env_id} with these settings"
     try:
-        with as_usage_error(lambda _: context, *late), reporting_nan_outputs():
-            yield
+        try:
+            with reporting_nan_outputs():
+                yield
+        except _INPUT_ERRORS:
+            # An env that breaks Gymnasium's interface fails at its first step. SB3's own classes also find many wrong
+            # options only when they first use them.
+            if model.num_timesteps and config.algorithm.rules_from is None:
+                raise
+            with as_usage_error(lambda _: context, *_INPUT_ERRORS):
+                raise
     except BaseException as error:
         steps, failed = max(model.num_timesteps, start), isinstance(error, Exception)
         with suppress(OSError):  # The disk may be full.

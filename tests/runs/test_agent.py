@@ -1,11 +1,16 @@
 """An agent acts on raw observations, and can be trained further."""
 
+import json
+import re
+
 import numpy as np
 import pytest
 from stable_baselines3.common.evaluation import evaluate_policy
 
 from sb3_ext import Agent, runs
-from tests.support.runs import PPO, SMALL_CNN, train
+from tests.support import ROOT
+from tests.support.algorithms import weights
+from tests.support.runs import PAYING, PPO, SMALL_CNN, train
 
 
 @pytest.mark.parametrize(
@@ -20,7 +25,7 @@ from tests.support.runs import PPO, SMALL_CNN, train
 )
 def test_predict_on_raw_observations_plays_the_episodes_that_evaluate_does(algo, env_id, overrides):
     options = {name: value for name, value in PPO.items() if name != "normalize_returns" or algo == "dual-clip-ppo"}
-    options |= {"env_kwargs.max_episode_steps": 12, "eval_freq": 0, **overrides}
+    options |= {"env_kwargs.max_episode_steps": 12, "eval_freq": 0, "learning_rate": 1e-3, **overrides}
     agent = Agent.load(runs.train(algo, env_id, overrides=options, timesteps=32, seed=0))
     env, returns, state = agent.make_env(), [], None
     for episode in range(3):
@@ -49,3 +54,23 @@ def test_an_agent_trains_further_on_its_own_statistics():
     agent.model.learn(32, reset_num_timesteps=False)
     assert agent.model.num_timesteps == 160
     assert agent.make_vec_env().obs_rms.count == pytest.approx(162, abs=0.01)
+
+
+def test_the_manuals_recipe_trains_a_run_whose_schedules_have_ended():
+    settings = {"learning_rate": "lin_0.001", "clip_range": "lin_0.2", "normalize": True}
+    agent = Agent.load(train(**settings))
+    before = weights(agent.model)
+    (recipe,) = re.findall(r"```python\n([^`]*set_env[^`]*)```", (ROOT / "docs/cli.md").read_text("utf-8"))
+    exec(recipe.replace("2048", "32"), {"agent": agent})
+    assert agent.model.num_timesteps == 160
+    assert agent.model.logger.name_to_value["train/clip_range"] == 0.2
+    assert max((new - before[name]).abs().max() for name, new in weights(agent.model).items()) > 1e-5
+
+
+@pytest.mark.quick
+def test_numpy_scalars_serve_as_arguments():
+    run = train(np.str_(PAYING), seed=np.int64(3), timesteps=np.int32(32), learning_rate=np.float32(3e-4))
+    assert json.loads((run / "run.json").read_text())["seed"] == 3
+    assert runs.evaluate(run, np.int64(2), seed=np.uint32(1), deterministic=np.True_) == runs.evaluate(run, 2, seed=1)
+    assert len(np.load(runs.record_demonstrations(run, None, np.int8(2), seed=np.int64(1)))["rewards"]) == 10
+    assert Agent.load(run).make_vec_env(np.int64(2)).num_envs == 2

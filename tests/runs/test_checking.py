@@ -41,6 +41,7 @@ def test_shipped_configs_are_right_and_listed(path):
         ("ppo", "n_timesteps: true", "n_timesteps cannot be True"),
         ("ppo", "policy: MLPPolicy", "Did you mean 'MlpPolicy'?"),
         ("ppo", "policy_kwargs: dict(net_arc=[4])", "Did you mean 'net_arch'?"),
+        ("ppo", "policy_kwargs: dict(net_arch=[8, dict(pi=[8])])", "no longer has shared layers"),
         ("ppo", "policy_kwargs: {net_arch: 64}", "net_arch cannot be 64"),
         ("ppo", "policy_kwargs: {net_arch: {pi: [4], v: [4]}}", "no part 'v'"),
         ("ppo", "policy_kwargs: {net_arch: {pi: [4], qf: [4]}}", "no part 'qf'"),

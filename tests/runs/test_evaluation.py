@@ -6,6 +6,7 @@ from scipy import stats
 
 from sb3_ext import Agent, runs
 from tests.support.runs import SMALL_CNN, train
+from tests.support.varied_envs import UNTIDY
 
 
 @pytest.mark.quick
@@ -21,7 +22,8 @@ def test_the_score_is_the_envs_own_whatever_the_wrappers_do():
 
 def test_an_atari_episode_is_a_whole_game():
     wrapper = "stable_baselines3.common.atari_wrappers.AtariWrapper"
-    train("BreakoutNoFrameskip-v4", timesteps=32, env_wrapper=wrapper, eval_freq=0, **SMALL_CNN)
+    constants = {"learning_rate": 1e-4, "clip_range": 0.1}
+    train("BreakoutNoFrameskip-v4", timesteps=32, env_wrapper=wrapper, eval_freq=0, **constants, **SMALL_CNN)
     # The game has five lives, and each lasts for at least a hundred frames.
     assert runs.evaluate("run", 1, deterministic=False).lengths[0] > 450
 
@@ -41,3 +43,14 @@ def test_a_score_repeats_with_its_seed_and_has_students_interval():
     assert (score.mean_reward, score.std_reward) == pytest.approx((np.mean(score.returns), np.std(score.returns)))
     assert score.confidence_interval == pytest.approx(stats.ttest_1samp(score.returns, 0).confidence_interval())
     assert agent.evaluate(1).confidence_interval is None
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("settings", [{}, {"normalize": True, "frame_stack": 2}])
+def test_scores_and_demonstrations_hold_what_an_untidy_env_gave_and_was_given(settings):
+    agent = Agent.load(train(UNTIDY, timesteps=32, **settings))
+    with np.load(runs.record_demonstrations(agent, "steps.npz", 2)) as steps:
+        assert steps["observations"].ravel().tolist() == [0, 1, 2] * 2
+        assert steps["next_observations"].ravel().tolist() == [1, 2, 3] * 2
+        assert steps["actions"].sum(axis=1).tolist() == steps["rewards"].tolist()
+        assert agent.evaluate(2) == runs.Score((sum(steps["rewards"][:3]),) * 2, (3, 3), 0)

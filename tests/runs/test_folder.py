@@ -1,12 +1,13 @@
 """A run's folder is never overwritten or shared, can be moved, and is refused if it is damaged."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
 import pytest
 
-from sb3_ext import UsageError, runs
+from sb3_ext import Agent, UsageError, runs
 from tests.support.processes import Process
 from tests.support.runs import PAYING, train
 
@@ -61,3 +62,29 @@ def test_a_damaged_run_is_refused(command, name, change, message):
     path = train() / name
     path.write_bytes(change(path.read_bytes()))
     assert message in command("evaluate run", status=2).err
+
+
+def test_an_empty_folder_is_taken_on_a_system_that_cannot_rename_onto_it(monkeypatch):
+    def rename_as_windows_does(source, target):
+        if Path(target).exists():
+            raise FileExistsError(17, "File exists")
+        os.rename(source, target)  # noqa: PTH104
+
+    monkeypatch.setattr(Path, "rename", rename_as_windows_does)
+    Path("run").mkdir()
+    assert train(timesteps=32).joinpath("model.zip").exists()
+
+
+def test_a_record_with_a_missing_or_mistyped_field_is_damaged(command):
+    path = train(timesteps=32) / "run.json"
+    whole = json.loads(path.read_text())
+    records = [{name: whole[name] for name in whole if name != missing} for missing in whole.keys() - {"finished"}]
+    records += [whole | {name: value} for name in whole for value in ([1], True, float("inf"))]
+    for record in [*records, whole | {"status": "done"}, [], None]:
+        path.write_text(json.dumps(record))
+        with pytest.raises(UsageError, match=r"run\.json is damaged"):
+            Agent.load("run")
+    path.write_text('{"format": 1}')
+    for line in ("resume", "evaluate", "video", "record", "plot --out a.png", "push {} you/agent --dry-run bundle"):
+        line = line.format("run") if "{}" in line else f"{line} run"
+        assert "run.json is damaged: status is missing" in command(line, status=2).err

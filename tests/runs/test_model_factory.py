@@ -59,7 +59,7 @@ def test_the_whole_dialect_reaches_the_env_and_the_model():
     config = load_config("huber-td3", "Pendulum-v1", write_config(text))
     model = model_of(config)
     assert str(make_env(config)).startswith("<Scaled<PassiveEnvChecker<Monitor<TimeLimit")
-    assert identity.settings(model, 1)["VecEnv wrappers"] == ["VecFrameStack", "VecNormalize", "VecCheckNan"]
+    assert identity.settings(model, 1)["VecEnv wrappers"] == ["VecNormalize", "VecFrameStack", "VecCheckNan"]
     assert (model.env.get_attr("g"), model.observation_space.shape) == ([3.0], (6,))
     assert (model.get_vec_normalize_env().gamma, model.get_vec_normalize_env().norm_reward) == (0.9, False)
     assert repr([config.settings.n_timesteps, model.buffer_size, model.huber_delta]) == "[1000000, 1000, None]"

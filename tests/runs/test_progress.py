@@ -34,3 +34,9 @@ def test_progress_tells_speed_and_time_left_since_the_resume(monkeypatch, capsys
     with progress.showing_progress(model, 1000, 15000):
         pass
     assert capsys.readouterr().err == "3,000 of 15,000 steps, 200 steps/s, 0:01:00 left, recent return 1.5\n"
+
+
+def test_a_run_without_end_has_no_time_left(capsys):
+    with progress.showing_progress(SimpleNamespace(num_timesteps=1, ep_info_buffer=None), 0, 10**30):
+        pass
+    assert capsys.readouterr().err.endswith("steps/s\n")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from sb3_ext import Agent, DualClipPPO, runs
+from sb3_ext import Agent, runs
 from tests.support.algorithms import assert_identical, weights
 from tests.support.runs import column, train
 
@@ -44,7 +44,7 @@ def test_a_runs_config_repeats_it(command):
     train("CartPole-v1", seed=None, normalize=True, frame_stack=2, policy_kwargs="dict(activation_fn=nn.ReLU)")
     command("train dual-clip-ppo CartPole-v1 --config run/config.yml --out again")
     assert Path("again/config.yml").read_text() == Path("run/config.yml").read_text()
-    assert_identical(*(weights(DualClipPPO.load(f"{run}/model.zip")) for run in ("run", "again")))
+    assert_identical(*(weights(Agent.load(run).model) for run in ("run", "again")))
     assert "No mistakes" in command("check run/config.yml").out
     assert "written for CartPole-v1" in command("train dual-clip-ppo Acrobot-v1 --config run/config.yml", status=2).err
 

@@ -1,0 +1,78 @@
+"""Building a config's envs and model for training, and refusing what would fail only once training has begun."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import get_obs_shape
+from stable_baselines3.common.utils import set_random_seed
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+
+from sb3_ext._errors import UsageError
+from sb3_ext.config.config import Config
+from sb3_ext.runs import environments, memory, model_factory
+from sb3_ext.runs.evaluation import isolated_rng
+from sb3_ext.runs.logs import check_logs
+from sb3_ext.runs.normalized_parts import with_normalized_parts
+
+
+@contextmanager
+def prepared(config: Config, *, is_new: bool = True) -> Iterator[tuple[Config, Any]]:
+    """Yield the config with its defaults filled in, and an untrained model. Its envs are closed after the block.
+
+    :param is_new: false for a run that is resumed, whose settings are kept as they are
+    """
+    check_logs(config)
+    model_factory.check_buildable(config)
+    settings = config.settings
+    set_random_seed(settings.seed or 0)  # The constructor of an env or a wrapper may draw from the global generators.
+    with closing(environments.make_raw_vec_env(config, settings.n_envs, settings.seed)) as raw:
+        if is_new:
+            config = with_normalized_parts(config, raw.observation_space)
+        memory.check_settings(config, raw.observation_space, raw.action_space, is_new=is_new)
+        env = environments.wrap_for_model(config, raw)
+        _check_replay_can_store(config, env)
+        config = model_factory.with_defaults(config, env)
+        model = model_factory.make_model(config, env)
+        check_evaluation_env(config, model, resets=False)
+        yield config, model
+
+
+def check_evaluation_env(config: Config, model: Any, *, resets: bool) -> None:
+    """Refuse an env that cannot be opened once more beside the model's own, if the run evaluates.
+
+    :param resets: also reset it, which is when some envs take their port or lock. The model's envs must have been
+        reset, so that a failure is known to come from the further copy.
+    """
+    if not config.settings.eval_freq:
+        return
+    try:
+        with isolated_rng(model, 0), closing(environments.make_env(config)) as env:
+            if resets:
+                env.reset(seed=0)
+    except Exception as error:
+        raise UsageError(
+            f"Evaluations need a further copy of {config.env_id}, which cannot be opened while training's is open "
+            f"({type(error).__name__}: {error}). Set eval_freq=0 to train without them."
+        ) from error
+
+
+def _check_replay_can_store(config: Config, env: VecEnv) -> None:
+    """Replay stores the observations that ``VecNormalize`` was given, and normalises them when it samples."""
+    if not config.algorithm.is_off_policy() or (normalizer := unwrap_vec_normalize(env)) is None:
+        return
+    key = "vec_env_wrapper" if config.settings.normalize is None else "normalize"
+    if get_obs_shape(normalizer.observation_space) != get_obs_shape(env.observation_space):
+        raise config.origin.error(
+            (key,),
+            f"{config.algorithm.name} needs VecNormalize outside the wrappers that stack or reshape observations. "
+            "Take it out of vec_env_wrapper, and set normalize.",
+        )
+    space = env.observation_space
+    if config.algorithm.rules_from is not None and not isinstance(space, spaces.Dict) and not space.shape:
+        raise config.origin.error(
+            (key,),
+            f"SB3's replay fails under VecNormalize when an observation is a single number, as in {space}. "
+            f"Use {config.algorithm.rules_from}, or add the env_wrapper gymnasium.wrappers.FlattenObservation.",
+        )

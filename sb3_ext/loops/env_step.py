@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from sb3_ext._errors import NonFiniteError, UsageError
 from sb3_ext.functional.observations import Observations, named_parts
 from sb3_ext.loops.env_errors import explain_reset_error, explain_step_error
-from sb3_ext.loops.vec_envs import FastDummyVecEnv, Replacement, Step, is_plain_dummy, replacements_for, step_dummy  # noqa: F401
+from sb3_ext.loops.vec_envs import Replacement, Step, is_plain_dummy, replacements_for, step_dummy
 
 FINAL_OBSERVATION = "terminal_observation"
 RAW_FINAL_OBSERVATION = "raw_terminal_observation"

@@ -291,14 +291,12 @@ class Loop(SaveLoad):
         finally:
             choice.checks_rarely = before
 
-    def set_parameters(
-        self, load_path_or_dict: Any, exact_match: bool = True, device: torch.device | str = "auto"
-    ) -> None:
+    def set_parameters(self, load_path_or_dict: Any = None, *args: Any, **kwargs: Any) -> None:
         """Load weights and optimiser state from a zip or from the result of ``get_parameters``, as SB3 does."""
         if isinstance(load_path_or_dict, str | Path):
             load_path_or_dict = existing_file(load_path_or_dict, ".zip")
             warn_of_dropped_statistics(load_path_or_dict, self.env)
-        super().set_parameters(load_path_or_dict, exact_match, device)
+        super().set_parameters(load_path_or_dict, *args, **kwargs)
         # Loading replaces the optimisers' tensors, so the fused engine must bind to them again.
         self._backend_choice.reconsider()
 

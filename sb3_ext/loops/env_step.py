@@ -12,7 +12,7 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_ext._errors import NonFiniteError, UsageError
-from sb3_ext.functional.observations import Observations, named_parts
+from sb3_ext.functional.observations import Observations, map_parts, named_parts
 from sb3_ext.loops.env_errors import explain_reset_error, explain_step_error
 from sb3_ext.loops.vec_envs import Replacement, Step, is_plain_dummy, replacements_for, step_dummy
 
@@ -67,7 +67,7 @@ class EnvStepper:
 
     def checked_copy_of_reset(self, observations: Any) -> Any:
         _require_finite(observations if self._normalizer is None else self._normalizer.old_obs, "first observation")
-        return deepcopy(observations)
+        return map_parts(_copy_of, observations)
 
     @contextmanager
     def resetting(self) -> Iterator[None]:
@@ -120,14 +120,22 @@ def _copied(observations: Any, rewards: np.ndarray, dones: np.ndarray, infos: li
         raise UsageError(f"The VecEnv must return one reward per env, of the shape {dones.shape}; got {rewards.shape}.")
     for index in np.flatnonzero(dones).tolist():
         if (final := infos[index].get(FINAL_OBSERVATION)) is not None:
-            infos[index][FINAL_OBSERVATION] = deepcopy(final)
+            infos[index][FINAL_OBSERVATION] = map_parts(_copy_of, final)
         elif infos[index].get("TimeLimit.truncated"):
             warnings.warn(
                 f"The VecEnv reports a time limit without info[{FINAL_OBSERVATION!r}], so the value of an episode's "
                 "last step cannot be learned correctly. Put the observation from before the reset there.",
                 stacklevel=1,
             )
-    return deepcopy(observations), rewards.ravel(), dones, infos
+    return map_parts(_copy_of, observations), rewards.ravel(), dones, infos
+
+
+def _copy_of(values: Any) -> Any:
+    """Keep the strides of axes of length 1 too. They decide which convolution torch runs, and so its last bits."""
+    copy = deepcopy(values)
+    if isinstance(copy, np.ndarray) and copy.ndim > 2 and copy.squeeze().strides == values.squeeze().strides:
+        return np.lib.stride_tricks.as_strided(copy, strides=values.strides)
+    return copy
 
 
 def _check_step(observations: Any, rewards: np.ndarray, dones: np.ndarray, infos: list[dict[str, Any]]) -> None:

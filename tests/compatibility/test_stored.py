@@ -133,6 +133,7 @@ def test_a_sweep_goes_on(facts):
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+@pytest.mark.filterwarnings("ignore:.*Train for more steps")  # The stored sweep's runs have one rollout.
 def test_a_search_space_and_a_sweep_file_mean_what_they_did(recorded):
     assert nondefault.space_facts() == recorded["space"]
     assert nondefault.sweep_facts() == recorded["sweep"]

@@ -27,6 +27,8 @@ CHEAPER = {
     "evaluate": "--episodes 1",
     "record": "--episodes 1",
 }
+# Cut to one rollout, a run reaches the end of its schedule before its update.
+pytestmark = pytest.mark.filterwarnings("ignore:.*Train for more steps")
 
 
 def blocks(page, language):

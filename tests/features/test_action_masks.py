@@ -139,14 +139,14 @@ def test_a_sample_has_the_masks_of_its_first_and_last_states(n_steps):
     assert batch.weights.all()
 
 
-def test_envs_in_other_processes_and_the_time_limits_that_they_hide():
+def test_envs_in_other_processes_lose_no_transition_at_a_time_limit():
     env = SubprocVecEnv([Restricted] * 2, start_method="fork")
     assert masked(DUAL_CLIP, env).learn(32).num_timesteps == 32
     buffer = masked(DOUBLE_DQN, env, prioritized_replay=True).learn(80).replay_buffer
     env.close()
     batch, slots = adapter.draw_batch(buffer, 500, 0.9, None, masked=True)
     assert buffer.timeouts.take(slots).any()
-    assert np.array_equal(batch.weights == 0, buffer.timeouts.take(slots) == 1)
+    assert batch.weights.all()
 
 
 @pytest.mark.parametrize("subject", [DUAL_CLIP, DOUBLE_DQN, DISCRETE_SAC], ids=str)

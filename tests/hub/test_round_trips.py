@@ -124,6 +124,7 @@ def test_a_pulled_agent_is_trained_further_and_pushed_again():
     assert actions_of(hub.pull("team/better")) == actions_of(agent) != actions_of(hub.pull(REPO))
 
     agent.model.set_env(env := VecFrameStack(VecNormalize(short_envs(env_kwargs={"g": 3.0}), clip_obs=0.1), 2))
+    agent.model.learning_rate = 1e-3
     agent.model.learn(16)
     push(agent, "team/lighter")
     assert actions_of(hub.pull("team/lighter")) == actions_in(agent.model, env)

@@ -244,5 +244,6 @@ def test_whatever_only_the_torch_backend_runs_has_a_digest(subject, monkeypatch)
     cases += [(Restricted, {"use_action_masks": True})] * ("use_action_masks" in known)
     for case in cases:
         missing |= functions_called(subject, "torch", *case) - functions_called(subject, "fused", *case)
-    # These two only check that a custom policy obeyed the masks.
-    assert {code.co_name for code in missing - digested} <= {"require_obeyed", "actions_to_network"}
+    # Two only check that a custom policy obeyed the masks, and two drop the autograd graph after the updates.
+    harmless = {"require_obeyed", "actions_to_network", "detach_distributions", "_detach"}
+    assert {code.co_name for code in missing - digested} <= harmless

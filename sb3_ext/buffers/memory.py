@@ -23,9 +23,9 @@ def machine_bytes() -> int:
     return int(min(limits))
 
 
-def _bytes_of(space: spaces.Space[Any]) -> int:
+def bytes_of(space: spaces.Space[Any]) -> int:
     if isinstance(space, spaces.Dict):
-        return sum(map(_bytes_of, space.spaces.values()))
+        return sum(map(bytes_of, space.spaces.values()))
     return math.prod(space.shape or ()) * (space.dtype.itemsize if space.dtype else 0)
 
 
@@ -37,7 +37,7 @@ def require_memory(
     :param copies: how many observations are stored with each transition
     :param extra: bytes per transition beyond SB3's layout
     """
-    row_bytes, available = copies * _bytes_of(observation_space) + _bytes_of(action_space) + 12 + extra, machine_bytes()
+    row_bytes, available = copies * bytes_of(observation_space) + bytes_of(action_space) + 12 + extra, machine_bytes()
     if transitions * row_bytes > available:
         raise TooLargeError(
             f"buffer_size={transitions} needs {transitions * row_bytes / 1e9:,.1f} GB when full, and this machine has "

@@ -15,7 +15,7 @@ from gymnasium import spaces
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
 
-from sb3_ext.buffers.memory import machine_bytes
+from sb3_ext.buffers.memory import bytes_of, machine_bytes
 from sb3_ext.config import env_ids
 from sb3_ext.config.config import Config
 from sb3_ext.config.nested_keys import flatten
@@ -127,7 +127,7 @@ class _Estimate:
 
     def total(self, sizes: dict[str, Any]) -> int:
         size = _at_least_one(sizes)
-        observation = size["frame_stack"] * sum(_bytes_of(part) for part in self._parts)
+        observation = size["frame_stack"] * sum(map(bytes_of, self._parts))
         weights, targets, activations = self.networks(sizes)
         state = 2 * _FLOAT * size["lstm_hidden_size"] * size["n_lstm_layers"]
         optimizer = 0 if "optimizer_class" in self._policy_kwargs else 1 if self._options.get("use_rms_prop") else 2
@@ -221,7 +221,3 @@ def _weights_of(widths: list[int]) -> int:
 def _width(space: spaces.Space[Any]) -> int:
     """Return the number of a network's inputs or outputs for this space."""
     return int(spaces.flatdim(space))
-
-
-def _bytes_of(space: spaces.Space[Any]) -> int:
-    return math.prod(space.shape or ()) * (space.dtype.itemsize if space.dtype else 0)

@@ -1,7 +1,9 @@
 """Building a config's envs and model for training, and refusing what would fail only once training has begun."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import Any
 
 from gymnasium import spaces
@@ -15,6 +17,8 @@ from sb3_ext.runs import environments, memory, model_factory
 from sb3_ext.runs.evaluation import isolated_rng
 from sb3_ext.runs.logs import check_logs
 from sb3_ext.runs.normalized_parts import with_normalized_parts
+
+logger = logging.getLogger("sb3_ext")
 
 
 @contextmanager
@@ -33,10 +37,24 @@ def prepared(config: Config, *, is_new: bool = True) -> Iterator[tuple[Config, A
         memory.check_settings(config, raw.observation_space, raw.action_space, is_new=is_new)
         env = environments.wrap_for_model(config, raw)
         _check_replay_can_store(config, env)
-        config = model_factory.with_defaults(config, env)
-        model = model_factory.make_model(config, env)
+        config, model = _with_model(config, env)
         check_evaluation_env(config, model, resets=False)
         yield config, model
+
+
+def _with_model(given: Config, env: VecEnv) -> tuple[Config, Any]:
+    """If the default replay buffer is too large for the machine, as with images, one that holds the run will do."""
+    config, steps = model_factory.with_defaults(given, env), given.settings.n_timesteps
+    try:
+        return config, model_factory.make_model(config, env)
+    except UsageError as error:
+        is_oversized = "buffer_size" not in given.options and config.options.get("buffer_size", 0) > steps
+        if not (is_oversized and isinstance(error.__cause__, MemoryError)):
+            raise
+    config = replace(config, options=config.options | {"buffer_size": steps})
+    model = model_factory.make_model(config, env)
+    logger.warning("The default buffer_size would not fit in memory, so replay holds the run's %s steps.", f"{steps:,}")
+    return config, model
 
 
 def check_evaluation_env(config: Config, model: Any, *, resets: bool) -> None:

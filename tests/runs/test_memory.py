@@ -69,6 +69,20 @@ def test_what_is_never_filled_does_not_count():
         check("dqn", "CartPole-v1", {"buffer_size": 10**9, "n_timesteps": 10**9})
 
 
+@pytest.mark.parametrize("algo", ["double-dqn", "rainbow", "recurrent-dqn"])
+def test_a_default_replay_buffer_that_does_not_fit_gets_the_size_of_the_run(algo, monkeypatch, caplog):
+    monkeypatch.setattr("sb3_ext.buffers.memory.machine_bytes", lambda: 10**8)
+    settings = {"env_kwargs.observations": "image", "n_timesteps": 500}
+    with prepared(load_config(algo, VARIED, None, settings)) as (config, model):
+        assert config.options["buffer_size"] == model.replay_buffer.buffer_size == 500
+    assert "replay holds the run's 500 steps" in caplog.text
+    with (
+        pytest.raises(UsageError, match="buffer_size=100000 needs"),
+        prepared(load_config(algo, VARIED, None, settings | {"buffer_size": 10**5})),
+    ):
+        pass
+
+
 def test_a_large_machine_gets_a_notice_and_still_has_a_limit_on_atoms(monkeypatch, caplog):
     monkeypatch.setattr(memory, "machine_bytes", lambda: 10**12)
     check("rainbow", "CartPole-v1", {"n_atoms": 300_000})

@@ -52,7 +52,7 @@ class Normalize(BaseModel):
     clip_reward: _Positive = 10.0
     gamma: Annotated[_NonNegative, Field(le=1)] | None = None
     epsilon: _Positive = 1e-8
-    norm_obs_keys: list[str] | None = None
+    norm_obs_keys: list[str | int] | None = None
     training: bool = True
 
 

@@ -30,8 +30,10 @@ from sb3_ext.loops.save_load import SaveLoad
 from sb3_ext.loops.schedules import Schedules, progress_remaining
 from sb3_ext.loops.spaces import check_action_kind, check_extractor, check_spaces, check_squashed_actions
 from sb3_ext.loops.threads import PolicyLock, predict_with_copy
-from sb3_ext.policies.extractors import extractor_of, replacement_for, widen_observation_space, widened
+from sb3_ext.policies.extractors import extractor_of, widen_observation_space, widened, with_fitting_extractor
 from sb3_ext.policies.offsets import Offsets
+
+_ENDLESS = 2**53  # A call for more steps, as in `learn(math.inf)`, is one that a callback will stop.
 
 
 class Loop(SaveLoad):
@@ -82,8 +84,7 @@ class Loop(SaveLoad):
         self._check_options()
         check_spaces(self.observation_space, self.action_space)
         self._masks.check_action_space()
-        with self._fitting_spaces():
-            self._setup_networks()
+        self._setup_networks()
         widen_observation_space(self.policy, self.observation_space)
         if self.env is not None and self.policy.squash_output and isinstance(self.action_space, gymnasium.spaces.Box):
             check_squashed_actions(self.action_space)
@@ -97,22 +98,24 @@ class Loop(SaveLoad):
 
     @contextmanager
     def _fitting_spaces(self) -> Iterator[None]:
-        """Within the block, the model has an extractor and an action space on which SB3's networks do not fail."""
-        given = self.policy_kwargs, self.action_space
+        """Within the block, the model has a policy class and an action space on which SB3's networks do not fail."""
+        given = self.policy_class, self.action_space
         extractor = extractor_of(self.policy_class, self.policy_kwargs)
-        check_extractor(extractor, self.observation_space)
-        if replacement := replacement_for(extractor, self.observation_space):
-            self.policy_kwargs = {**self.policy_kwargs, "features_extractor_class": replacement}
+        check_extractor(extractor, self.observation_space, self.policy_kwargs.get("normalize_images", True))
+        self.policy_class = fitted = with_fitting_extractor(self.policy_class, self.observation_space)
         if isinstance(self.action_space, gymnasium.spaces.MultiDiscrete):
             self.action_space = widened(self.action_space)
         try:
             yield
         finally:
-            self.policy_kwargs, self.action_space = given
+            self.policy_class, self.action_space = given
+        if type(self.policy) is fitted:
+            self.policy.__class__ = self.policy_class
 
     def _setup_networks(self) -> None:
         """Build networks and buffers. SB3's come first, so that a seed gives the weights that it gives in SB3."""
-        super()._setup_model()  # type: ignore[safe-super]
+        with self._fitting_spaces():
+            super()._setup_model()  # type: ignore[safe-super]
         if self._rnd.is_built:
             self._rnd.build()
 
@@ -159,9 +162,11 @@ class Loop(SaveLoad):
     def _update_learning_rate(self, optimizers: list[torch.optim.Optimizer] | torch.optim.Optimizer) -> None:
         self._follow_schedules()
         super()._update_learning_rate(optimizers)
-        # The checks of losses and gradients would not keep a NaN rate from the weights.
-        optimizer = optimizers[0] if isinstance(optimizers, list) else optimizers
-        require_finite(optimizer.param_groups[0]["lr"], "the value of learning_rate's schedule")
+        for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
+            for group in optimizer.param_groups:
+                group["lr"] = float(group["lr"])  # With a NumPy scalar in it, the saved optimiser would not load.
+                # The checks of losses and gradients would not keep a NaN rate from the weights.
+                require_finite(group["lr"], "the value of learning_rate's schedule")
 
     def _excluded_save_params(self) -> list[str]:
         parts = [name for name, value in vars(self).items() if isinstance(value, Part)]
@@ -209,7 +214,9 @@ class Loop(SaveLoad):
         :return: the action, and ``state`` as it was given
         """
         masks = self._masks.given_to_predict(action_masks, observation)
-        if not (lock := self._policy_lock.lock).acquire(blocking=False):
+        # Between two calls of `learn`, a random action would still advance the generators that training draws from.
+        is_beside_training = not deterministic and self.env is not None and self._policy_lock.has_other_trainer()
+        if is_beside_training or not (lock := self._policy_lock.lock).acquire(blocking=False):
             return predict_with_copy(self, observation, state, episode_start, deterministic, masks)
         try:
             return self._predict(observation, state, episode_start, deterministic, masks)
@@ -256,7 +263,7 @@ class Loop(SaveLoad):
         total_timesteps, log_interval = without_numpy_scalars((total_timesteps, log_interval))
         interval = self._log_interval if log_interval is ... else log_interval
         name = type(self).__name__ if tb_log_name is None else tb_log_name
-        with self._policy_lock.lock, self._training_context(callback):
+        with self._policy_lock.training(), self._training_context(callback):
             return super().learn(  # type: ignore[safe-super]
                 total_timesteps, callback, interval, name, reset_num_timesteps, progress_bar
             )
@@ -324,7 +331,8 @@ class Loop(SaveLoad):
             started = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
             if resets_envs:
                 self._last_obs = stepper.checked_copy_of_reset(self._last_obs)
-        self._schedules.warn_if_exhausted(self._step_size_schedules(), self._update_steps(started[0]), started[0])
+        if (total := started[0]) < _ENDLESS:
+            self._schedules.warn_if_exhausted(self._step_size_schedules(), self._update_steps(total), total)
         return started
 
     def _new_stepper(self, env: VecEnv) -> EnvStepper:

@@ -17,6 +17,10 @@ _STEP_VALUES = (
 _RESET_VALUES = (
     "The env's reset() must take seed= and options=, and return two values: the observation and an info dict."
 )
+WORKER_DIED = (
+    "An env's process ended during step(), and any error of its own is printed above. Check that step() returns five "
+    "values, with the reward as one number. In a DummyVecEnv, the error is raised here with its cause."
+)
 _UNPACKING = re.compile(r"(?:not enough|too many) values to unpack \(expected (\d+)(?:, got (\d+))?")
 _OLD_RESET = re.compile("to unpack|^cannot unpack|unexpected keyword argument '(seed|options)'")
 _LIBRARIES = ("sb3_ext.", "stable_baselines3.", "gymnasium.wrappers.", "gymnasium.core", "gymnasium.utils.")

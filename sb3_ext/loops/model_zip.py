@@ -18,6 +18,7 @@ from stable_baselines3.common.save_util import open_path
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_ext._errors import require_known_format
+from sb3_ext.functional.observations import named_parts
 
 FORMAT_VERSION = 1
 HEADER_KEY = "_sb3_ext"
@@ -56,7 +57,7 @@ def existing_file(path: str | Path | io.BufferedIOBase, suffix: str) -> str | Pa
 
 def warn_of_dropped_statistics(path: str | Path | io.BufferedIOBase, env: VecEnv | None) -> None:
     """Warn if the zip comes from a run that normalised, and the model is about to go without."""
-    if (env is not None and unwrap_vec_normalize(env) is not None) or not zipfile.is_zipfile(path):
+    if _has_statistics(env) or not zipfile.is_zipfile(path):
         return
     with zipfile.ZipFile(path) as archive:
         metadata = json.loads(archive.read(RUN_METADATA_FILE)) if RUN_METADATA_FILE in archive.namelist() else {}
@@ -67,6 +68,14 @@ def warn_of_dropped_statistics(path: str | Path | io.BufferedIOBase, env: VecEnv
             "Open its run folder with sb3_ext.Agent.load(folder), which restores the statistics.",
             stacklevel=3,
         )
+
+
+def _has_statistics(env: VecEnv | None) -> bool:
+    """A ``VecNormalize`` that is new, or has only been reset, does not hold the run's statistics."""
+    if env is None or (normalizer := unwrap_vec_normalize(env)) is None:
+        return False
+    moments = [normalizer.ret_rms, *(each for _, each in named_parts(vars(normalizer).get("obs_rms", {})))]
+    return any(each.count >= env.num_envs + 1 for each in moments)
 
 
 @dataclass(frozen=True)

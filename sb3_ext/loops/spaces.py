@@ -101,16 +101,17 @@ def _require_bounds(space: spaces.Box, largest: float, reason: str) -> None:
         )
 
 
-def check_extractor(extractor: Any, space: spaces.Space[Any]) -> None:
+def check_extractor(extractor: Any, space: spaces.Space[Any], normalize_images: bool) -> None:
     """Refuse observations that one of SB3's extractors cannot take. Any other extractor is trusted."""
     if extractor is FlattenExtractor and isinstance(space, spaces.Dict):
         raise OptionError(f"The observation is a Dict, so use MultiInputPolicy. Otherwise: {_FLATTEN}")
     if extractor is CombinedExtractor and not isinstance(space, spaces.Dict):
         raise OptionError(f"MultiInputPolicy needs a Dict observation; got {space}. Use MlpPolicy or CnnPolicy.")
     for key, part in named_spaces(space) if extractor in (NatureCNN, CombinedExtractor) else ():
-        if is_image_space(part) and min(part.shape[1:]) < SMALLEST_FOR_CONVOLUTIONS:  # type: ignore[index]
+        is_image = is_image_space(part, normalized_image=not normalize_images)
+        if is_image and min(part.shape[1:]) < SMALLEST_FOR_CONVOLUTIONS:  # type: ignore[index]
             raise NotImplementedError(
                 f"{_observation(key)} is an image that is too small for SB3's convolutions, which need "
-                f"{SMALLEST_FOR_CONVOLUTIONS} pixels each way. Enlarge it, or give the policy a "
+                f"{SMALLEST_FOR_CONVOLUTIONS} pixels each way after the channels. Enlarge it, or give the policy a "
                 f"features_extractor_class. To train on its pixels with MlpPolicy: {_FLATTEN}"
             )

@@ -5,7 +5,10 @@ hook that masks actions. So only one thread uses it at a time, and any other use
 """
 
 import copy
+import itertools
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -25,7 +28,18 @@ class PolicyLock:
     """A re-entrant lock, so that a callback may predict. A copied or unpickled model gets a new one."""
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock, self.copies = threading.RLock(), itertools.count()
+        self._trainer = threading.current_thread()  # Until the first `learn`, it is the thread that made the model.
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        with self.lock:
+            self._trainer = threading.current_thread()
+            yield
+
+    def has_other_trainer(self) -> bool:
+        """Return whether another thread may go on to train the model."""
+        return self._trainer is not threading.current_thread() and self._trainer.is_alive()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()
@@ -35,11 +49,12 @@ def predict_with_copy(model: Any, *arguments: Any) -> tuple[np.ndarray, Any]:
     """Call ``_predict`` on a copy of the model that runs on torch and has random generators of its own."""
     copies: dict[int, Any] = {}
     state = {name: _copy_modules(value, copies) for name, value in vars(model).copy().items()}
+    rng = np.random.default_rng(None if model.seed is None else [model.seed, next(model._policy_lock.copies)])
     space = copy.copy(model.action_space)
-    space.seed()
+    space.seed(int(rng.integers(2**63)))
     other = object.__new__(type(model))
-    other.__setstate__(state | {"backend": "torch", "action_space": space, "_exploration_rng": np.random.default_rng()})
-    with _OwnGenerator(model.device):
+    other.__setstate__(state | {"backend": "torch", "action_space": space, "_exploration_rng": rng})
+    with _OwnGenerator(model.device, int(rng.integers(2**63))):
         return other._predict(*arguments)  # type: ignore[no-any-return]
 
 
@@ -65,10 +80,9 @@ def _copy_modules(value: Any, copies: dict[int, Any]) -> Any:
 class _OwnGenerator(TorchFunctionMode):
     """Within the block, this thread's random numbers leave torch's global generator as it is."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, seed: int) -> None:
         super().__init__()
-        self._generator = torch.Generator(device)
-        self._generator.seed()
+        self._generator = torch.Generator(device).manual_seed(seed)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

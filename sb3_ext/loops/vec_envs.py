@@ -17,7 +17,7 @@ from stable_baselines3.common.vec_env.util import dict_to_obs
 
 from sb3_ext._patches import is_foreign
 from sb3_ext.features.action_masks import FINAL_KEY
-from sb3_ext.loops.env_errors import require_step_api
+from sb3_ext.loops.env_errors import WORKER_DIED, require_step_api
 
 Step: TypeAlias = tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]
 
@@ -48,12 +48,18 @@ def _is_stock(env: VecEnv, cls: type, *methods: str) -> bool:
     return isinstance(env, cls) and not any(is_foreign(getattr(env, name)) for name in methods)
 
 
+def _has_stock_workers(cls: type) -> bool:
+    """A constructor that does not leave the processes to SB3's may have started workers that step in another way."""
+    constructors = filter(is_foreign, (vars(base).get("__init__") for base in cls.__mro__))
+    names = [set(getattr(getattr(each, "__code__", None), "co_names", ())) for each in constructors]
+    return all(each & {"super", "SubprocVecEnv"} and "Process" not in each for each in names)
+
+
 def replacements_for(env: Any, with_masks: bool) -> list[Replacement]:
     """Return what makes a ``VecEnv`` that is not a wrapper keep its final steps. One of another kind is left alone."""
     if is_plain_dummy(env):
         return [Replacement(env, "step_wait", lambda: step_dummy(env, env.actions, with_masks))]
-    # A subclass with its own constructor may have started workers that understand other messages.
-    if _is_stock(env, SubprocVecEnv, "__init__", "step_async", "step_wait", "env_method"):
+    if _is_stock(env, SubprocVecEnv, "step_async", "step_wait", "env_method") and _has_stock_workers(type(env)):
         return [
             Replacement(env, "step_async", partial(_send_actions, env)),
             Replacement(env, "step_wait", partial(_receive_steps, env, with_masks)),
@@ -69,8 +75,8 @@ def step_dummy(env: Any, actions: np.ndarray, with_masks: bool = False) -> Step:
         observation, reward, terminated, truncated, info = single.step(actions[index])
         env.buf_rews[index] = float(reward)
         info = info.copy() if _IMMUTABLE.issuperset(map(type, info.values())) else deepcopy(info)
-        info["TimeLimit.truncated"] = at_time_limit = truncated and not terminated
-        env.buf_dones[index] = done = terminated or truncated
+        info["TimeLimit.truncated"] = at_time_limit = bool(truncated and not terminated)
+        env.buf_dones[index] = done = bool(terminated or truncated)
         if done:
             info["terminal_observation"] = deepcopy(observation)
             if with_masks and at_time_limit:
@@ -99,7 +105,7 @@ def _step_single(env: gymnasium.Env[Any, Any], step: Callable[[Any], Any], with_
         observation, info = deepcopy((observation, info))
         if with_masks and not terminated:
             info[FINAL_KEY] = _masks_of(env)
-    return observation, reward, terminated, truncated, info
+    return observation, reward, bool(terminated), bool(truncated), info
 
 
 def _send_actions(env: SubprocVecEnv, actions: np.ndarray) -> None:
@@ -110,14 +116,18 @@ def _send_actions(env: SubprocVecEnv, actions: np.ndarray) -> None:
 
 
 def _receive_steps(env: SubprocVecEnv, with_masks: bool) -> Step:
-    steps = [remote.recv() for remote in env.remotes]
+    try:
+        steps = [remote.recv() for remote in env.remotes]
+    except EOFError:
+        raise EOFError(WORKER_DIED) from None
     env.waiting = False
     for step in steps:
         require_step_api(step)
     observations, rewards, terminations, truncations, infos = map(list, zip(*steps, strict=True))
     dones = np.zeros(len(steps), bool)
     for index, (terminated, truncated) in enumerate(zip(terminations, truncations, strict=True)):
-        dones[index], infos[index]["TimeLimit.truncated"] = bool(terminated or truncated), truncated and not terminated
+        dones[index] = bool(terminated or truncated)
+        infos[index]["TimeLimit.truncated"] = bool(truncated and not terminated)
     ended = np.flatnonzero(dones).tolist()
     limited = [index for index in ended if with_masks and infos[index]["TimeLimit.truncated"]]
     for index, masks in zip(limited, env.env_method("action_masks", indices=limited), strict=True):

@@ -1,6 +1,6 @@
 """Features extractors for the spaces on which SB3's fail. Saved policies name these classes, so they may not move."""
 
-import inspect
+from inspect import isfunction, signature
 from typing import Any
 
 import numpy as np
@@ -75,21 +75,31 @@ def widen_observation_space(policy: nn.Module, space: spaces.Space[Any]) -> None
 
 def extractor_of(policy_class: type, policy_kwargs: dict[str, Any]) -> Any:
     """Return the class of the extractor that the policy will build, or ``None`` if only the user's code knows."""
+    if any(is_foreign(member) for base in policy_class.__mro__ for member in filter(isfunction, vars(base).values())):
+        return None
     if (given := policy_kwargs.get("features_extractor_class")) is not None:
         return given
     for constructor in (vars(base)["__init__"] for base in policy_class.__mro__ if "__init__" in vars(base)):
-        if parameter := inspect.signature(constructor).parameters.get("features_extractor_class"):
+        if parameter := signature(constructor).parameters.get("features_extractor_class"):
             return parameter.default or getattr(policy_class, "_default_extractor", None)
-        if is_foreign(constructor):
-            break
     return None
 
 
-def replacement_for(extractor: Any, space: spaces.Space[Any]) -> type | None:
-    """Return our extractor to use in place of one of SB3's, or ``None`` if SB3's can take the space."""
+def with_fitting_extractor(policy_class: type[Any], space: spaces.Space[Any]) -> type[Any]:
+    """If SB3's extractor fails on the space, return a subclass of the policy that builds ours in its place.
+
+    An argument would not do, since the constructor of the user's own policy may or may not choose the extractor.
+    """
     parts = [part for _, part in named_spaces(space)]
     is_odd = any(widened(part) is not part or (isinstance(part, spaces.Box) and not part.shape) for part in parts)
-    if isinstance(space, spaces.Dict):
-        is_odd = is_odd or not all(map(_can_name_module, space))
-        return ExtCombinedExtractor if is_odd and extractor is CombinedExtractor else None
-    return ExtFlattenExtractor if is_odd and extractor is FlattenExtractor else None
+    is_dict = isinstance(space, spaces.Dict)
+    if not is_odd and (not is_dict or all(_can_name_module(key) for key, _ in named_spaces(space))):
+        return policy_class
+    theirs, ours = (CombinedExtractor, ExtCombinedExtractor) if is_dict else (FlattenExtractor, ExtFlattenExtractor)
+
+    def make_features_extractor(policy: BaseModel) -> Any:
+        if policy.features_extractor_class is theirs:
+            policy.features_extractor_class = ours
+        return policy_class.make_features_extractor(policy)
+
+    return type(policy_class.__name__, (policy_class,), {"make_features_extractor": make_features_extractor})

@@ -1,6 +1,10 @@
 """Options that are assigned between calls of ``learn``, and schedules that have run out."""
 
+import math
+
+import numpy as np
 import pytest
+from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
 
 from tests.support.algorithms import (
     DOUBLE_DQN,
@@ -42,7 +46,7 @@ def test_an_assigned_rate_trains_as_one_given_to_the_constructor(subject, backen
     assert_identical(weights(model.learn(32)), expected)
 
 
-def test_the_later_of_learning_rate_and_lr_schedule_counts():
+def test_an_assigned_lr_schedule_counts_until_learning_rate_changes():
     model = NORM_A2C.make()
     model.lr_schedule = lambda _: 0.02
     assert rates(model.learn(8)) == rates(model.learn(8)) == {0.02}
@@ -50,6 +54,20 @@ def test_the_later_of_learning_rate_and_lr_schedule_counts():
     assert rates(model.learn(8)) == {0.03}
     model.learning_rate, model.lr_schedule = 0.04, lambda _: 0.05
     assert rates(model.learn(8)) == {0.05}
+
+
+@pytest.mark.parametrize("subject", [DUAL_CLIP, HUBER_SAC], ids=str)
+def test_a_model_loads_after_an_assigned_schedule_gave_numpy_scalars(subject):
+    model = subject.make()
+    model.lr_schedule = lambda _: np.exp(-5)
+    model.learn(16).save("model")
+    assert_identical(weights(subject.cls.load("model")), weights(model))
+
+
+@pytest.mark.parametrize("subject", [DUAL_CLIP, DOUBLE_DQN], ids=str)
+@pytest.mark.parametrize("steps", [math.inf, 1e100])
+def test_a_call_without_an_end_trains_until_a_callback_stops_it(subject, steps):
+    assert subject.make(learning_rate=decaying).learn(steps, StopTrainingOnMaxEpisodes(10))._n_updates
 
 
 def test_a_callback_may_assign_the_learning_rate():

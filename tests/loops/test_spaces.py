@@ -11,7 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.policies import ActorCriticPolicy, MultiInputActorCriticPolicy
 from stable_baselines3.common.save_util import save_to_pkl
+from stable_baselines3.common.torch_layers import CombinedExtractor
 
 from tests.support.algorithms import (
     DISCRETE_SAC,
@@ -143,12 +145,31 @@ def test_an_unsupported_action_is_refused(subject, space):
     [
         ("MlpPolicy", spaces.Dict(position=VECTOR), "MultiInputPolicy"),
         ("MultiInputPolicy", VECTOR, "needs a Dict"),
+        ("CnnPolicy", spaces.Box(0, 1, (1, 8, 8)), "too small"),
         ("MultiInputPolicy", spaces.Dict(view=spaces.Box(0, 255, (7, 7, 3), np.uint8)), "'view'.*FlattenObservation"),
     ],
 )
 def test_observations_that_do_not_suit_the_policy_are_refused(policy, space, message):
     with pytest.raises((ValueError, NotImplementedError), match=message):
-        DISCRETE_SAC.make(DISCRETE_SAC.env(space), policy=policy)
+        DISCRETE_SAC.make(DISCRETE_SAC.env(space), policy=policy, policy_kwargs={"normalize_images": False})
+
+
+class PassingOn(MultiInputActorCriticPolicy):
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs, ortho_init=False)
+
+
+class MakingItsOwn(ActorCriticPolicy):
+    def make_features_extractor(self):
+        return CombinedExtractor(self.observation_space)
+
+
+@pytest.mark.parametrize(("policy", "key"), [(PassingOn, "arm.pos"), (MakingItsOwn, "position")])
+def test_a_users_own_policy_trains_and_loads(policy, key):
+    model = DUAL_CLIP.make(DUAL_CLIP.env(spaces.Dict({key: VECTOR})), policy=policy).learn(16)
+    model.save("model")
+    assert type(model.policy) is model.policy_class is policy
+    assert_identical(weights(DUAL_CLIP.cls.load("model")), weights(model))
 
 
 @pytest.mark.parametrize("subject", [DUAL_CLIP, RAINBOW], ids=str)

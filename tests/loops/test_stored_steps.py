@@ -66,6 +66,11 @@ class OwnStep(DummyVecEnv):
         return super().step_wait()
 
 
+class OwnConstructor(SubprocVecEnv):
+    def __init__(self, makers):
+        super().__init__(makers, "fork")
+
+
 class Reusing(VecEnvWrapper):
     """Returns the same arrays at every step, and overwrites the actions."""
 
@@ -94,6 +99,7 @@ VEC_ENVS = {
     "wrapped": lambda makers: VecMonitor(DummyVecEnv(makers)),
     "subclass": OwnStep,
     "subprocess": Forked,
+    "subprocess subclass": OwnConstructor,
     "reusing": lambda makers: Reusing(DummyVecEnv(makers)),
     "normalised": lambda makers: VecNormalize(Reusing(Forked(makers))),
 }
@@ -280,6 +286,22 @@ def test_a_wrong_result_of_step_is_named(message, wrap):
     with pytest.raises(UsageError, match=message):
         model.learn(16)
     model.env.close()
+
+
+def test_a_worker_that_dies_of_a_wrong_step_is_explained():
+    env = Forked([lambda: Monitor(Altering(DUAL_CLIP.env(), lambda *step: step[:4]))])
+    with pytest.raises(EOFError, match=r"process ended during step.*five values"):
+        DUAL_CLIP.make(env).learn(16)
+
+
+@pytest.mark.parametrize("kind", ["dummy", "subclass", "subprocess"])
+def test_flags_of_one_entry_are_stored_as_flags(kind):
+    def as_arrays(observation, reward, terminated, truncated, info):
+        return observation, reward, np.array([terminated]), np.array([truncated]), info
+
+    env = VEC_ENVS[kind]([lambda: Altering(Scripted(), as_arrays)] * 2)
+    assert column(DOUBLE_DQN.make(env).learn(8).replay_buffer.timeouts) == [0, 0, 1, 0]
+    env.close()
 
 
 @pytest.mark.parametrize("reset", [lambda self: np.zeros(3), lambda self, **_: np.zeros(3)], ids=["no seed", "no info"])

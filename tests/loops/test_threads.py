@@ -76,6 +76,21 @@ def test_predicting_during_learn_changes_no_weight(case, pool):
     assert_identical(learned_state(model), undisturbed)
 
 
+@pytest.mark.parametrize("subject", [RAINBOW, DUAL_CLIP, HUBER_SAC], ids=str)
+def test_predicting_between_calls_of_learn_changes_no_weight_and_follows_the_seed(subject, pool, backend):
+    def trained(n_predictions):
+        model, actions = subject.make(backend=backend), []
+        for _ in range(2):
+            actions += [pool.submit(model.predict, OBSERVATIONS).result()[0].tolist() for _ in range(n_predictions)]
+            model.learn(16, reset_num_timesteps=False)
+        return learned_state(model), actions
+
+    state, actions = trained(3)
+    assert_identical(state, trained(0)[0])
+    assert actions == trained(3)[1]
+    assert actions[0] != actions[1]
+
+
 def test_another_thread_predicts_with_the_present_weights(pool, backend):
     model, pairs = HUBER_SAC.make(backend=backend), []
 

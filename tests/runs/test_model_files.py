@@ -21,8 +21,10 @@ def test_a_zip_that_drops_its_runs_statistics_warns():
     assert caught[0].filename == __file__
     with pytest.warns(UserWarning, match=WARNING):
         model.set_parameters(path)
-    DualClipPPO.load(path, VecNormalize(make_vec_env("CartPole-v1")))
-    Agent.load(path.parent)
+    (fresh := VecNormalize(make_vec_env("CartPole-v1"))).reset()
+    with pytest.warns(UserWarning, match=WARNING):
+        DualClipPPO.load(path, fresh)
+    DualClipPPO.load(path, Agent.load(path.parent).make_vec_env())
 
 
 def test_statistics_of_rewards_matter_only_for_training_further():

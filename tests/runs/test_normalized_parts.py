@@ -41,3 +41,10 @@ def test_images_go_to_a_cnn_or_there_is_a_notice(caplog, algo, observations, set
     assert notice in caplog.text if notice else not caplog.text
     with prepared(stored_config(parse_document(config.to_yaml(), "config.yml"))) as (again, _):
         assert again == config
+
+
+def test_a_run_whose_parts_have_numbers_for_keys_opens_but_is_not_published(command):
+    settings = "--set env_kwargs.observations=numbered --set normalize=true --set n_steps=8 --set batch_size=8"
+    command(f"train dual-clip-ppo {VARIED} {settings} --timesteps 16 --out run")
+    command("evaluate run --episodes 1")
+    assert "needs strings as its keys" in command("push run you/agent --dry-run bundle --no-video", status=2).err

@@ -21,6 +21,7 @@ OBSERVATIONS = {
     "boxes": spaces.Dict(camera=IMAGE, position=VECTOR),
     "mixed": spaces.Dict(camera=IMAGE, position=VECTOR, room=spaces.Discrete(4)),
 }
+NUMBERED = {"numbered": spaces.Dict({0: VECTOR, 1: spaces.Discrete(4)})}
 UNSUPPORTED = {
     "text": spaces.Dict(position=VECTOR, mission=spaces.Text(5)),
     "sequence": spaces.Dict(position=VECTOR, mission=spaces.Sequence(VECTOR)),
@@ -32,7 +33,8 @@ class Varied(Noise):
     metadata: ClassVar = {"render_modes": ["rgb_array"], "render_fps": 10}
 
     def __init__(self, observations="vector", continuous=False, render_mode=None):
-        super().__init__((OBSERVATIONS | UNSUPPORTED)[observations], TORQUE if continuous else TWO_ACTIONS, 4)
+        space = (OBSERVATIONS | NUMBERED | UNSUPPORTED)[observations]
+        super().__init__(space, TORQUE if continuous else TWO_ACTIONS, 4)
         self.render_mode = render_mode
 
     def reset(self, *, seed=None, options=None):

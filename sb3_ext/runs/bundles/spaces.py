@@ -111,6 +111,8 @@ def describe_space(space: spaces.Space[Any]) -> dict[str, Any]:
             return {"type": "MultiDiscrete", "dtype": dtype, "nvec": nvec.tolist(), "start": starts.tolist()}
         case spaces.MultiBinary(shape=shape):
             return {"type": "MultiBinary", "shape": shape}
+        case spaces.Dict(spaces=parts) if not all(isinstance(key, str) for key in parts):
+            raise UsageError(f"To be published, a Dict observation needs strings as its keys; got {list(parts)}.")
         case spaces.Dict(spaces=parts):
             return {"type": "Dict", "parts": {key: describe_space(part) for key, part in parts.items()}}
     raise UsageError(f"A model with the space {space} cannot be published.")

@@ -1,8 +1,6 @@
-"""Finding the values that an env can reach, and digesting them, so that those of two processes can be compared."""
+"""Finding the values that an env can reach, each by a path that is the same in another process."""
 
-import hashlib
 import io
-import pickle
 import struct
 import sys
 from collections import Counter, deque
@@ -18,19 +16,18 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_ext.resuming.snapshots import is_data
+from sb3_ext.resuming.env_values import is_large, is_plain
 
 # Objects from these modules draw, log or lock. They do not decide what an env returns.
 _OUTPUT_MODULES = (
     *("pygame", "matplotlib", "gymnasium.envs.mujoco.mujoco_rendering", "mujoco.rendering"),
     *("logging", "_csv", "tqdm", "rich", "torch.utils.tensorboard", "stable_baselines3.common.logger"),
-    *("_thread", "_abc", "typing", "sb3_ext.resuming"),
+    *("_thread", "threading", "concurrent.futures", "tempfile", "_abc", "typing", "sb3_ext.resuming"),
 )
 _STATISTICS_WRAPPERS = ("stable_baselines3.common.monitor", "gymnasium.wrappers.common.RecordEpisodeStatistics")
 _LIBRARIES = frozenset({"gymnasium", "stable_baselines3", "sb3_contrib", "sb3_ext", *sys.stdlib_module_names})
 _PYTHON_CALLABLES = (MethodType, staticmethod, classmethod, property, partial)
-# The rest of MuJoCo's data follows from these, or is timings and scratch memory.
-_MUJOCO_STATE = "time qpos qvel act qacc_warmstart ctrl qfrc_applied xfrc_applied mocap_pos mocap_quat userdata"
+_MOST_OBJECTS = 5000  # Beyond so many, an object is digested whole, which is faster and restores none of it.
 _UNREADABLE = memoryview(b"")  # It cannot be pickled, and so has no digest.
 
 
@@ -48,7 +45,7 @@ def attributes_of(root: Any) -> dict[str, Attribute]:
     while waiting:
         path, attribute = waiting.popleft()
         try:
-            if is_plain(value := attribute.value):
+            if is_large(value := attribute.value) or is_plain(value):
                 found[path] = attribute
             elif id(value) not in seen and (value is root or not _is_ignored(value)):
                 seen.add(id(value))
@@ -57,19 +54,13 @@ def attributes_of(root: Any) -> dict[str, Attribute]:
                     path = type(value).__name__ + "'" * layers[type(value).__name__]
                     layers[type(value).__name__] += 1
                     packages |= {_package(getattr(cls, "__module__", None)) for cls in type(value).__mro__}
-                if (parts := _parts(value, packages)) is None:
+                if len(seen) > _MOST_OBJECTS or (parts := _parts(value, packages)) is None:
                     found[path] = attribute
                 else:
                     waiting += ((path + step, part) for step, part in parts)
         except Exception:  # Even a look at a proxy runs its code, which can raise anything.
             found[path] = Attribute(_UNREADABLE)
     return found
-
-
-def is_plain(value: Any) -> bool:
-    with suppress(RecursionError):  # A container may hold itself.
-        return is_data(value)
-    return False
 
 
 def _is_ignored(value: Any) -> bool:
@@ -169,29 +160,3 @@ def _variables(function: FunctionType, packages: set[str]) -> Iterator[tuple[str
 def _names_in(code: CodeType) -> set[str]:
     inner = (_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
     return {name for name in code.co_names if not name.startswith("__")}.union(*inner)
-
-
-def digest(value: Any) -> bytes | None:
-    """Return a hash of the value's state, or ``None`` if that cannot be read, as for a Box2D world or a socket."""
-    pickler = _StatePickler(SimpleNamespace(write=(hashed := hashlib.sha256()).update), protocol=4)
-    pickler.fast = True  # Otherwise the bytes depend on which equal parts are the same object.
-    try:
-        pickler.dump(value)
-    except Exception:  # An object's own pickling code can raise anything.
-        return None
-    return hashed.digest()
-
-
-class _StatePickler(pickle.Pickler):
-    """Leaves out memory addresses and timings, which differ between processes whose state is the same."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, torch.Tensor):
-            state: Any = value.detach().cpu().numpy()
-        elif isinstance(value, BaseAlgorithm | torch.nn.Module):
-            state = (value.policy if isinstance(value, BaseAlgorithm) else value).state_dict()
-        elif type(value).__name__ == "MjData":
-            state = [getattr(value, name) for name in _MUJOCO_STATE.split()]
-        else:
-            return NotImplemented
-        return list, ([state],)

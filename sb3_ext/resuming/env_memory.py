@@ -2,22 +2,27 @@
 
 import pickle
 import random
+import re
 import weakref
-from collections import deque
+from collections import defaultdict, deque
 from contextlib import suppress
 from datetime import datetime
+from itertools import islice
 from pathlib import PurePath
 from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from sb3_ext.resuming.env_attributes import Attribute, attributes_of, digest, is_plain
+from sb3_ext.resuming.env_attributes import Attribute, attributes_of
+from sb3_ext.resuming.env_values import digest, is_plain, mutable_ids, nested
 
 Memory: TypeAlias = dict[str, dict[str, Any]]
 
 _SCALARS = (type(None), bool, int, float, str, np.generic)
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+_HANDLE_NAME = re.compile(r"(^|[._])(pid|port|fd|uuid|handle|client_?(id)?)s?$|\.id$|[a-z]ClientId$")
+_MOST_STORED_BYTES = 2 * 10**6  # For each attribute. A larger one is only compared.
 _EARLIEST_CLOCK_TIME = 1e9  # `time.time()` passed this in 2001.
 # For each env, the digest and the id that each attribute had before the env's first training in this process.
 _initial: dict[int, dict[str, tuple[bytes | None, int]]] = {}
@@ -32,20 +37,43 @@ def note_initial_state(env: Any) -> None:
 def capture(env: Any) -> Memory:
     """Return a digest of each attribute, and a copy of the plain data that training has changed."""
     note_initial_state(env)
-    memory = {}
-    for path, (value, _, _) in attributes_of(env).items():
+    memory: Memory = {}
+    shared = _sharing(present := attributes_of(env))
+    for path, (value, _, _) in present.items():
         initial, initial_id = _initial[id(env)].get(path, (None, 0))
-        memory[path] = entry = {"digest": digest(value), "initial": initial, "in_place": id(value) == initial_id}
+        entry = memory.setdefault(path, {"digest": digest(value), "initial": initial, "shared_with": shared[path]})
+        entry["in_place"] = id(value) == initial_id
         is_changed = entry["digest"] != initial or isinstance(value, _SCALARS)
-        if entry["digest"] and (isinstance(value, _GENERATORS) or (is_changed and is_plain(value))):
+        if entry["digest"] and (isinstance(value, _GENERATORS) or (is_changed and _is_storable(value))):
             entry["value"] = pickle.dumps(value)
     return memory
 
 
+def _is_storable(value: Any) -> bool:
+    """Text is left out, since it may name a temporary file that is gone with its process."""
+    size = 0
+    for item in nested(value):
+        size += item.nbytes if isinstance(item, np.ndarray) else 8
+        if size > _MOST_STORED_BYTES or isinstance(item, str | bytes):
+            return False
+    return is_plain(value)
+
+
+def _sharing(attributes: dict[str, Attribute]) -> dict[str, set[str]]:
+    """Return for each path the others that lead to the same list or array, as ``self.row = self.table[i]`` does."""
+    holders, shared = defaultdict[int, set[str]](set), defaultdict[str, set[str]](set)
+    for path, attribute in attributes.items():
+        for identity in mutable_ids(attribute.value):
+            holders[identity].add(path)
+    for paths in {frozenset(paths) for paths in holders.values() if len(paths) > 1}:
+        for path in paths:
+            shared[path] |= paths - {path}
+    return shared
+
+
 def unreadable(env: Any) -> dict[str, Any]:
     """Return the objects whose state cannot be compared with a checkpoint's, by their paths."""
-    others = ((path, each.value) for path, each in attributes_of(env).items() if not is_plain(each.value))
-    return {path: value for path, value in others if digest(value) is None}
+    return {path: each.value for path, each in attributes_of(env).items() if digest(each.value) is None}
 
 
 def restore(env: Any, memory: Memory) -> list[str]:
@@ -62,14 +90,18 @@ def restore(env: Any, memory: Memory) -> list[str]:
         with suppress(AttributeError, ImportError, TypeError, ValueError):
             value = pickle.loads(entry["value"])
             is_randomness = isinstance(value, _GENERATORS) or name == "_np_random_seed"
-            if is_randomness or (_starts_alike(env, path, entry) and not _is_handle(value, entry)):
-                _put(attribute, value, entry["in_place"])
+            if is_randomness or (_starts_alike(env, path, entry) and not _is_handle(path, value, entry)):
+                _put(attribute, value, entry["in_place"] or bool(entry["shared_with"]))
     return differences(env, memory)
 
 
 def differences(env: Any, memory: Memory) -> list[str]:
     """Return the paths of the attributes that are not as they were at the checkpoint."""
-    return _differing(env, memory, attributes_of(env))
+    shared = _sharing(present := attributes_of(env))
+    unshared = [
+        path for path, entry in memory.items() if entry["shared_with"] & present.keys() != shared[path] & memory.keys()
+    ]
+    return _differing(env, memory, present) + [path for path in unshared if path in present]
 
 
 def _differing(env: Any, memory: Memory, present: dict[str, Attribute]) -> list[str]:
@@ -78,7 +110,7 @@ def _differing(env: Any, memory: Memory, present: dict[str, Attribute]) -> list[
         entry, attribute = memory.get(path, {"digest": None, "initial": None}), present.get(path)
         if entry["digest"] == (None if attribute is None else digest(attribute.value)):
             continue
-        if _starts_alike(env, path, entry) or not _belongs_to_process(entry, attribute):
+        if _starts_alike(env, path, entry) or not _belongs_to_process(path, entry, attribute):
             paths.append(path)
     return paths
 
@@ -87,12 +119,13 @@ def _starts_alike(env: Any, path: str, entry: dict[str, Any]) -> bool:
     return bool(entry["initial"] == _initial[id(env)].get(path, (None, 0))[0])
 
 
-def _is_handle(value: Any, entry: dict[str, Any]) -> bool:
-    """Whether it may be a port, a process id or a temporary path, whose old value would break the env."""
-    return type(value) in (int, str) and entry["initial"] in (None, digest(None))
+def _is_handle(path: str, value: Any, entry: dict[str, Any]) -> bool:
+    """Whether it may be a port or a process id, whose old value would break the env."""
+    starts_unset = type(value) is int and entry["initial"] in (None, digest(None), digest(-1))
+    return starts_unset or bool(_HANDLE_NAME.search(path))
 
 
-def _belongs_to_process(entry: dict[str, Any], attribute: Attribute | None) -> bool:
+def _belongs_to_process(path: str, entry: dict[str, Any], attribute: Attribute | None) -> bool:
     """Whether an attribute that was built with another value is one such as a clock time, a port or a file's name."""
     if attribute is None or entry["digest"] is None:  # Only one of the two envs was built with it.
         return True
@@ -100,21 +133,39 @@ def _belongs_to_process(entry: dict[str, Any], attribute: Attribute | None) -> b
         return False  # Training changes it, and so may an earlier env in this process have done.
     if isinstance(value := attribute.value, float):
         return value > _EARLIEST_CLOCK_TIME
-    return isinstance(value, int | str | PurePath | datetime | None)
+    is_path = isinstance(value, PurePath) or (isinstance(value, str) and PurePath(value).is_absolute())
+    return is_path or isinstance(value, datetime | None) or bool(_HANDLE_NAME.search(path))
 
 
 def _put(attribute: Attribute, value: Any, in_place: bool) -> None:
     """Change the attribute in the way that the env did, so that other references to the same object stay right."""
     present, owner, name = attribute
+    if in_place or isinstance(value, _GENERATORS):
+        value = _written_into(present, value)
+    if value is not present:
+        (setattr if isinstance(owner, type) else object.__setattr__)(owner, name, value)
+
+
+def _written_into(present: Any, value: Any) -> Any:
+    """Return ``present`` with the value's content, or the value itself if ``present`` cannot take that."""
     match present if type(present) is type(value) else None:
         case np.random.Generator():
             present.bit_generator.__setstate__(value.bit_generator.__getstate__())
         case np.random.RandomState() | random.Random():
             present.__setstate__(value.__getstate__())
-        case np.ndarray() if in_place and present.shape == value.shape:
+        case np.ndarray() if (present.shape, present.dtype) == (value.shape, value.dtype):
             present[...] = value
-        case list() | deque() | dict() | set() if in_place:
+        case dict():
+            entries = {key: _written_into(present.get(key), item) for key, item in value.items()}
             present.clear()
-            (present.update if isinstance(present, dict | set) else present.extend)(value)
+            present.update(entries)
+        case list() | deque():
+            items = [*map(_written_into, present, value), *islice(value, len(present), None)]
+            present.clear()
+            present.extend(items)
+        case set():
+            present.clear()
+            present.update(value)
         case _:
-            (setattr if isinstance(owner, type) else object.__setattr__)(owner, name, value)
+            return value
+    return present

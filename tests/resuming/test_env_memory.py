@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import pickle
 import random
 import signal
 import sys
@@ -19,6 +20,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnvWrapper
 
 from sb3_ext import Restorable, learn_resumably
+from sb3_ext.resuming import env_memory
+from sb3_ext.resuming.env_values import digest
 from sb3_ext.resuming.store import Store
 from tests.support.algorithms import DUAL_CLIP, Calling, assert_identical, learned_state
 from tests.support.registered import Paying
@@ -85,7 +88,27 @@ def in_generator(draw):
     return lambda env: (draw(env.memory), in_attribute(env, "steps_ever") >= 50 and draw(env.memory) * 20)[1]
 
 
+class Aliasing(Paying):
+    """Takes a reference into its memory at a reset, and writes through it at each step."""
+
+    def __init__(self, memory):
+        super().__init__()
+        self.memory = memory
+
+    def reset(self, **kwargs):
+        self.reward, self.part = 1.0 if self.memory[1][0] < 45 else 5.0, self.memory[1]
+        return super().reset(**kwargs)
+
+    def step(self, action):
+        self.part[0] += 1
+        return super().step(action)
+
+
 RESTORED = {
+    "shared list": lambda: Aliasing([[0], [0]]),
+    "shared dict": lambda: Aliasing({1: {0: 0}}),
+    "view of an array": lambda: Aliasing(np.zeros((2, 2))),
+    "long list": lambda: Curriculum([0.5] * 5000, lambda env: env.memory.append(0) or len(env.memory) - 5000),
     "number": lambda: Curriculum(0, lambda env: in_attribute(env, "memory")),
     "list": lambda: Curriculum([], lambda env: env.memory.append(0) or len(env.memory)),
     "array": lambda: Curriculum(np.zeros(2), lambda env: np.add(env.memory, 1, out=env.memory)[0]),
@@ -97,6 +120,9 @@ RESTORED = {
     "Python generator": lambda: Curriculum(random.Random(0), in_generator(lambda rng: rng.random())),
 }
 LOST = {
+    "text": lambda: Curriculum([], lambda env: env.memory.append("won") or len(env.memory)),
+    "large array": lambda: Curriculum(np.zeros(10**6), lambda env: np.add(env.memory, 1, out=env.memory)[0]),
+    "whole number from the constructor": lambda: Curriculum(next(DRAWS), lambda _: 0),
     "iterator": lambda: Curriculum(itertools.count(1), lambda env: next(env.memory)),
     "generator function": lambda: Curriculum((each for each in range(1, 99)), lambda env: next(env.memory)),
     "tensor": lambda: Curriculum(torch.zeros(()), lambda env: env.memory.add_(1).item()),
@@ -194,6 +220,42 @@ def test_what_belongs_to_the_process_is_left_alone(caplog):
     assert (Path(second.folder).name, second.port) == ("second", 6)
     assert "in Connected.port." in caplog.text
     first.log.close(), second.log.close()
+
+
+class WithScratchFiles(Paying):
+    def __init__(self):
+        super().__init__()
+        self.path, self.command, self.pid = "", [], 0
+
+    def reset(self, **kwargs):
+        self.pid = self.pid or next(DRAWS) + 1
+        self.path, self.command = f"scene-{self.pid}.xml", ["simulate", f"scene-{self.pid}.xml"]
+        return super().reset(**kwargs)
+
+
+def test_the_old_processs_files_and_ids_are_not_put_back():
+    stop(DUAL_CLIP.make(first := WithScratchFiles()))
+    resume(DUAL_CLIP.make(second := WithScratchFiles()))
+    assert second.pid != first.pid
+    assert second.command[1] == second.path != first.path
+
+
+@pytest.mark.parametrize("dataset", [np.ones(10**6), [Slotted()] * 10**4, [{"price": 1.0}] * 10**4], ids=type)
+def test_a_dataset_is_compared_whole_and_not_stored(dataset):
+    env = Curriculum(None, lambda _: 0)
+    env_memory.note_initial_state(env)
+    env.memory = dataset
+    memory = env_memory.capture(env)
+    assert [path for path in memory if "memory" in path] == ["Curriculum.memory"]
+    assert len(pickle.dumps(memory)) < 10**5
+    assert not env_memory.differences(env, memory)
+    env.memory = dataset[1:]
+    assert env_memory.differences(env, memory) == ["Curriculum.memory"]
+
+
+def test_a_sets_digest_does_not_depend_on_its_order():
+    assert list({0, 8}) != list({8, 0})
+    assert digest({0, 8}) == digest({8, 0})
 
 
 def test_an_unseeded_env_is_exact(caplog):

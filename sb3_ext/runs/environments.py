@@ -79,7 +79,7 @@ def make_raw_vec_env(
             _check_spaces(config, envs[0])
         gauge = EnvGauge(config, n_envs)
         while len(envs) < n_envs:
-            with _reporting_further_copy(config, len(envs)):
+            with reporting_further_copy(config, len(envs)):
                 envs.append(make_env(config, render_mode, innermost))
             gauge.check(len(envs) - 1)
         return vectorize(config, envs, seed)
@@ -160,7 +160,7 @@ def _check_spaces(config: Config, env: Env | VecEnv) -> None:
 
 
 @contextmanager
-def _reporting_further_copy(config: Config, n_open: int) -> Iterator[None]:
+def reporting_further_copy(config: Config, n_open: int) -> Iterator[None]:
     """The same code has just made an env, so a failure comes from the copies that are open."""
     try:
         yield

@@ -11,7 +11,7 @@ from stable_baselines3.common.preprocessing import get_obs_shape
 from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
-from sb3_ext._errors import UsageError
+from sb3_ext._errors import NonFiniteError, UsageError
 from sb3_ext.config.config import Config
 from sb3_ext.runs import environments, memory, model_factory
 from sb3_ext.runs.evaluation import isolated_rng
@@ -74,6 +74,21 @@ def check_evaluation_env(config: Config, model: Any, *, resets: bool) -> None:
             f"Evaluations need a further copy of {config.env_id}, which cannot be opened while training's is open "
             f"({type(error).__name__}: {error}). Set eval_freq=0 to train without them."
         ) from error
+
+
+@contextmanager
+def reporting_first_resets(config: Config, model: Any) -> Iterator[None]:
+    """Name ``n_envs`` if one env could be reset and the next could not, as when it takes its port at a reset."""
+    try:
+        yield
+    except Exception as error:
+        if model._last_obs is not None or model.num_timesteps or isinstance(error, UsageError | NonFiniteError):
+            raise
+        # A Monitor notes a reset before it passes that on, so the env that failed is among these.
+        if (n_tried := model.env.unwrapped.get_attr("needs_reset").count(False)) < 2:
+            raise
+        with environments.reporting_further_copy(config, n_tried - 1):
+            raise
 
 
 def _check_replay_can_store(config: Config, env: VecEnv) -> None:

@@ -24,7 +24,7 @@ from sb3_ext.runs.folder import RunFolder, now, require_free
 from sb3_ext.runs.logs import open_logger
 from sb3_ext.runs.model_factory import make_callbacks
 from sb3_ext.runs.model_files import save_model
-from sb3_ext.runs.preparation import check_evaluation_env, prepared
+from sb3_ext.runs.preparation import check_evaluation_env, prepared, reporting_first_resets
 from sb3_ext.runs.progress import showing_progress
 
 _INPUT_ERRORS = (AssertionError, RuntimeError, TypeError, ValueError, ZeroDivisionError, OverflowError, MemoryError)
@@ -171,7 +171,7 @@ def _reporting_errors(config: Config, model: Any, folder: RunFolder, start: int)
     context = f"{config.algorithm.name} cannot train on {config.env_id} with these settings"
     try:
         try:
-            with reporting_nan_outputs():
+            with reporting_first_resets(config, model), reporting_nan_outputs():
                 yield
         except _INPUT_ERRORS:
             # An env that breaks Gymnasium's interface fails at its first step. SB3's own classes also find many wrong

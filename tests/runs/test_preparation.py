@@ -26,8 +26,9 @@ def test_an_env_with_one_copy_is_refused_unless_nothing_is_evaluated(command, mo
         assert env.action_space.contains(agent.predict(env.reset()[0])[0])
 
 
-def test_several_copies_of_such_an_env_are_refused_and_closed(command):
-    assert "Set n_envs=1" in command(f"{TRAIN} --set n_envs=2", status=2).err
+@pytest.mark.parametrize("moment", ["construction", "reset"])
+def test_several_copies_of_such_an_env_are_refused_and_closed(command, moment):
+    assert "Set n_envs=1" in command(f"{TRAIN} --set n_envs=2 --set env_kwargs.connects_at={moment}", status=2).err
     assert (list(Path().iterdir()), Exclusive.holder) == ([], None)
 
 

@@ -11,6 +11,7 @@ from sb3_ext import learn_resumably
 from sb3_ext.tuning import best_trial, run_trial, sweep, tune
 from tests.support.algorithms import DUAL_CLIP
 from tests.support.studies import ENV, NAME, REWARD_SPACE, STORAGE, TUNE, load, states, write_sweep
+from tests.support.varied_envs import VARIED
 
 
 def test_numpy_scalars_serve_for_every_argument():
@@ -77,3 +78,19 @@ def test_a_sweep_folder_whose_records_lack_an_entry_is_damaged(command):
     record.write_text(json.dumps(whole))
     next(Path("runs").rglob("config.yml")).write_text("sb3-ext: {format: 1}")
     assert "seed-0. A stored config is damaged" in command("sweep grid.yml", status=2).err
+
+
+def test_settings_that_need_too_much_memory_are_refused_before_anything_is_made(command):
+    Path("grid.yml").write_text("algorithms: double-dqn\nenvs: CartPole-v1\nseeds: 1\nset: {batch_size: 1e10}\n")
+    before = set(Path().iterdir())
+    for line in ("sweep grid.yml", "tune double-dqn CartPole-v1 --set batch_size=1e10"):
+        assert "GB of memory" in command(line, status=2).err
+    assert set(Path().iterdir()) == before
+
+
+def test_a_sweep_leaves_images_to_a_cnn_and_says_so_once(caplog):
+    settings = "set: {normalize.norm_reward: false, env_kwargs.observations: image}\noptions: {gamma: [0.9, 0.8]}"
+    Path("grid.yml").write_text(f"algorithms: return-norm-a2c\nenvs: {VARIED}\nseeds: 1\ntimesteps: 10\n{settings}")
+    configs = [path.read_text() for path in sweep("grid.yml").rglob("config.yml")]
+    assert ["policy: CnnPolicy" in each for each in configs] == [True, True]
+    assert caplog.text.count("leaves out images") == 1

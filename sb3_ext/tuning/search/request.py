@@ -16,7 +16,7 @@ from sb3_ext.tuning.search.sampling import PRUNERS, SAMPLERS
 from sb3_ext.tuning.search.seeds import SEED_COUNT
 from sb3_ext.tuning.space.configs import check_space, covering_configs
 from sb3_ext.tuning.space.space_files import Space
-from sb3_ext.tuning.workers.objective import dry_run
+from sb3_ext.tuning.workers.objective import dry_run, each_notice_once
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,8 +60,9 @@ class Problem:
         loaded = load_config(algo, env, config, overrides, _given(n_timesteps=timesteps, seed=seed))
         self.seed, self.base = loaded.settings.seed, dry_run(loaded.with_settings(seed=None))
         check_space(self.base, self.space)
-        for each in covering_configs(self.base, self.space):  # Some values are refused only by the env or the model.
-            dry_run(each)
+        with each_notice_once():
+            for each in covering_configs(self.base, self.space):  # Only the env or the model refuses some values.
+                dry_run(each)
 
     def study_definition(self, options: SearchOptions) -> dict[str, Any]:
         """Return the entries of the study's definition that must be the same for all of its trials."""

@@ -33,7 +33,7 @@ def rerun_trials(
     """Return each trial's new scores, best first. All trials get the same seeds, so that comparisons are paired."""
     require_folder_or_nothing(folder := study_folder(out, study_name, definition) / "reruns")
     stored = {each.number: parse_document(each.system_attrs[CONFIG], f"Trial {each.number}") for each in trials}
-    configs = {f"trial-{number}": dry_run(stored_config(document)) for number, document in stored.items()}
+    configs = {f"trial-{number}": dry_run(stored_config(each), is_new=False) for number, each in stored.items()}
     cells = [
         Cell(f"{name}/seed-{seed}", config.with_settings(seed=seed), name)
         for seed in seeds.for_reruns(definition["seed"], count)

@@ -25,7 +25,7 @@ from sb3_ext.tuning.paths import folder_name
 from sb3_ext.tuning.space.configs import with_values
 from sb3_ext.tuning.sweeps.grid import Cell
 from sb3_ext.tuning.validation import WholeNumber, as_names, read_body, validate
-from sb3_ext.tuning.workers.objective import dry_run
+from sb3_ext.tuning.workers.objective import dry_run, each_notice_once
 from sb3_ext.tuning.workers.progress import showing_checks
 
 FORMAT_VERSION = 1
@@ -96,7 +96,8 @@ def read_sweep(path: Path, *, progress_bar: bool = False) -> SweepFile:
     base_of = cache(lambda algo, env: load_config(algo, env, file))
 
     experiments = []
-    with showing_checks(list(itertools.product(algorithms, sweep.envs, variants)), "configs", progress_bar) as checked:
+    combinations = list(itertools.product(algorithms, sweep.envs, variants))
+    with showing_checks(combinations, "configs", progress_bar) as checked, each_notice_once():
         for algo, env, variant in checked:
             names = algo, env_ids.without_module(env), variant.label or "default"
             config = dry_run(with_values(base_of(algo, env), variant.values, variant.places).with_settings(seed=None))

@@ -6,8 +6,9 @@ import shutil
 import time
 import traceback
 import warnings
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import fmean
 
@@ -18,12 +19,11 @@ from optuna.trial import FrozenTrial, TrialState
 from sb3_ext._errors import NonFiniteError, UsageError, reporting_nan_outputs
 from sb3_ext._files import lock_folder
 from sb3_ext.config.config import Config
-from sb3_ext.runs import model_factory, training
+from sb3_ext.runs import training
 from sb3_ext.runs.agent import Agent
-from sb3_ext.runs.environments import make_vec_env
 from sb3_ext.runs.evaluation import Score
 from sb3_ext.runs.folder import RunFolder
-from sb3_ext.runs.logs import check_logs
+from sb3_ext.runs.preparation import prepared
 from sb3_ext.tuning.errors import SupersededError
 from sb3_ext.tuning.study import trial_attrs
 from sb3_ext.tuning.study.trial_queue import Outcome, TrialQueue
@@ -32,13 +32,23 @@ from sb3_ext.tuning.workers.plan import Job, Plan
 logger = logging.getLogger("sb3_ext")
 
 
-def dry_run(config: Config) -> Config:
+def dry_run(config: Config, *, is_new: bool = True) -> Config:
     """Build the env and the model once, to find mistakes early. Return the config with its defaults filled in."""
-    check_logs(config)
-    model_factory.check_buildable(config)
-    with _without_training_hints(), closing(make_vec_env(config, config.settings.n_envs, None)) as env:
-        model_factory.make_model(config := model_factory.with_defaults(config, env), env)
-    return config
+    with _without_training_hints(), prepared(config, is_new=is_new) as (filled_in, _):
+        return filled_in
+
+
+@contextmanager
+def each_notice_once() -> Iterator[None]:
+    """Dry runs of many similar configs would all give the same notices."""
+    seen = Counter[str]()
+
+    def is_first(record: logging.LogRecord) -> bool:
+        seen[record.getMessage()] += 1
+        return seen[record.getMessage()] == 1
+
+    with _filtering(is_first):
+        yield
 
 
 def run_objective(plan: Plan, trial: FrozenTrial, queue: TrialQueue) -> Outcome:
@@ -134,14 +144,15 @@ def _wait_until_free(folder: Path) -> None:
 @contextmanager
 def _without_training_hints() -> Iterator[None]:
     """Hide the hints for manual training: in a study, nobody chose the batch size or should resume the run."""
+    with _filtering(lambda record: record.pathname != training.__file__), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "You have specified a mini-batch size")
+        yield
 
-    def is_wanted(record: logging.LogRecord) -> bool:
-        return record.pathname != training.__file__
 
+@contextmanager
+def _filtering(is_wanted: Callable[[logging.LogRecord], bool]) -> Iterator[None]:
     logger.addFilter(is_wanted)
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "You have specified a mini-batch size")
-            yield
+        yield
     finally:
         logger.removeFilter(is_wanted)

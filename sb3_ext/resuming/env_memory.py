@@ -22,6 +22,7 @@ Memory: TypeAlias = dict[str, dict[str, Any]]
 _SCALARS = (type(None), bool, int, float, str, np.generic)
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _HANDLE_NAME = re.compile(r"(^|[._])(pid|port|fd|uuid|handle|client_?(id)?)s?$|\.id$|[a-z]ClientId$")
+_RANDOM_NAME = re.compile("random|rng|^rand|^choice$")
 _MOST_STORED_BYTES = 2 * 10**6  # For each attribute. A larger one is only compared.
 _EARLIEST_CLOCK_TIME = 1e9  # `time.time()` passed this in 2001.
 # For each env, the digest and the id that each attribute had before the env's first training in this process.
@@ -133,8 +134,15 @@ def _belongs_to_process(path: str, entry: dict[str, Any], attribute: Attribute |
         return False  # Training changes it, and so may an earlier env in this process have done.
     if isinstance(value := attribute.value, float):
         return value > _EARLIEST_CLOCK_TIME
-    is_path = isinstance(value, PurePath) or (isinstance(value, str) and PurePath(value).is_absolute())
-    return is_path or isinstance(value, datetime | None) or bool(_HANDLE_NAME.search(path))
+    if isinstance(value, int | str):
+        return bool(_HANDLE_NAME.search(path)) or not _is_built_at_random(attribute.owner)
+    return isinstance(value, PurePath | datetime | None)
+
+
+def _is_built_at_random(owner: Any) -> bool:
+    """Whether the object's constructor draws random numbers, so that an attribute may be a level and not a job's id."""
+    codes = (getattr(vars(cls).get("__init__"), "__code__", None) for cls in type(owner).__mro__)
+    return any(_RANDOM_NAME.search(name) for code in codes if code for name in code.co_names)
 
 
 def _put(attribute: Attribute, value: Any, in_place: bool) -> None:

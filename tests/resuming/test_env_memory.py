@@ -4,6 +4,7 @@ import itertools
 import os
 import pickle
 import random
+import re
 import signal
 import sys
 import time
@@ -104,6 +105,12 @@ class Aliasing(Paying):
         return super().step(action)
 
 
+class RandomLevel(Paying):
+    def __init__(self):
+        super().__init__()
+        self.memory = int(np.random.default_rng(next(DRAWS)).integers(10**9))
+
+
 RESTORED = {
     "shared list": lambda: Aliasing([[0], [0]]),
     "shared dict": lambda: Aliasing({1: {0: 0}}),
@@ -122,7 +129,7 @@ RESTORED = {
 LOST = {
     "text": lambda: Curriculum([], lambda env: env.memory.append("won") or len(env.memory)),
     "large array": lambda: Curriculum(np.zeros(10**6), lambda env: np.add(env.memory, 1, out=env.memory)[0]),
-    "whole number from the constructor": lambda: Curriculum(next(DRAWS), lambda _: 0),
+    "whole number from the constructor": RandomLevel,
     "iterator": lambda: Curriculum(itertools.count(1), lambda env: next(env.memory)),
     "generator function": lambda: Curriculum((each for each in range(1, 99)), lambda env: next(env.memory)),
     "tensor": lambda: Curriculum(torch.zeros(()), lambda env: env.memory.add_(1).item()),
@@ -156,7 +163,7 @@ def test_plain_data_that_outlives_an_episode_is_restored(kind, as_in_a_new_proce
 def test_other_state_that_outlives_an_episode_is_named(kind, caplog):
     stop(DUAL_CLIP.make(LOST[kind]()))
     resume(DUAL_CLIP.make(LOST[kind]()))
-    assert "cannot be restored, in Curriculum.memory" in caplog.text
+    assert re.search(r"cannot be restored, in \w+\.memory", caplog.text)
 
 
 def test_a_global_that_an_earlier_env_has_changed_is_named(as_in_a_new_process, caplog):

@@ -66,7 +66,7 @@ def assert_finishes_as(expected, start):
     assert_identical(weights, expected[0])
     assert rest == list(expected[1:])
     assert (record()["status"], record()["resumes"][-1]["timesteps"]) == ("finished", start)
-    assert record()["resumes"][-1]["exact"]
+    assert record()["resumes"][-1]["exact"], process.err
     assert not [*Path("run").glob("checkpoints"), *Path("run").glob(".*.part")]
     return process
 

@@ -93,9 +93,10 @@ class FaultInjector(gym.Wrapper):
         self.steps_left, FaultInjector.is_taken = int(step or -1), True
 
     def step(self, action):
-        self.steps_left -= 1
-        if self.steps_left == 0:
-            self._inject()
+        if self.event:  # The other envs must keep no state of their own across episodes.
+            self.steps_left -= 1
+            if self.steps_left == 0:
+                self._inject()
         return self.env.step(action)
 
     def _inject(self):

@@ -229,6 +229,25 @@ def test_what_belongs_to_the_process_is_left_alone(caplog):
     first.log.close(), second.log.close()
 
 
+class WithSimulator(Paying):
+    def __init__(self, unset):
+        super().__init__()
+        self.simulator = unset
+
+    def reset(self, **kwargs):
+        if self.simulator in (None, -1):
+            self.simulator = next(DRAWS)
+        return super().reset(**kwargs)
+
+
+@pytest.mark.parametrize("unset", [None, -1])
+def test_a_whole_number_that_starts_unset_may_be_a_handle_whatever_its_name(caplog, unset):
+    stop(DUAL_CLIP.make(first := WithSimulator(unset)))
+    resume(DUAL_CLIP.make(second := WithSimulator(unset)))
+    assert second.simulator != first.simulator
+    assert "in WithSimulator.simulator" in caplog.text
+
+
 class WithScratchFiles(Paying):
     def __init__(self):
         super().__init__()

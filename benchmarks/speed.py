@@ -3,45 +3,36 @@
 import argparse
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from statistics import median
-from typing import Any
 
-from benchmarks import additions, breakdown, command, footprint
-from benchmarks.tables import Rows, print_table, ratio
-from benchmarks.worker import Worker
-from benchmarks.workloads import IMAGE_WORKLOADS, WORKLOADS
+from benchmarks import additions, breakdown, collection, command, earlier, footprint, release, rltools_peer, threads
+from benchmarks.tables import Rows, print_table, rate, ratio
+from benchmarks.worker import Worker, interleaved
+from benchmarks.workloads import IMAGE_WORKLOADS, WORKLOADS, matching
 
 OURS, PEERS = ("sb3", "torch", "fused", "callback", "prioritized"), ("sbx", "tianshou")
 
 
-def interleaved(
-    workers: dict[str, Worker], job: Callable[[str], tuple[Any, ...]], rounds: int
-) -> dict[str, list[float]]:
-    """Each round times every contestant once, so that a slow spell of the machine falls on all alike."""
-    ready = [name for name, worker in workers.items() if worker.ask("prepare", *job(name))]
-    table = [[workers[name].ask("time") for name in ready] for _ in range(rounds)]
-    return dict(zip(ready, map(list, zip(*table, strict=True)), strict=True))
-
-
-def training(workers: dict[str, Worker], rounds: int, n_envs: int) -> Rows:
+def training(workers: dict[str, Worker], rounds: int, n_envs: int, only: str) -> Rows:
     yield ["Workload", "SB3 steps/s", "Fused steps/s", "Fused / SB3", "With a callback", "Fused / peer"]
     workers = {name: worker for name, worker in workers.items() if name != "torch"}
-    for name in WORKLOADS:
+    for name in matching(WORKLOADS, only):
         times = interleaved(workers, lambda contestant, name=name: ("train", name, contestant, n_envs), rounds)
         stock, fused = times.get("sb3"), times["fused"]
-        rates = [f"{1e6 / median(each):,.0f}" if each else "" for each in (stock, fused)]
+        rates = rate(stock), rate(fused)
         peers = [f"{ratio(times[peer], fused)} {peer}" for peer in PEERS if peer in times]
         yield [name, *rates, *(ratio(stock, times[each]) for each in ("fused", "callback")), ", ".join(peers)]
         if slower := times.get("prioritized"):
             note = f"{ratio(slower, fused)} times the step above"
-            yield ["with priorities", "", f"{1e6 / median(slower):,.0f}", ratio(stock, slower), "", note]
+            yield ["with priorities", "", rate(slower), ratio(stock, slower), "", note]
 
 
-def torch_backend(workers: dict[str, Worker], rounds: int) -> Rows:
+def torch_backend(workers: dict[str, Worker], rounds: int, only: str) -> Rows:
     """The two are close, so telling them apart takes more rounds."""
     yield ["Workload", "Torch / SB3, one env", "Eight envs"]
     pair = {name: workers[name] for name in ("sb3", "torch")}
-    for name in (name for name, workload in WORKLOADS.items() if workload.stock):
+    for name in matching((name for name, workload in WORKLOADS.items() if workload.stock), only):
         jobs = (lambda contestant, name=name, count=count: ("train", name, contestant, count) for count in (1, 8))
         yield [name, *(ratio(*interleaved(pair, job, 2 * rounds - 1).values()) for job in jobs)]
 
@@ -54,7 +45,7 @@ def cuda(workers: dict[str, Worker], rounds: int) -> Rows:
         able = {each: workers[each] for each in devices if each != "fused" or name in WORKLOADS}
         times = interleaved(able, lambda each, name=name: ("train", name, each, 1, devices[each]), rounds)
         if stock := times.get("sb3"):  # Unless the env's package is missing.
-            yield [name, f"{1e6 / median(stock):,.0f}", ratio(stock, times["torch"]), ratio(stock, times.get("fused"))]
+            yield [name, rate(stock), ratio(stock, times["torch"]), ratio(stock, times.get("fused"))]
 
 
 def replay(workers: dict[str, Worker], rounds: int) -> Rows:
@@ -65,33 +56,33 @@ def replay(workers: dict[str, Worker], rounds: int) -> Rows:
         yield [f"{size:,}", f"{median(times['fused']):.0f}", ratio(times.get("tianshou"), times["fused"])]
 
 
-def sharing(workers: dict[str, Worker], rounds: int) -> Rows:
-    """Against one pinned thread: the libraries' default threads, alone and with a second training beside."""
-    yield ["Workload", "Default threads", "Two side by side"]
-    pinned, free = workers["fused"], [Worker(pinned=False), Worker(pinned=False)]
-    for name in ("PPO, CartPole", "TD3 64, Pendulum", "TD3 256, Pendulum"):
-        for worker in (pinned, *free):
-            worker.ask("prepare", "train", name, "fused", 1)
-        one, alone, together = [], [], []
-        for _ in range(rounds):
-            one.append(pinned.ask("time"))
-            alone.append(free[0].ask("time"))
-            for worker in free:
-                worker.send("time")
-            together.append(max(worker.receive() for worker in free))
-        yield [name, ratio(one, alone), ratio(one, together)]
-    for worker in free:
-        worker.close()
+def against_earlier(workers: dict[str, Worker], commit: str, rounds: int, only: str) -> Rows:
+    with closing(Worker(package=earlier.export(commit))) as peer:
+        three = {"sb3": workers["sb3"], "earlier": peer, "fused": workers["fused"]}
+        yield from release.rows(three, commit, rounds, only)
+
+
+def against_rltools(workers: dict[str, Worker], python: str, rounds: int, only: str) -> Rows:
+    with closing(Worker(python)) as peer:
+        yield from rltools_peer.rows({"sb3": workers["sb3"], "rltools": peer, "fused": workers["fused"]}, rounds, only)
+
+
+def vector_env(workers: dict[str, Worker], rounds: int) -> Rows:
+    with closing(Worker()) as second:
+        yield from collection.rows({"dummy": workers["fused"], "vector": second}, rounds)
 
 
 def main() -> None:
     sections: dict[str, Callable[[], Iterator[list[str]]]] = {
-        "one-env": lambda: training(workers, options.rounds, 1),
-        "eight-envs": lambda: training(workers, options.rounds, 8),
-        "torch": lambda: torch_backend(workers, options.rounds),
+        "one-env": lambda: training(workers, options.rounds, 1, options.only),
+        "eight-envs": lambda: training(workers, options.rounds, 8, options.only),
+        "torch": lambda: torch_backend(workers, options.rounds, options.only),
         "cuda": lambda: cuda(workers, options.rounds),
         "replay": lambda: replay(workers, options.rounds),
-        "threads": lambda: sharing(workers, options.rounds),
+        "release": lambda: against_earlier(workers, options.against, options.rounds, options.only),
+        "threads": lambda: threads.rows(earlier.export(options.against), options.against, options.rounds, options.only),
+        "vector-env": lambda: vector_env(workers, options.rounds),
+        "rltools": lambda: against_rltools(workers, options.peer_python, options.rounds, options.only),
         "breakdown": breakdown.rows,
         "masks": lambda: additions.masks(options.rounds),
         "curiosity": lambda: additions.curiosity(options.rounds),
@@ -103,7 +94,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; by default all but cuda")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--peer-python", default=sys.executable, help="a Python that has sbx-rl or tianshou")
+    parser.add_argument("--peer-python", default=sys.executable, help="a Python that has sbx-rl, tianshou or rltools")
+    parser.add_argument("--against", default=earlier.RELEASE, metavar="COMMIT", help="the peer of release and threads")
+    filtered = "one-env, eight-envs, torch, release, threads and rltools"
+    parser.add_argument("--only", default="", metavar="TEXT", help=f"in {filtered}, only the rows whose name has this")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(sections):
         parser.error(f"there is no section {unknown.pop()}")

@@ -3,15 +3,23 @@
 from collections.abc import Iterator
 from statistics import median
 
+from benchmarks.processor import processor_name
+
 Rows = Iterator[list[str]]
 """The heading first."""
 
 
 def print_table(title: str, rows: Rows) -> None:
     heading = next(rows)
-    print(f"\n## {title}\n\n| {' | '.join(heading)} |\n|{'---|' * len(heading)}", flush=True)
+    print(f"\n## {title}\n\nThis machine's CPU: {processor_name()}\n")
+    print(f"| {' | '.join(heading)} |\n|{'---|' * len(heading)}", flush=True)
     for row in rows:
         print(f"| {' | '.join(row)} |", flush=True)
+
+
+def rate(microseconds: list[float] | None) -> str:
+    """Steps a second in the median round."""
+    return f"{1e6 / median(microseconds):,.0f}" if microseconds else ""
 
 
 def ratio(slow: list[float] | None, fast: list[float] | None) -> str:

@@ -1,7 +1,8 @@
 """The trainings that are timed, and how each library runs them. Libraries are imported only when asked for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 Trainer = Callable[[int], int]
@@ -17,23 +18,44 @@ class Workload(NamedTuple):
     additions: dict[str, Any] | None = None
     """For ours alone."""
     policy: str = "MlpPolicy"
+    policy_classes: dict[str, str] | None = None
+    """Further ``policy_kwargs``, each the ``module:name`` of a class, so that listing them does not import torch."""
+    normalized: bool = False
+    """Whether the envs are under ``VecNormalize``."""
+    rescaled: bool = False
+    """Whether the env takes its actions between -1 and 1."""
 
 
-def _sized(width: int, batch: int, **options: Any) -> dict[str, Any]:
-    return {"batch_size": batch, "learning_starts": 100, "policy_kwargs": {"net_arch": [width, width]}, **options}
+def sized(width: int, batch: int, **options: Any) -> dict[str, Any]:
+    return {"batch_size": batch, "policy_kwargs": {"net_arch": [width, width]}, **options}
 
 
-_DQN = _sized(64, 64, train_freq=1)
+def matching(names: Iterable[str], text: str) -> list[str]:
+    return [name for name in names if text.lower() in name.lower()]
+
+
+_DQN = sized(64, 64, learning_starts=100, train_freq=1)
 WORKLOADS = {
     "PPO, CartPole": Workload("DualClipPPO", "PPO", "CartPole-v1", {}),
     "PPO, HalfCheetah": Workload("DualClipPPO", "PPO", "HalfCheetah-v5", {}),
     "A2C, CartPole": Workload("ReturnNormA2C", "A2C", "CartPole-v1", {}),
-    "TD3 64, Pendulum": Workload("HuberTD3", "TD3", "Pendulum-v1", _sized(64, 64)),
-    "TD3 256, Pendulum": Workload("HuberTD3", "TD3", "Pendulum-v1", _sized(256, 256)),
+    "TD3 64, Pendulum": Workload("HuberTD3", "TD3", "Pendulum-v1", sized(64, 64, learning_starts=100)),
+    "TD3 256, Pendulum": Workload("HuberTD3", "TD3", "Pendulum-v1", sized(256, 256, learning_starts=100)),
     "SAC, Pendulum": Workload("HuberSAC", "SAC", "Pendulum-v1", {}),
     "Discrete SAC 64, CartPole": Workload("DiscreteSAC", None, "CartPole-v1", _DQN),
     "DQN 64, CartPole": Workload("DoubleDQN", "DQN", "CartPole-v1", _DQN, {"double_q": False}),
 }
+_PPO = Workload("DualClipPPO", "PPO", "Pendulum-v1", {})
+VARIANTS = {
+    "PPO, Pendulum with gSDE": _PPO._replace(options={"use_sde": True, "sde_sample_freq": 4}),
+    "PPO, Pendulum with a LayerNorm extractor": _PPO._replace(
+        policy_classes={"features_extractor_class": "benchmarks.extractor:LayerNormExtractor"}
+    ),
+    "PPO, Pendulum with GELU": _PPO._replace(policy_classes={"activation_fn": "torch.nn:GELU"}),
+    "SAC, Pendulum with gSDE": Workload("HuberSAC", "SAC", "Pendulum-v1", {"use_sde": True}),
+    "SAC 64, Pendulum with VecNormalize": Workload("HuberSAC", "SAC", "Pendulum-v1", sized(64, 64), normalized=True),
+}
+"""What users' scripts add to the defaults."""
 _PONG = "ale_py:ALE/Pong-v5"
 _SMALL_BUFFER = {"buffer_size": 10_000, "learning_starts": 100}
 IMAGE_WORKLOADS = {
@@ -43,26 +65,38 @@ IMAGE_WORKLOADS = {
 
 
 def make_model(workload: Workload, contestant: str, n_envs: int, device: str = "cpu") -> Any:
-    """``contestant`` is ``sb3``, ``sbx``, or one of ours: ``torch``, ``fused``, ``callback`` or ``prioritized``."""
+    """``contestant`` is ``sb3``, ``sbx``, or ours: ``torch``, ``fused``, ``callback``, ``prioritized``, ``earlier``."""
     options = {**workload.options, "seed": 0, "device": device}
-    if "policy_kwargs" in options:
-        options["policy_kwargs"] = dict(options["policy_kwargs"])
+    classes = {key: resolve_name(name) for key, name in (workload.policy_classes or {}).items()}
+    if "policy_kwargs" in options or classes:
+        options["policy_kwargs"] = options.get("policy_kwargs", {}) | classes
     if contestant in ("sb3", "sbx"):
         cls = getattr(import_module("sbx" if contestant == "sbx" else "stable_baselines3"), workload.stock or "", None)
     else:
         cls = getattr(import_module("sb3_ext"), workload.ours)
-        options |= {"backend": "torch" if contestant == "torch" else "fused", **(workload.additions or {})}
+        # An earlier commit runs on torch what it cannot fuse, whereas ours must fail if it cannot.
+        backend = {"torch": "torch", "earlier": "auto"}.get(contestant, "fused")
+        options |= {"backend": backend, **(workload.additions or {})}
         options |= {"prioritized_replay": True} if contestant == "prioritized" else {}
     return cls and cls(workload.policy, _make_envs(workload, n_envs), **options)
 
 
-def _make_envs(workload: Workload, n_envs: int) -> Any:
+def make_env(workload: Workload) -> Any:
     import gymnasium
+    import numpy as np
+
+    env = gymnasium.make(workload.env)
+    return gymnasium.wrappers.RescaleAction(env, np.float32(-1), np.float32(1)) if workload.rescaled else env
+
+
+def _make_envs(workload: Workload, n_envs: int) -> Any:
     from stable_baselines3.common.atari_wrappers import WarpFrame
     from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import VecNormalize
 
     wrapper = WarpFrame if workload.policy == "CnnPolicy" else None
-    return make_vec_env(lambda: gymnasium.make(workload.env), n_envs, seed=0, wrapper_class=wrapper)
+    envs = make_vec_env(lambda: make_env(workload), n_envs, seed=0, wrapper_class=wrapper)
+    return VecNormalize(envs) if workload.normalized else envs
 
 
 def make_trainer(workload: Workload, contestant: str, n_envs: int, device: str = "cpu") -> Trainer | None:

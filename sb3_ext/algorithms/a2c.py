@@ -4,7 +4,6 @@ from typing import Annotated
 
 from stable_baselines3 import A2C
 from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.type_aliases import GymEnv
 from torch import Tensor
 from typing_extensions import Unpack
 
@@ -14,6 +13,7 @@ from sb3_ext.buffers.batches import Minibatch
 from sb3_ext.functional.policy_gradient import squared_error
 from sb3_ext.loops.backend import Backend
 from sb3_ext.loops.on_policy import OnPolicyLoop
+from sb3_ext.loops.vector_env import AnyEnv
 
 
 class ReturnNormA2C(OnPolicyLoop, A2C):
@@ -31,7 +31,7 @@ class ReturnNormA2C(OnPolicyLoop, A2C):
     def __init__(
         self,
         policy: str | type[ActorCriticPolicy],
-        env: GymEnv | str,
+        env: AnyEnv | str,
         *,
         normalize_returns: Annotated[bool, FLAG, ADDITION] = True,
         backend: Backend = "auto",

@@ -4,7 +4,6 @@ import warnings
 from typing import Annotated, Any, ClassVar
 
 import torch
-from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.dqn.policies import DQNPolicy
 from torch import Tensor
 from typing_extensions import Unpack
@@ -19,6 +18,7 @@ from sb3_ext.functional.critics import weighted_mean
 from sb3_ext.functional.masks import masked
 from sb3_ext.functional.optimization import optimizer_step
 from sb3_ext.loops.backend import Backend
+from sb3_ext.loops.vector_env import AnyEnv
 from sb3_ext.policies.dqn import ExtQNetwork
 
 # An untrained network spreads its mass evenly, and about a tenth of that is clipped even where the support fits.
@@ -46,7 +46,7 @@ class CategoricalDQN(DQNBase):
     def __init__(
         self,
         policy: str | type[DQNPolicy],
-        env: GymEnv | str,
+        env: AnyEnv | str,
         *,
         n_atoms: Annotated[int, Number(at_least=2, whole=True), FIXED] = 51,
         v_min: Annotated[float, Number(), FIXED] = -10.0,
@@ -112,7 +112,7 @@ class Rainbow(CategoricalDQN):
     def __init__(
         self,
         policy: str | type[DQNPolicy],
-        env: GymEnv | str,
+        env: AnyEnv | str,
         *,
         n_atoms: int = 51,
         v_min: float = -10.0,

@@ -1,13 +1,14 @@
 """DDPG with a Huber loss on the critic."""
 
 from stable_baselines3 import DDPG
-from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.td3.policies import TD3Policy
 from typing_extensions import Unpack
 
 from sb3_ext.algorithms.kwargs import DDPGKwargs
 from sb3_ext.algorithms.td3 import HuberTD3
 from sb3_ext.loops.backend import Backend
+from sb3_ext.loops.vector_env import AnyEnv
 
 
 class HuberDDPG(HuberTD3, DDPG):
@@ -21,7 +22,7 @@ class HuberDDPG(HuberTD3, DDPG):
     def __init__(
         self,
         policy: str | type[TD3Policy],
-        env: GymEnv | str,
+        env: AnyEnv | str,
         *,
         huber_delta: float | None = 10.0,
         critic_learning_rate: float | Schedule | None = None,

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor
 from typing_extensions import Unpack
 
@@ -20,6 +20,7 @@ from sb3_ext.functional.masks import entropy_share, masked
 from sb3_ext.functional.optimization import optimizer_step, polyak_update
 from sb3_ext.functional.soft_values import entropy, soft_value
 from sb3_ext.loops.backend import Backend
+from sb3_ext.loops.vector_env import AnyEnv
 from sb3_ext.policies import DiscreteSACCnnPolicy, DiscreteSACMultiInputPolicy, DiscreteSACPolicy
 from sb3_ext.policies.discrete_sac import DiscreteActor, DiscreteCritic
 
@@ -60,7 +61,7 @@ class DiscreteSAC(SACBase):
     def __init__(
         self,
         policy: str | type[DiscreteSACPolicy],
-        env: GymEnv | str,
+        env: AnyEnv | str,
         *,
         learning_rate: Annotated[float | Schedule, NON_NEGATIVE] = 1e-3,
         learning_starts: Annotated[int, LEARNING_STARTS] = 1000,

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
-from stable_baselines3.common.type_aliases import GymEnv, RolloutReturn, TrainFreq
+from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq
 from stable_baselines3.dqn.policies import DQNPolicy
 from torch import Tensor
 from typing_extensions import Unpack
@@ -26,6 +26,7 @@ from sb3_ext.functional.optimization import optimizer_step, polyak_update
 from sb3_ext.loops.backend import Backend
 from sb3_ext.loops.model_zip import ModelZip
 from sb3_ext.loops.samplers import DemonstrationSampler
+from sb3_ext.loops.vector_env import AnyEnv
 
 
 class DQfD(DoubleDQN):
@@ -55,7 +56,7 @@ class DQfD(DoubleDQN):
     def __init__(
         self,
         policy: str | type[DQNPolicy],
-        env: GymEnv | str,
+        env: AnyEnv | str,
         *,
         demonstrations: Any = None,
         margin: Annotated[float, NON_NEGATIVE] = 0.8,

@@ -3,7 +3,6 @@
 from typing import Annotated, ClassVar
 
 import torch
-from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.dqn.policies import DQNPolicy
 from torch import Tensor
 from typing_extensions import Unpack
@@ -16,6 +15,7 @@ from sb3_ext.functional.critics import bootstrapped_target, critic_loss
 from sb3_ext.functional.masks import masked
 from sb3_ext.functional.optimization import optimizer_step
 from sb3_ext.loops.backend import Backend
+from sb3_ext.loops.vector_env import AnyEnv
 
 
 class DoubleDQN(DQNBase):
@@ -37,7 +37,7 @@ class DoubleDQN(DQNBase):
     def __init__(
         self,
         policy: str | type[DQNPolicy],
-        env: GymEnv | str,
+        env: AnyEnv | str,
         *,
         double_q: Annotated[bool, FLAG, ADDITION] = True,
         dueling: Annotated[bool, FLAG, ADDITION, FIXED] = False,

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor
 from typing_extensions import Unpack
 
@@ -18,6 +18,7 @@ from sb3_ext.functional import policy_gradient
 from sb3_ext.functional.policy_gradient import Clips
 from sb3_ext.loops.backend import Backend
 from sb3_ext.loops.on_policy import OnPolicyLoop
+from sb3_ext.loops.vector_env import AnyEnv
 
 
 class DualClipPPO(OnPolicyLoop, PPO):
@@ -42,7 +43,7 @@ class DualClipPPO(OnPolicyLoop, PPO):
     def __init__(
         self,
         policy: str | type[ActorCriticPolicy],
-        env: GymEnv | str,
+        env: AnyEnv | str,
         *,
         dual_clip: Annotated[float | None, Number(above=1), ADDITION] = 3.0,
         value_clip: Annotated[float | Schedule | None, POSITIVE, ADDITION] = None,
@@ -122,7 +123,7 @@ class ValueClipPPO(DualClipPPO):
     def __init__(
         self,
         policy: str | type[ActorCriticPolicy],
-        env: GymEnv | str,
+        env: AnyEnv | str,
         *,
         dual_clip: float | None = None,
         value_clip: float | Schedule | None = 0.2,

@@ -8,7 +8,6 @@ import torch
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv
 from torch import Tensor
 from typing_extensions import Unpack
 
@@ -24,6 +23,7 @@ from sb3_ext.functional.observations import Observations, map_parts
 from sb3_ext.functional.optimization import optimizer_step
 from sb3_ext.loops.backend import Backend
 from sb3_ext.loops.samplers import SequenceSampler
+from sb3_ext.loops.vector_env import AnyEnv
 from sb3_ext.policies import RecurrentDQNCnnPolicy, RecurrentDQNMultiInputPolicy, RecurrentDQNPolicy
 from sb3_ext.policies.recurrent import RecurrentQNetwork
 
@@ -67,7 +67,7 @@ class RecurrentDQN(DQNBase):
     def __init__(
         self,
         policy: str | type[RecurrentDQNPolicy],
-        env: GymEnv | str,
+        env: AnyEnv | str,
         *,
         sequence_length: Annotated[int, COUNT] = 16,
         burn_in: Annotated[int, Number(at_least=0, whole=True)] = 8,

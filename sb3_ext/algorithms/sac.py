@@ -4,7 +4,7 @@ from typing import Annotated
 
 import torch
 from stable_baselines3 import SAC
-from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.sac.policies import SACPolicy
 from torch import Tensor
 from typing_extensions import Unpack
@@ -16,6 +16,7 @@ from sb3_ext.buffers.batches import Batch, UpdateResult
 from sb3_ext.functional.critics import bootstrapped_target, critic_loss, smallest, stacked
 from sb3_ext.functional.optimization import optimizer_step, polyak_update
 from sb3_ext.loops.backend import Backend
+from sb3_ext.loops.vector_env import AnyEnv
 
 
 class HuberSAC(ContinuousSACBase, SAC):
@@ -30,7 +31,7 @@ class HuberSAC(ContinuousSACBase, SAC):
     def __init__(
         self,
         policy: str | type[SACPolicy],
-        env: GymEnv | str,
+        env: AnyEnv | str,
         *,
         huber_delta: Annotated[float | None, POSITIVE, ADDITION] = 10.0,
         critic_learning_rate: Annotated[float | Schedule | None, NON_NEGATIVE, ADDITION] = None,

@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar
 
 import torch
 from stable_baselines3 import TD3
-from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.td3.policies import TD3Policy
 from torch import Tensor
 from typing_extensions import Unpack
@@ -16,6 +16,7 @@ from sb3_ext.functional.critics import bootstrapped_target, critic_loss, smalles
 from sb3_ext.functional.optimization import optimizer_step, polyak_update
 from sb3_ext.loops.backend import Backend
 from sb3_ext.loops.off_policy import OffPolicyLoop
+from sb3_ext.loops.vector_env import AnyEnv
 
 
 class HuberTD3(OffPolicyLoop, TD3):
@@ -35,7 +36,7 @@ class HuberTD3(OffPolicyLoop, TD3):
     def __init__(
         self,
         policy: str | type[TD3Policy],
-        env: GymEnv | str,
+        env: AnyEnv | str,
         *,
         huber_delta: Annotated[float | None, POSITIVE, ADDITION] = 10.0,
         critic_learning_rate: Annotated[float | Schedule | None, NON_NEGATIVE, ADDITION] = None,

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy, ContinuousCritic
-from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor
 from typing_extensions import Unpack
 
@@ -17,6 +17,7 @@ from sb3_ext.buffers.batches import Batch, UpdateResult
 from sb3_ext.functional.critics import bootstrapped_target, critic_loss, smallest, stacked
 from sb3_ext.functional.optimization import optimizer_step, polyak_update
 from sb3_ext.loops.backend import Backend
+from sb3_ext.loops.vector_env import AnyEnv
 from sb3_ext.policies import ValueSACCnnPolicy, ValueSACMultiInputPolicy, ValueSACPolicy
 from sb3_ext.policies.value_sac import ValueNetwork
 
@@ -46,7 +47,7 @@ class ValueSAC(ContinuousSACBase):
     def __init__(
         self,
         policy: str | type[ValueSACPolicy],
-        env: GymEnv | str,
+        env: AnyEnv | str,
         *,
         huber_delta: Annotated[float | None, POSITIVE] = 10.0,
         critic_learning_rate: Annotated[float | Schedule | None, NON_NEGATIVE] = None,

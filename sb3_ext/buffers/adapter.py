@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor
 
 from sb3_ext._patches import any_foreign
-from sb3_ext.buffers import masks, ring
+from sb3_ext.buffers import masks, reset_steps, ring
 from sb3_ext.buffers.batches import Batch
 from sb3_ext.buffers.replay import ExtReplayBuffer
 
@@ -57,8 +57,10 @@ def draw_batch(
     return batch, getattr(samples, "indices", None) if hasattr(buffer, "update_priorities") else None
 
 
-def awaits_an_episode(buffer: ReplayBuffer) -> bool:
-    """SB3's ``HerReplayBuffer`` samples only from episodes that have ended."""
+def awaits_an_episode(buffer: Any) -> bool:
+    """SB3's ``HerReplayBuffer`` samples only from episodes that have ended, and ours only from what is no reset."""
+    if getattr(buffer, "_n_resets", 0):
+        return not (buffer._priorities.total if buffer._priorities else reset_steps.count_transitions(buffer))
     return isinstance(buffer, HerReplayBuffer) and not buffer.ep_length.any()
 
 

@@ -16,12 +16,12 @@ from torch import Tensor
 
 from sb3_ext._errors import OptionError, require_known_format
 from sb3_ext._options import COUNT, FLAG, FRACTION, Number, check_values, declared_options, rules_of
-from sb3_ext.buffers import ring
+from sb3_ext.buffers import reset_steps, ring
 from sb3_ext.buffers.hindsight import Hindsight
 from sb3_ext.buffers.memory import require_memory
 from sb3_ext.functional.observations import map_parts
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Samples(NamedTuple):
@@ -40,7 +40,7 @@ class Samples(NamedTuple):
     """The indices to pass to ``update_priorities``, ``(batch,)``."""
 
 
-class ExtReplayBuffer(ReplayBuffer):
+class ExtReplayBuffer(reset_steps.HoldsResetSteps, ReplayBuffer):
     """A replay buffer for flat and Dict observations alike, in SB3's layout.
 
     The algorithms of this package build and configure one when their options need it. Saved buffers name this class
@@ -115,7 +115,7 @@ class ExtReplayBuffer(ReplayBuffer):
     def _restore_priorities(self, state: dict[str, Any], alpha: float) -> None:
         from sb3_ext.buffers.priorities import Priorities  # It imports Numba, which is slow to load.
 
-        self._priorities = Priorities.from_state(self.dones.size, state, alpha)
+        self._priorities = Priorities.from_state(self.dones.size, state, alpha, reset_steps.drawable(self))
 
     @classmethod
     def _from_stock(cls, stock: ReplayBuffer) -> "ExtReplayBuffer":
@@ -143,14 +143,16 @@ class ExtReplayBuffer(ReplayBuffer):
         first = self.pos * self.n_envs
         if self._masks is not None:
             self._masks[self.pos] = True  # A model that uses masks overwrites this.
+        drawable = self._is_reset is None or reset_steps.record(self)
         ring.append(self, obs, next_obs, action, reward, done, infos)
         if self._priorities is not None:
-            self._priorities.add(first, first + self.n_envs)
+            self._priorities.add(first, first + self.n_envs, drawable)
         if self._hindsight is not None:
             self._hindsight.record(done, infos)
 
     def reset(self) -> None:
         super().reset()
+        reset_steps.forget(self)
         if self._priorities is not None:
             self._priorities = type(self._priorities)(self.dones.size, self._priorities.alpha)
         if self._hindsight is not None:
@@ -165,7 +167,7 @@ class ExtReplayBuffer(ReplayBuffer):
         """Return slots and their importance weights, which are ``None`` for uniform sampling."""
         if self._prioritized:
             return self._priorities.draw(count, self.beta)  # type: ignore[no-any-return]
-        return ring.uniform_slots(self, count), None
+        return reset_steps.uniform_slots(self, count) if self._n_resets else ring.uniform_slots(self, count), None
 
     def _read_transitions(self, slots: np.ndarray, normalizer: VecNormalize | None) -> ring.Transitions:
         windows = ring.gather_windows(self, slots, self.n_steps)
@@ -218,8 +220,7 @@ class ExtReplayBuffer(ReplayBuffer):
 
     def __getstate__(self) -> dict[str, Any]:
         return {
-            **vars(self),
-            "format_version": FORMAT_VERSION,
+            **reset_steps.saved_attributes(self, FORMAT_VERSION),
             "_priorities": self._priorities and self._priorities.state(),
             "_hindsight": self._hindsight and vars(self._hindsight),
             "_env": None,

@@ -10,6 +10,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_ext.buffers.batches import Batch
+from sb3_ext.buffers.infos import TIME_LIMIT, existing
 from sb3_ext.functional.observations import Observations, map_parts
 from sb3_ext.functional.windows import n_step_returns, window_lengths
 
@@ -78,11 +79,16 @@ def append(
     write(buffer.actions, row, action)
     buffer.rewards[row] = reward
     buffer.dones[row] = done
-    handled = buffer.handle_timeout_termination
-    for env, info in enumerate(infos):
-        buffer.timeouts[row, env] = handled and info.get("TimeLimit.truncated", False)
+    write_timeouts(buffer, infos)
     buffer.pos = (row + 1) % buffer.buffer_size
     buffer.full = buffer.full or buffer.pos == 0
+
+
+def write_timeouts(buffer: ReplayBuffer, infos: list[dict[str, Any]]) -> None:
+    buffer.timeouts[buffer.pos] = 0
+    for env, info in existing(infos):
+        if info.get(TIME_LIMIT) and buffer.handle_timeout_termination:
+            buffer.timeouts[buffer.pos, env] = 1
 
 
 def cut_episodes(buffer: ReplayBuffer) -> None:

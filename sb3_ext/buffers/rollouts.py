@@ -1,5 +1,6 @@
 """Helpers for SB3's rollout buffers, whose ``get`` flattens some arrays in place, env by env."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -68,13 +69,48 @@ def flattened_array(buffer: RolloutBuffer, name: str) -> Any:
     return stored if buffer.generator_ready else map_parts(buffer.swap_and_flatten, stored)
 
 
-def minibatches(
-    buffer: RolloutBuffer, size: int, value_scale: float, extras: dict[str, np.ndarray]
-) -> Iterator[Minibatch[np.ndarray]]:
-    """Yield one epoch of minibatches from a plain buffer, in the order that ``get`` would draw them.
+def reset_steps(buffer: RolloutBuffer) -> np.ndarray | None:
+    """Return ``(step, env)`` flags for the steps in which a vector env only reset, or ``None`` if there are none."""
+    return getattr(buffer, "_is_reset", None)
 
-    :param extras: further fields of the minibatches, each ``(step, env, ...)``
+
+def mark_reset_steps(buffer: RolloutBuffer, resets: dict[int, np.ndarray]) -> None:
+    """Make each of them an episode of its own with no reward and no value, so that GAE carries nothing across it.
+
+    :param resets: flags for the envs, by the step
     """
+    is_reset = None
+    if resets:
+        is_reset = np.zeros((buffer.buffer_size, buffer.n_envs), bool)
+        is_reset[list(resets)] = list(resets.values())
+        buffer.rewards[is_reset], buffer.values[is_reset], buffer.episode_starts[is_reset] = 0, 0, 1
+    if resets or hasattr(buffer, "_is_reset"):
+        vars(buffer)["_is_reset"] = is_reset
+
+
+def count_transitions(buffer: RolloutBuffer) -> int:
+    is_reset = reset_steps(buffer)
+    return buffer.buffer_size * buffer.n_envs - (0 if is_reset is None else int(np.count_nonzero(is_reset)))
+
+
+def without_resets(buffer: RolloutBuffer, numbers: np.ndarray) -> np.ndarray:
+    """Return the numbers that belong to transitions. They may be ``(step, env)``, or flattened by ``get``."""
+    if (is_reset := reset_steps(buffer)) is None:
+        return numbers
+    kept: np.ndarray = numbers[~is_reset] if numbers.shape == is_reset.shape else numbers.ravel()[~is_reset.T.ravel()]
+    return kept
+
+
+def even_batch_size(buffer: RolloutBuffer, size: int) -> int:
+    """Reset steps would leave a last minibatch of any size, however small, so spread the shortfall over all of them."""
+    if reset_steps(buffer) is None:
+        return size
+    count = count_transitions(buffer)
+    return math.ceil(count / math.ceil(count / size))
+
+
+def shuffled_slots(buffer: RolloutBuffer) -> np.ndarray:
+    """Draw one epoch's slots, ``step * n_envs + env``, in the order that ``get`` would, without the reset steps."""
     if not buffer.full:  # `get` refuses this too, since the remaining rows hold zeros.
         raise AssertionError(
             f"The rollout buffer holds {buffer.pos} of its {buffer.buffer_size} steps. "
@@ -82,10 +118,22 @@ def minibatches(
         )
     order = np.random.permutation(buffer.buffer_size * buffer.n_envs)
     slots = order if buffer.n_envs == 1 else order % buffer.buffer_size * buffer.n_envs + order // buffer.buffer_size
+    return slots if (is_reset := reset_steps(buffer)) is None else slots[~is_reset.take(slots)]
+
+
+def minibatches(
+    buffer: RolloutBuffer, size: int, value_scale: float, extras: dict[str, np.ndarray]
+) -> Iterator[Minibatch[np.ndarray]]:
+    """Yield one epoch of minibatches from a plain buffer, in the order that ``get`` would draw them.
+
+    :param extras: further fields of the minibatches, each ``(step, env, ...)``
+    """
+    slots = shuffled_slots(buffer)
+    order = slots % buffer.n_envs * buffer.buffer_size + slots // buffer.n_envs if buffer.generator_ready else None
 
     def shuffled(name: str) -> Any:
         stored = getattr(buffer, name)
-        return map_parts(lambda part: part[order], stored) if buffer.generator_ready else take(stored, slots)
+        return take(stored, slots) if order is None else map_parts(itemgetter(order), stored)
 
     observations, actions = shuffled("observations"), as_floats(shuffled("actions"))
     values, log_probs, advantages, returns = (

@@ -9,14 +9,14 @@ from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_ext._errors import require_known_format
-from sb3_ext.buffers import masks, ring
+from sb3_ext.buffers import masks, reset_steps, ring
 from sb3_ext.buffers.batches import Batch
 from sb3_ext.buffers.memory import require_memory
 from sb3_ext.buffers.priorities import Priorities
 from sb3_ext.functional.observations import Observations, map_parts, put
 from sb3_ext.functional.windows import n_step_returns
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Sequences(NamedTuple):
@@ -45,7 +45,7 @@ class Sequences(NamedTuple):
         return observations
 
 
-class SequenceReplayBuffer(ReplayBuffer):
+class SequenceReplayBuffer(reset_steps.HoldsResetSteps, ReplayBuffer):
     """Stores each step once, and cuts each episode into sequences of a fixed length that do not overlap."""
 
     _masks: np.ndarray | None = None
@@ -86,7 +86,9 @@ class SequenceReplayBuffer(ReplayBuffer):
 
     def _restore(self, state: dict[str, Any], alpha: float) -> None:
         starts = self.ages[: self.size()].ravel() % self.sequence_length == 0
-        self._priorities = Priorities.from_state(self.dones.size, state, alpha, only=starts)
+        self._priorities = Priorities.from_state(
+            self.dones.size, state, alpha, only=starts & reset_steps.drawable(self)
+        )
 
     def add(
         self, obs: Any, next_obs: Any, action: np.ndarray, reward: np.ndarray, done: np.ndarray, infos: Any
@@ -98,11 +100,14 @@ class SequenceReplayBuffer(ReplayBuffer):
         ring.write(self.observations, row, obs)
         ring.write(self._following, 0, next_obs)
         ring.write(self.actions, row, action)
-        self.rewards[row], self.dones[row] = reward, done
-        self.timeouts[row] = [info.get("TimeLimit.truncated", False) for info in infos]
-        for env in range(self.n_envs):
+        for env in self.dones[row].nonzero()[0].tolist():
             self._finals.pop(first + env, None)
-        self._priorities.add(first, first + self.n_envs, only=self.ages[row] % self.sequence_length == 0)
+        self.rewards[row], self.dones[row] = reward, done
+        ring.write_timeouts(self, infos)
+        starts = self.ages[row] % self.sequence_length == 0
+        if self._is_reset is not None:
+            starts &= reset_steps.record(self)
+        self._priorities.add(first, first + self.n_envs, only=starts)
         self.pos = (row + 1) % self.buffer_size
         self.full = self.full or self.pos == 0
         self._store_finals()
@@ -121,6 +126,7 @@ class SequenceReplayBuffer(ReplayBuffer):
 
     def reset(self) -> None:
         super().reset()
+        reset_steps.forget(self)
         self._priorities, self._finals = Priorities(self.dones.size, self._priorities.alpha), {}
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
@@ -186,7 +192,7 @@ class SequenceReplayBuffer(ReplayBuffer):
         return self._finals.get(slot)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "format_version": FORMAT_VERSION, "_priorities": self._priorities.state()}
+        return {**reset_steps.saved_attributes(self, FORMAT_VERSION), "_priorities": self._priorities.state()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         require_known_format("The file", "sequence buffer", state.pop("format_version"), FORMAT_VERSION)

@@ -6,7 +6,7 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecNormalize
 from typing_extensions import NamedTuple
 
-from sb3_ext.buffers import masks, ring
+from sb3_ext.buffers import masks, reset_steps, ring
 from sb3_ext.buffers.batches import Array, Batch
 from sb3_ext.buffers.replay import ExtReplayBuffer
 from sb3_ext.functional.observations import map_parts
@@ -31,8 +31,10 @@ def draw(
 
     :param ratio: the expert's share of the batch; ``None`` for the share that one buffer holding both would give
     """
-    totals = [each._priorities.total if each._prioritized else each.size() * each.n_envs for each in (expert, own)]
-    if ratio is None or not own.size():
+    totals = [
+        each._priorities.total if each._prioritized else reset_steps.count_transitions(each) for each in (expert, own)
+    ]
+    if ratio is None or not totals[1]:
         count = int(np.random.binomial(size, totals[0] / sum(totals)))
     else:
         count = int(size * ratio + np.random.random())  # Rounding at random keeps a small share from becoming zero.

@@ -95,7 +95,11 @@ def _from_buffer(buffer: Any) -> Arrays:
     arrays["rewards"] = by_env(buffer.rewards)
     if getattr(buffer, "_masks", None) is not None:
         arrays["action_masks"], arrays["next_action_masks"] = by_env(buffer._masks).swapaxes(0, 1)
-    return {**arrays, "terminations": dones & ~timeouts, "truncations": truncated}
+    arrays |= {"terminations": dones & ~timeouts, "truncations": truncated}
+    if getattr(buffer, "_n_resets", 0):
+        is_transition = ~by_env(buffer._is_reset)
+        return {name: array[is_transition] for name, array in arrays.items()}
+    return arrays
 
 
 def _minari_dataset(name: str) -> Any:

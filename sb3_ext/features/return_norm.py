@@ -8,7 +8,7 @@ import torch
 from stable_baselines3.common.buffers import RolloutBuffer
 
 from sb3_ext._errors import require_finite
-from sb3_ext.buffers.rollouts import TimeLimit
+from sb3_ext.buffers.rollouts import TimeLimit, count_transitions, without_resets
 from sb3_ext.features.part import Part, Saved
 from sb3_ext.functional.moments import Moments
 
@@ -33,15 +33,15 @@ class ReturnNorm(Part):
 
     def observe(self, buffer: RolloutBuffer, time_limits: list[TimeLimit]) -> None:
         """Add a rollout's returns to the statistics."""
-        if not self.enabled:
+        if not self.enabled or not count_transitions(buffer):
             return
-        moments = Moments(*self._moments).updated_with(buffer.returns)
+        moments = Moments(*self._moments).updated_with(without_resets(buffer, buffer.returns))
         require_finite(moments.variance, "the variance of the returns")
         self._moments = moments[:]
         rewards = buffer.rewards.copy()
         for limit in time_limits:
             rewards[limit.step, limit.env] -= limit.bootstrap
-        self._largest_reward = max(self._largest_reward, float(abs(rewards).max()))
+        self._largest_reward = max(self._largest_reward, float(abs(without_resets(buffer, rewards)).max()))
 
     def log(self) -> None:
         if self.enabled:

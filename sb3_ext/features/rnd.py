@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from sb3_ext._errors import OptionError
 from sb3_ext.buffers import adapter, ring, rollouts
 from sb3_ext.buffers.batches import Batch, Minibatch, map_transitions
+from sb3_ext.features import bonus_sums
 from sb3_ext.features.part import Part, Saved
 from sb3_ext.functional.moments import Moments
-from sb3_ext.functional.novelty import discounted_sums, non_episodic_advantages
 from sb3_ext.functional.observations import Observations, map_parts, put
 from sb3_ext.functional.optimization import optimizer_step
 from sb3_ext.functional.policy_gradient import squared_error
@@ -81,13 +81,13 @@ class RND(Part):
                 optimizer_step(self.model._predictor_optimizer, errors.mean(), "predictor's loss")
         return adapter.as_array(errors)
 
-    def _update_moments(self, errors: np.ndarray) -> None:
+    def _update_moments(self, errors: np.ndarray, is_reset: np.ndarray | None = None) -> None:
         """Add ``(step, env)`` raw bonuses, in the order of their steps, to the statistics of their discounted sums."""
         n_envs = errors.shape[1]
         earlier = np.array(self._sums) if len(self._sums) == n_envs else np.zeros(n_envs)
-        sums = discounted_sums(errors, earlier, self._gamma)
+        sums = bonus_sums.discounted_sums(errors, earlier, self._gamma, is_reset)
         self._sums = tuple(sums[-1].tolist())
-        self._moments = Moments(*self._moments).updated_with(sums)[:]
+        self._moments = Moments(*self._moments).updated_with(sums if is_reset is None else sums[~is_reset])[:]
 
     def _bonuses(self, errors: np.ndarray) -> np.ndarray:
         moments = Moments(*self._moments)
@@ -103,22 +103,35 @@ class OffPolicyRND(RND):
 
     _waiting_inputs = Saved[Sequence[float]]("_waiting_inputs", ())
 
-    def observe_step(self, observations: Observations, finals: list[tuple[int, Any]]) -> None:
-        """:param finals: the index and the final observation of each env whose episode has ended"""
+    def observe_step(
+        self, observations: Observations, finals: list[tuple[int, Any]], resets: np.ndarray | None = None
+    ) -> None:
+        """Add a step of every env to the statistics.
+
+        :param finals: the index and the final observation of each env whose episode has ended
+        :param resets: flags for the envs that were only reset
+        """
+        if resets is not None and resets.all():
+            return
         inputs = self.networks.flatten(observations)
         n_envs = len(inputs)
         for index, final in finals:
             inputs[index] = self.networks.flatten(map_parts(lambda part: np.asarray(part)[None], final))
         # The statistics move slowly, and a block of small observations costs little more than a single one.
         waiting = len(self._waiting_inputs) + inputs.size
-        if waiting < min(_BLOCK_SIZE, self._moments[0] // 4):
+        if resets is None and waiting < min(_BLOCK_SIZE, self._moments[0] // 4):
             self._waiting_inputs = [*self._waiting_inputs, *inputs.ravel().tolist()]
             return
         if waiting % inputs.size == 0:  # Otherwise they were saved under another number of envs.
             inputs = np.append(np.array(self._waiting_inputs, np.float32), inputs).reshape(-1, inputs.shape[1])
         self._waiting_inputs = ()
+        is_reset = None
+        if resets is not None:  # No step with a reset waits, so only the newest can have one.
+            is_reset = np.zeros((len(inputs) // n_envs, n_envs), bool)
+            is_reset[-1] = resets
+            inputs = inputs[~is_reset.ravel()]
         self.networks.update_statistics(inputs)
-        self._update_moments(self._prediction_errors(inputs).reshape(-1, n_envs))
+        self._update_moments(_by_step(self._prediction_errors(inputs), n_envs, is_reset), is_reset)
 
     def add_bonus(self, drawn: Any) -> Any:
         """Add the bonus to the rewards of what a sampler drew, and train the predictor on it."""
@@ -150,9 +163,10 @@ class OnPolicyRND(RND):
     def observe_rollout(self, buffer: RolloutBuffer, endings: list[rollouts.Ending]) -> None:
         """Compute the rollout's bonuses, and then train the predictor on it."""
         self._rollout_bonuses = None
-        if not self.enabled:
+        if not self.enabled or not (count := rollouts.count_transitions(buffer)):
             return
-        model, count = self.model, buffer.buffer_size * buffer.n_envs
+        model, is_reset = self.model, rollouts.reset_steps(buffer)
+        transitions = np.arange(count) if is_reset is None else np.flatnonzero(~is_reset)
         next_observations = map_parts(_one_step_later, buffer.observations, model._last_obs)
         for step, env, final in endings:
             put(next_observations, (step, env), final)
@@ -160,18 +174,20 @@ class OnPolicyRND(RND):
         def inputs(slots: np.ndarray) -> np.ndarray:
             return self.networks.flatten(ring.take(next_observations, slots))
 
-        chunks = _split(np.arange(count), rollouts.CHUNK_SIZE)
+        chunks = _split(transitions, rollouts.CHUNK_SIZE)
         for chunk in chunks:
             self.networks.update_statistics(inputs(chunk))
-        errors = np.concatenate([self._prediction_errors(inputs(chunk)) for chunk in chunks]).reshape(-1, buffer.n_envs)
-        self._update_moments(errors)
-        self._rollout_bonuses = self._bonuses(errors)
+        errors = np.concatenate([self._prediction_errors(inputs(chunk)) for chunk in chunks])
+        self._update_moments(_by_step(errors, buffer.n_envs, is_reset), is_reset)
+        self._rollout_bonuses = _by_step(self._bonuses(errors), buffer.n_envs, is_reset)
 
         for optimizer in self.optimizers():
             update_learning_rate(optimizer, model.policy.optimizer.param_groups[0]["lr"])
         n_epochs, batch_size = model._epochs_and_batch_size()
         for _ in range(-(-n_epochs // _EPOCHS_PER_PREDICTOR_PASS)):
-            for slots in _split(np.random.permutation(count), batch_size):
+            for slots in _split(
+                transitions[np.random.permutation(count)], rollouts.even_batch_size(buffer, batch_size)
+            ):
                 self._prediction_errors(inputs(slots), fit=True)
 
     def add_advantages(self, buffer: RolloutBuffer) -> dict[str, np.ndarray]:
@@ -179,7 +195,8 @@ class OnPolicyRND(RND):
         if self._rollout_bonuses is None:
             return {}
         values = np.vstack([rollouts.evaluate_observations(buffer, self._values), self._values(self.model._last_obs)])
-        advantages = non_episodic_advantages(self._rollout_bonuses, values, self._gamma, float(self.model.gae_lambda))
+        discounts = self._gamma, float(self.model.gae_lambda)
+        advantages = bonus_sums.advantages(self._rollout_bonuses, values, *discounts, rollouts.reset_steps(buffer))
         buffer.advantages = buffer.advantages + np.float32(self.model.rnd_coef) * advantages
         return {"bonus_targets": advantages + values[:-1]}
 
@@ -206,6 +223,15 @@ class OnPolicyRND(RND):
             losses = compute()
         error = squared_error(outputs[0], minibatch.bonus_targets).mean()
         return {**losses, "rnd_value_loss": error, "loss": losses["loss"] + self.model.vf_coef * error}
+
+
+def _by_step(numbers: np.ndarray, n_envs: int, is_reset: np.ndarray | None) -> np.ndarray:
+    """Arrange one number for each transition as ``(step, env)``, with 0 for a reset step."""
+    if is_reset is None:
+        return numbers.reshape(-1, n_envs)
+    table = np.zeros(is_reset.shape, numbers.dtype)
+    table[~is_reset] = numbers
+    return table
 
 
 def _split(slots: np.ndarray, size: int) -> list[np.ndarray]:

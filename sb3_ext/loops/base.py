@@ -12,12 +12,13 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
+from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv
 from typing_extensions import Self
 
 from sb3_ext._errors import NonFiniteError, require_finite
 from sb3_ext._options import Default, Number, check_names, check_values, copy_dicts, rules_of, without_numpy_scalars
+from sb3_ext.buffers.infos import existing, is_episode_summary
 from sb3_ext.features.action_masks import ActionMasks
 from sb3_ext.features.part import Part
 from sb3_ext.features.rnd import RND
@@ -30,6 +31,7 @@ from sb3_ext.loops.save_load import SaveLoad
 from sb3_ext.loops.schedules import Schedules, progress_remaining
 from sb3_ext.loops.spaces import check_action_kind, check_extractor, check_spaces, check_squashed_actions
 from sb3_ext.loops.threads import PolicyLock, predict_with_copy
+from sb3_ext.loops.vector_env import AnyEnv, VectorAdapter, adapter_in
 from sb3_ext.policies.extractors import extractor_of, widen_observation_space, widened, with_fitting_extractor
 from sb3_ext.policies.offsets import Offsets
 
@@ -72,7 +74,9 @@ class Loop(SaveLoad):
         return copied | {"device": device_for(self.backend, kwargs.get("device", "auto"))}
 
     @classmethod
-    def _wrap_env(cls, env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+    def _wrap_env(cls, env: AnyEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        if isinstance(env, gymnasium.vector.VectorEnv):
+            env = VectorAdapter(env)
         # SB3's wrappers fail on some spaces, so this comes first. SB3 converts an env of the old Gym package.
         if isinstance(env, gymnasium.Env | VecEnv):
             check_action_kind(env.action_space, cls._action_kinds, cls.__name__)
@@ -298,6 +302,10 @@ class Loop(SaveLoad):
         finally:
             choice.checks_rarely = before
 
+    def set_env(self, env: AnyEnv, force_reset: bool = True) -> None:
+        """Train on this env from now on. It must have the same spaces and the same number of envs."""
+        super().set_env(env, force_reset)  # type: ignore[arg-type]
+
     def set_parameters(self, load_path_or_dict: Any = None, *args: Any, **kwargs: Any) -> None:
         """Load weights and optimiser state from a zip or from the result of ``get_parameters``, as SB3 does."""
         if isinstance(load_path_or_dict, str | Path):
@@ -324,6 +332,8 @@ class Loop(SaveLoad):
         if self.env is None:
             raise AssertionError("This model has no env to learn from. Pass one to load(), or call set_env().")
         self._masks.check_env(self.env)
+        if (vector := adapter_in(self.env)) is not None and not vector.has_started:
+            self._last_obs = None
         resets_envs = reset_num_timesteps or self._last_obs is None
         self._before_learning(resets_envs)
         stepper = self._stepper = self._new_stepper(self.env)
@@ -344,13 +354,8 @@ class Loop(SaveLoad):
     def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
         assert self.ep_info_buffer is not None
         assert self.ep_success_buffer is not None
-        for index, info in enumerate(infos):
-            # An env may use the key "episode" for something of its own. Monitor's entry has a return and a length.
-            if (
-                (episode := info.get("episode")) is not None
-                and isinstance(episode, Mapping)
-                and {"r", "l"} <= {*episode}
-            ):
+        for index, info in existing(infos):
+            if (episode := info.get("episode")) is not None and is_episode_summary(episode):
                 self.ep_info_buffer.append(episode)
             if (success := info.get("is_success")) is not None and dones is not None and dones[index]:
                 self.ep_success_buffer.append(success)

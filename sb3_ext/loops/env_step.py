@@ -14,9 +14,9 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from sb3_ext._errors import NonFiniteError, UsageError
 from sb3_ext.functional.observations import Observations, map_parts, named_parts
 from sb3_ext.loops.env_errors import explain_reset_error, explain_step_error
-from sb3_ext.loops.vec_envs import Replacement, Step, is_plain_dummy, replacements_for, step_dummy
+from sb3_ext.loops.vec_envs import FINAL_OBSERVATION, Replacement, Step, is_plain_dummy, replacements_for, step_dummy
+from sb3_ext.loops.vector_env import adapter_in, observation_of
 
-FINAL_OBSERVATION = "terminal_observation"
 RAW_FINAL_OBSERVATION = "raw_terminal_observation"
 """The key of ``info`` under which replay finds the final observation as it was before ``VecNormalize``."""
 
@@ -35,6 +35,10 @@ class EnvStepper:
         self._normalizer = unwrap_vec_normalize(env)
         self._is_dummy = is_plain_dummy(env)
         self._replacements = replacements_for(env.unwrapped, with_masks)
+        self.vector = adapter_in(env)
+        self._has_reset_steps = self.vector is not None and self.vector.has_reset_steps
+        self.resets: np.ndarray | None = None
+        """Flags for the envs that the latest step only reset, or ``None`` if there are none."""
 
     def step(self, actions: np.ndarray) -> Step:
         if actions.dtype.kind == "f":
@@ -48,7 +52,18 @@ class EnvStepper:
         except (ValueError, TypeError, AttributeError) as error:
             explain_step_error(error)
             raise
+        if self._has_reset_steps:
+            step = self._true_step(step)
         _check_step(*step)
+        return step
+
+    def _true_step(self, step: Step) -> Step:
+        assert self.vector is not None
+        step, self.resets = self.vector.true_step(step, self._with_masks)
+        if self._for_replay and self._normalizer is not None:
+            _, _, dones, infos = step
+            for index in dones.nonzero()[0].tolist():
+                infos[index].setdefault(RAW_FINAL_OBSERVATION, observation_of(self._normalizer.old_obs, index))
         return step
 
     def _before_normalizer(self) -> list[Replacement]:
@@ -154,7 +169,7 @@ def _check_step(observations: Any, rewards: np.ndarray, dones: np.ndarray, infos
 
 def final_observations(dones: np.ndarray, infos: list[dict[str, Any]]) -> list[tuple[int, Any]]:
     """Return the index and the final observation of each env whose episode has just ended."""
-    ended = ((index, infos[index].get(FINAL_OBSERVATION)) for index, done in enumerate(dones.tolist()) if done)
+    ended = ((index, infos[index].get(FINAL_OBSERVATION)) for index in dones.nonzero()[0].tolist())
     return [(index, final) for index, final in ended if final is not None]
 
 

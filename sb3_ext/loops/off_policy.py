@@ -2,6 +2,7 @@
 
 import io
 from abc import abstractmethod
+from copy import deepcopy
 from functools import cached_property, partial
 from pathlib import Path
 from statistics import fmean
@@ -14,16 +15,17 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.type_aliases import GymEnv, RolloutReturn, TrainFreq, TrainFrequencyUnit
+from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.utils import should_collect_more_steps, update_learning_rate
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ext._errors import OptionError, reporting_nan_outputs
-from sb3_ext.buffers import adapter, ring
+from sb3_ext.buffers import adapter, reset_steps, ring
 from sb3_ext.buffers.batches import UpdateResult
 from sb3_ext.buffers.replay import ExtReplayBuffer
 from sb3_ext.features.rnd import OffPolicyRND
-from sb3_ext.loops import raw_steps
+from sb3_ext.functional.observations import put
+from sb3_ext.loops import random_actions, raw_steps
 from sb3_ext.loops.base import Loop
 from sb3_ext.loops.callbacks import has_user_callback
 from sb3_ext.loops.env_step import EnvStepper, final_observations
@@ -32,6 +34,7 @@ from sb3_ext.loops.replay_setup import stock_n_step_corrections
 from sb3_ext.loops.samplers import Sampler
 from sb3_ext.loops.save_load import writing
 from sb3_ext.loops.torch_engine import TorchOffPolicyEngine, detach_distributions
+from sb3_ext.loops.vector_env import AnyEnv
 
 _OUR_PREDICT = Loop.predict
 
@@ -89,6 +92,7 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
         self._is_continuous = isinstance(self.action_space, spaces.Box)
         detach_distributions(self.policy)
         if self.env is not None:
+            self._sampler.note_env()
             self._sampler.buffer()  # Building it now reports a mistake in its options now.
 
     @cached_property
@@ -96,7 +100,7 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
         """The buffer is built on first use, so that a model loaded only to predict allocates none."""
         return self._sampler.build_buffer()
 
-    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+    def set_env(self, env: AnyEnv, force_reset: bool = True) -> None:
         """Train on this env from now on. It also computes the rewards of hindsight goals."""
         super().set_env(env, force_reset)
         self._sampler.set_hindsight_env(vars(self).get("replay_buffer"))
@@ -126,6 +130,7 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
             raise OptionError(f"train_freq can count episodes only with one env, and there are {self.n_envs}.")
         if self._vec_normalize_env is not None:
             raw_steps.check_wrapper_order(self._vec_normalize_env, self.observation_space)
+        self._sampler.note_env()
         buffer = self._sampler.buffer()
         if buffer.n_envs != self.n_envs:
             raise ValueError(f"The replay buffer was filled by {buffer.n_envs} envs, and this model has {self.n_envs}.")
@@ -180,17 +185,21 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
                 # Even if it stops training, the envs have taken this step, so it is stored.
                 continue_training = bool(callback.on_step())
             self._update_info_buffer(infos, dones)
-            self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)
+            if (resets := stepper.resets) is None:
+                self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)
+            else:
+                with reset_steps.marking(replay_buffer, resets):
+                    self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones | resets, infos)
+                _reset_action_noise(action_noise, resets.nonzero()[0].tolist())
             if action_masks is not None:
                 self._masks.store(action_masks, env, dones, infos)
             if self._rnd.enabled:
-                self._rnd.observe_step(new_obs, final_observations(dones, infos))
+                self._rnd.observe_step(new_obs, final_observations(dones, infos), resets)
             self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
             self._on_step()
-            for index, done in enumerate(dones.tolist()):
-                if done:
-                    num_collected_episodes += 1
-                    self._end_episode(index, action_noise, log_interval)
+            for index in dones.nonzero()[0].tolist():
+                num_collected_episodes += 1
+                self._end_episode(index, action_noise, log_interval)
 
         if continue_training:
             callback.on_rollout_end()
@@ -202,10 +211,7 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
 
     def _end_episode(self, env_index: int, action_noise: ActionNoise | None, log_interval: int | None) -> None:
         self._episode_num += 1
-        if isinstance(action_noise, VectorizedActionNoise):
-            action_noise.reset(indices=[env_index])
-        elif action_noise is not None:
-            action_noise.reset()
+        _reset_action_noise(action_noise, [env_index])
         if log_interval is not None and self._episode_num % log_interval == 0:
             self.dump_logs()
 
@@ -215,12 +221,17 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
         if self._offsets.is_irregular_box:
             return self._sample_irregular_action(learning_starts, action_noise, n_envs)
         engine = self._fused_engine(acting=True)
+        is_warming_up = self.num_timesteps < learning_starts
+        if is_warming_up and self._has_vector_env() and not (self.use_sde and self.use_sde_at_warmup):
+            to_network = self.policy.scale_action if self._is_continuous else self._offsets.actions_to_network
+            stored = to_network(self._random_actions(n_envs))
         # SB3 explores through `predict`, so an override of it must be obeyed.
-        if engine is None or self.num_timesteps < learning_starts or self._overrides_predict():
+        elif engine is None or is_warming_up or self._overrides_predict():
             with reporting_nan_outputs():
                 actions, stored = super()._sample_action(learning_starts, action_noise, n_envs)
             return actions, stored if self._is_continuous else self._offsets.actions_to_network(stored)
-        stored = self._explore(engine)
+        else:
+            stored = self._explore(engine)
         if not self._is_continuous:
             return self._offsets.actions_to_env(stored), stored
         if action_noise is not None:
@@ -247,7 +258,12 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
                 actions, _ = self.predict(self._last_obs, deterministic=False, action_masks=masks)
         return actions, self._offsets.actions_to_network(actions)
 
+    def _has_vector_env(self) -> bool:
+        return self._stepper is not None and self._stepper.vector is not None
+
     def _random_actions(self, count: int, masks: np.ndarray | None = None) -> np.ndarray:
+        if self._has_vector_env():  # With any other env, a seed must give the draws that it gives in SB3.
+            return random_actions.draw(self.action_space, count, masks)
         sample = self.action_space.sample
         return np.array([sample() for _ in range(count)] if masks is None else [*map(sample, masks.astype(np.int8))])
 
@@ -271,18 +287,21 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
         dones: np.ndarray,
         infos: list[dict[str, Any]],
     ) -> None:
+        is_plain = adapter.is_plain(replay_buffer)
+        is_stock = is_plain and type(replay_buffer) is not ExtReplayBuffer
+        add: Any = partial(ring.append, replay_buffer) if is_stock else replay_buffer.add
         if (normalizer := self._vec_normalize_env) is not None:
             before = raw_steps.unnormalized(normalizer, self._last_obs, self._last_original_obs)
             self._last_obs, self._last_original_obs = new_obs, normalizer.get_original_obs()
             after = raw_steps.next_observations(normalizer, new_obs, dones, infos)
-            replay_buffer.add(before, after, buffer_action, normalizer.get_original_reward(), dones, infos)
+            add(before, after, buffer_action, normalizer.get_original_reward(), dones, infos)
             return
-        if True in dones.tolist() or not adapter.is_plain(replay_buffer):
-            super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
-            return
-        # Most steps have nothing to unnormalise and no final observation to put in.
-        add: Any = replay_buffer.add if type(replay_buffer) is ExtReplayBuffer else partial(ring.append, replay_buffer)
-        add(self._last_obs, new_obs, buffer_action, reward, dones, infos)
+        after = new_obs
+        if True in dones.tolist() or not is_plain:  # A user's buffer may keep or change what it is given.
+            after = deepcopy(new_obs)
+            for index, final in final_observations(dones, infos):
+                put(after, index, final)
+        add(self._last_obs, after, buffer_action, reward, dones, infos)
         self._last_original_obs, self._last_obs = self._last_obs, new_obs
 
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
@@ -324,6 +343,13 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
         for optimizer in self._critic_optimizers():
             update_learning_rate(optimizer, rate)
         return rate
+
+
+def _reset_action_noise(noise: ActionNoise | None, env_indices: list[int]) -> None:
+    if isinstance(noise, VectorizedActionNoise):
+        noise.reset(indices=env_indices)
+    elif noise is not None:
+        noise.reset()
 
 
 def _averages(history: list[dict[str, float]]) -> dict[str, float]:

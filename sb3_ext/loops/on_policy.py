@@ -1,5 +1,6 @@
 """The on-policy loop: collect a rollout, estimate advantages, and train on minibatches."""
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,6 +16,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
 from sb3_ext._errors import OptionError, require_finite
+from sb3_ext._patches import is_foreign
 from sb3_ext.buffers import rollouts
 from sb3_ext.buffers.batches import Minibatch
 from sb3_ext.features.return_norm import ReturnNorm
@@ -28,6 +30,7 @@ from sb3_ext.loops.model_zip import ModelZip
 from sb3_ext.loops.schedules import progress_remaining
 from sb3_ext.loops.spaces import SUPPORTED
 from sb3_ext.loops.torch_engine import TorchOnPolicyEngine, detach_distributions
+from sb3_ext.loops.vector_env import has_reset_steps, refusal
 from sb3_ext.policies.offsets import stored_action_space
 
 
@@ -100,7 +103,18 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
         if (self._masks.enabled or self._rnd.enabled) and not rollouts.is_plain(self.rollout_buffer):
             option = "use_action_masks=True" if self._masks.enabled else "rnd_coef"
             raise OptionError(f"{option} cannot work with a custom {type(self.rollout_buffer).__name__}.")
+        if has_reset_steps(self.env):
+            self._check_reset_steps_are_skipped()
         self._return_norm.warn_if_rewards_are_normalized()
+
+    def _check_reset_steps_are_skipped(self) -> None:
+        if not rollouts.is_plain(self.rollout_buffer):
+            subject = f"A custom {type(self.rollout_buffer).__name__}"
+            raise OptionError(refusal(subject, "Leave rollout_buffer_class out"))
+        for name in ("train", "_minibatches"):
+            if is_foreign(getattr(self, name)):
+                subject = f"If {type(self).__name__}.{name} reads the rollout buffer itself, it"
+                warnings.warn(refusal(subject, f"Let it call super().{name}()"), stacklevel=6)
 
     def _update_steps(self, total_timesteps: int) -> range:
         size = self.n_steps * self.n_envs
@@ -131,7 +145,7 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
         self._time_limits = []
         self._return_norm.start_rollout()
         for_env, store = self._action_translator(), rollouts.writer(rollout_buffer)
-        n_steps, biases, endings = 0, [], []
+        n_steps, biases, endings, resets = 0, [], [], {}
         while n_steps < n_rollout_steps:
             if self.use_sde and self.sde_sample_freq > 0 and n_steps % self.sde_sample_freq == 0:
                 self._reset_noise(env.num_envs)
@@ -144,11 +158,14 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
             clipped_actions = for_env(actions)
             new_obs, rewards, dones, infos = stepper.step(clipped_actions)
             self.num_timesteps += env.num_envs
+            episode_starts = dones
+            if stepper.resets is not None:
+                resets[n_steps], episode_starts = stepper.resets, dones | stepper.resets
 
             if calls_back:
                 callback.update_locals(self._with_tensors(locals()))
                 if not callback.on_step():
-                    self._last_obs, self._last_episode_starts = new_obs, dones
+                    self._last_obs, self._last_episode_starts = new_obs, episode_starts
                     return False
             self._update_info_buffer(infos, dones)
             stored = rewards
@@ -156,9 +173,10 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
                 endings += (ended := [(n_steps, index, final) for index, final in final_observations(dones, infos)])
                 stored = self._bootstrap_time_limits(ended, rewards, infos)
             store(self._last_obs, actions, stored, self._last_episode_starts, values, log_probs)
-            self._last_obs, self._last_episode_starts = new_obs, dones
+            self._last_obs, self._last_episode_starts = new_obs, episode_starts
             n_steps += 1
 
+        rollouts.mark_reset_steps(rollout_buffer, resets)
         self._extras = {"mask_bias": np.array(biases)} if self._masks.enabled else {}
         self._rnd.observe_rollout(rollout_buffer, endings)
         values = self._estimate_advantages(rollout_buffer)
@@ -232,6 +250,8 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
             # Adding only the difference keeps what a callback did to the rewards.
             buffer.rewards[limit.step, limit.env] += self._time_limits[position].bootstrap - limit.bootstrap
         values = rollouts.evaluate_observations(buffer, self._values)
+        if (is_reset := rollouts.reset_steps(buffer)) is not None:
+            values[is_reset] = 0
         with rollouts.estimates_by_step(buffer):
             buffer.values = values
             self._estimate_advantages(buffer)
@@ -240,9 +260,12 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
     def train(self) -> None:
         """Update the policy on the rollout just collected."""
         engine, buffer = self._engine(), self.rollout_buffer
+        if not (count := rollouts.count_transitions(buffer)):
+            return
         engine.set_training_mode(True)
         n_epochs, batch_size = self._epochs_and_batch_size()
-        progress = iter(self._minibatch_progress(n_epochs * -(-buffer.buffer_size * buffer.n_envs // batch_size)))
+        batch_size = rollouts.even_batch_size(buffer, batch_size)
+        progress = iter(self._minibatch_progress(n_epochs * -(-count // batch_size)))
         settings = None if self.schedule_per_minibatch else self._apply_schedules()
 
         epochs: list[list[dict[str, float]]] = []
@@ -284,7 +307,10 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
     def _log_rollout(self, buffer: RolloutBuffer) -> None:
         # A2C does this every five steps, where each NumPy call counts, so all five statistics share one matrix.
         columns = (buffer.returns, buffer.advantages, buffer.returns - buffer.values, buffer.values, buffer.log_probs)
-        table = np.array(columns, dtype=np.float64).reshape(len(columns), -1)
+        kept = (
+            columns if rollouts.reset_steps(buffer) is None else [rollouts.without_resets(buffer, c) for c in columns]
+        )
+        table = np.array(kept, dtype=np.float64).reshape(len(columns), -1)
         means = table.sum(axis=1, keepdims=True) / table.shape[1]
         table -= means
         returns, advantages, _, values, log_probs = means.ravel().tolist()

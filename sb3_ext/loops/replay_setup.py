@@ -20,6 +20,7 @@ from sb3_ext.buffers.memory import require_memory
 from sb3_ext.buffers.replay import ExtReplayBuffer
 from sb3_ext.features.part import Part
 from sb3_ext.loops.model_zip import ModelZip, existing_file
+from sb3_ext.loops.vector_env import has_reset_steps, refusal
 from sb3_ext.policies.offsets import stored_action_space
 
 _DEFAULT_CLASSES = (None, ReplayBuffer, DictReplayBuffer)
@@ -39,6 +40,14 @@ class ReplaySetup(Part):
 
     ``replay_buffer_class`` and its kwargs stay as the user gave them, so that ``load(n_steps=5)`` chooses anew.
     """
+
+    _meets_reset_steps = False
+
+    def note_env(self) -> None:
+        """Find out whether the model's env has reset steps, which only our buffers can leave out of their samples."""
+        self._meets_reset_steps = has_reset_steps(self.model.env)
+        if self._meets_reset_steps and self.model.optimize_memory_usage:
+            raise OptionError(refusal("A buffer with optimize_memory_usage=True", "Leave that option out"))
 
     def build_buffer(self) -> ReplayBuffer:
         model = self.model
@@ -64,7 +73,8 @@ class ReplaySetup(Part):
         )
 
     def _needs_our_buffer(self) -> bool:
-        return bool(self.model.n_steps > 1 or self.model.prioritized_replay or self.model.use_action_masks)
+        model = self.model
+        return bool(model.n_steps > 1 or model.prioritized_replay or model.use_action_masks or self._meets_reset_steps)
 
     def _buffer_class(self) -> type[ReplayBuffer]:
         given: type[ReplayBuffer] | None = self.model.replay_buffer_class
@@ -86,6 +96,9 @@ class ReplaySetup(Part):
             )
 
     def _refuse_options_for(self, buffer_class: type[ReplayBuffer]) -> None:
+        if self._meets_reset_steps:
+            subject = f"This {buffer_class.__name__} does its own sampling, and so"
+            raise OptionError(refusal(subject, "Leave replay_buffer_class out, subclass sb3_ext.ExtReplayBuffer"))
         if asked := [name for name in ("prioritized_replay", "use_action_masks") if getattr(self.model, name)]:
             raise OptionError(
                 f"{asked[0]}=True cannot work with this {buffer_class.__name__}, which does its own sampling. "

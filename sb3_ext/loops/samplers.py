@@ -23,7 +23,10 @@ class Sampler(ReplaySetup):
         engine = model._backend_choice.engine
         # Where the stored arrays need no processing, the fused backend reads the same samples with a kernel.
         if engine is not None and normalizer is None and not masked and (reader := engine.reader(buffer, size)):
-            batch, self._indices = reader.draw(model.gamma)
+            if getattr(buffer, "_n_resets", 0) and not buffer._prioritized:  # The reader would draw reset steps too.
+                batch, self._indices = reader.read(buffer._sample_slots(size)[0], model.gamma), None
+            else:
+                batch, self._indices = reader.draw(model.gamma)
         else:
             batch, self._indices = adapter.draw_batch(buffer, size, model.gamma, normalizer, masked=masked)
         return batch

@@ -11,7 +11,6 @@ from typing import Any, ClassVar
 
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.type_aliases import GymEnv
 from typing_extensions import Self
 
 from sb3_ext._errors import OptionError
@@ -21,6 +20,7 @@ from sb3_ext._version import __version__
 from sb3_ext.loops.backend import device_for
 from sb3_ext.loops.model_zip import FORMAT_VERSION, HEADER_KEY, ModelZip, existing_file, warn_of_dropped_statistics
 from sb3_ext.loops.rng import RngState
+from sb3_ext.loops.vector_env import AnyEnv
 
 
 def writing(path: str | Path | io.BufferedIOBase, suffix: str) -> AbstractContextManager[Any]:
@@ -85,7 +85,7 @@ class SaveLoad(BaseAlgorithm):
     def load(
         cls,
         path: str | Path | io.BufferedIOBase,
-        env: GymEnv | None = None,
+        env: AnyEnv | None = None,
         device: torch.device | str = "auto",
         custom_objects: dict[str, Any] | None = None,
         print_system_info: bool = False,
@@ -118,7 +118,7 @@ class SaveLoad(BaseAlgorithm):
 
         device = device_for(kwargs.get("backend", "auto"), device)
         callers_generators = RngState.capture()
-        model = super().load(path, env, device, replaced, print_system_info, force_reset, **kwargs)
+        model = super().load(path, env, device, replaced, print_system_info, force_reset, **kwargs)  # type: ignore[arg-type]
         if model.seed is not None and "seed" not in kwargs:
             # SB3 has just reseeded the whole process. The new seed is put off until the model trains.
             model._seeded_generators = RngState.capture()

@@ -88,7 +88,8 @@ class TorchOnPolicyEngine:
     def _draw(
         self, buffer: RolloutBuffer, size: int, value_scale: float, extras: dict[str, np.ndarray]
     ) -> Iterator[Minibatch[Tensor]]:
-        if extras:  # `get` does not say which samples it drew.
+        # `get` does not say which samples it drew, and would draw reset steps.
+        if extras or rollouts.reset_steps(buffer) is not None:
             for minibatch in rollouts.minibatches(buffer, size, value_scale, extras):
                 yield map_arrays(minibatch, buffer.to_torch)
             return

@@ -21,6 +21,8 @@ from sb3_ext.loops.env_errors import WORKER_DIED, require_step_api
 
 Step: TypeAlias = tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]
 
+FINAL_OBSERVATION = "terminal_observation"
+
 _IMMUTABLE = frozenset({bool, int, float, str, type(None), np.bool_, np.int64, np.float32, np.float64})
 
 

@@ -159,7 +159,7 @@ def test_a_newer_format_is_refused():
 def test_a_newer_buffer_format_is_refused(monkeypatch):
     buffer = HUBER_TD3.make(n_steps=2).replay_buffer
     with monkeypatch.context() as patch:
-        patch.setattr("sb3_ext.buffers.replay.FORMAT_VERSION", 99)
+        patch.setattr("sb3_ext.buffers.reset_steps.FORMAT_WITHOUT", 99)
         saved = pickle.dumps(buffer)
     with pytest.raises(ValueError, match=r"format 99.*Upgrade"):
         pickle.loads(saved)

@@ -26,7 +26,7 @@ class LazyInfos(Sequence[Info]):
         if isinstance(index, slice):
             return [self[each] for each in self._indices[index]]
         if (index := self._indices[index]) not in self.built:
-            self.built[index] = running_info(self._batched, index, len(self))
+            self.built[index] = {**plain_info(self._batched, index, len(self)), TIME_LIMIT: False}
         return self.built[index]
 
     def __setitem__(self, index: int, info: Info) -> None:
@@ -49,17 +49,16 @@ def existing(infos: Sequence[Info]) -> Iterable[tuple[int, Info]]:
 
 def is_episode_summary(value: Any) -> bool:
     """An env may use the key ``"episode"`` for something of its own. Monitor's entry has a return and a length."""
-    return isinstance(value, Mapping) and "r" in value and "l" in value
+    return value is not None and isinstance(value, Mapping) and "r" in value and "l" in value
 
 
-def running_info(batched: Any, index: int, count: int) -> Info:
-    """Return the dict of an env whose episode goes on."""
+def plain_info(batched: Any, index: int, count: int) -> Info:
+    """Return one env's entries, without those about an episode's end."""
     info = info_of(batched, index, count)
     if is_episode_summary(info.get("episode")):
         del info["episode"]
     info.pop("final_obs", None)
     info.pop("final_info", None)
-    info[TIME_LIMIT] = False
     return info
 
 

@@ -37,12 +37,16 @@ class EnvStepper:
         self._replacements = replacements_for(env.unwrapped, with_masks)
         self.vector = adapter_in(env)
         self._has_reset_steps = self.vector is not None and self.vector.has_reset_steps
+        is_bare = env is self.vector and vars(env).keys().isdisjoint(("step", "step_async", "step_wait"))
+        self._direct = self.vector if is_bare and self._has_reset_steps and not with_masks else None
         self.resets: np.ndarray | None = None
         """Flags for the envs that the latest step only reset, or ``None`` if there are none."""
 
     def step(self, actions: np.ndarray) -> Step:
         if actions.dtype.kind == "f":
             _require_finite(actions, "action that the policy chose")
+        if self._direct is not None:
+            return self._direct_step(actions.copy())
         try:
             if self._is_dummy:
                 step = step_dummy(self.env, actions.copy(), self._with_masks)
@@ -55,6 +59,13 @@ class EnvStepper:
         if self._has_reset_steps:
             step = self._true_step(step)
         _check_step(*step)
+        return step
+
+    def _direct_step(self, actions: np.ndarray) -> Step:
+        assert self._direct is not None
+        step, self.resets = self._direct.step_directly(actions)
+        _require_finite(step[0], "observation")  # The final observations are among these.
+        _require_finite(step[1], "reward")
         return step
 
     def _true_step(self, step: Step) -> Step:

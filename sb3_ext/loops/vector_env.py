@@ -8,7 +8,6 @@ observation together with ``done``, so it reports the end at that reset step, wi
 import time
 import warnings
 from collections.abc import Sequence
-from copy import deepcopy
 from typing import Any, TypeAlias
 
 import gymnasium
@@ -20,7 +19,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from sb3_ext._errors import UsageError
-from sb3_ext.buffers.infos import TIME_LIMIT, Info, LazyInfos, copied, info_of, is_episode_summary, running_info
+from sb3_ext.buffers.infos import TIME_LIMIT, Info, LazyInfos, copied, info_of, is_episode_summary, plain_info
 from sb3_ext.features.action_masks import FINAL_KEY
 from sb3_ext.functional.observations import map_parts
 from sb3_ext.loops.vec_envs import FINAL_OBSERVATION, Step
@@ -74,7 +73,21 @@ class VectorAdapter(VectorAttributes):
         self._actions = actions
 
     def step_wait(self) -> Any:
-        observations, rewards, terminated, truncated, batched = self.vector_env.step(self._actions)
+        earlier = self._endings
+        observations, rewards, ended = self._advance(self._actions)
+        dones, reported = (self._resets, earlier) if self.has_reset_steps else (ended, self._endings)
+        return observations, rewards, dones.copy(), LazyInfos(self._batched, self.num_envs, reported)
+
+    def step_directly(self, actions: np.ndarray) -> tuple[Step, np.ndarray | None]:
+        """Return what ``step`` and then ``true_step`` would. With no wrapper to serve, no end has to be moved."""
+        has_resets = bool(self._endings)
+        observations, rewards, ended = self._advance(actions)
+        infos: Any = LazyInfos(self._batched, self.num_envs, self._endings.copy())
+        return (observations, rewards, ended.copy(), infos), self._resets if has_resets else None
+
+    def _advance(self, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
+        """Step the envs. Return copies of their observations and rewards, and which of their episodes ended."""
+        observations, rewards, terminated, truncated, batched = self.vector_env.step(actions)
         observations, rewards, batched = self._arrays(observations), np.asarray(rewards), copied(batched)
         ended = np.logical_or(np.asarray(terminated), np.asarray(truncated))
         if not rewards.shape == ended.shape == (self.num_envs,):
@@ -92,13 +105,10 @@ class VectorAdapter(VectorAttributes):
         for index in ended.nonzero()[0].tolist():
             self._endings[index] = self._last_info(index, observations, not terminated[index])
         if self.has_reset_steps:
-            self._awaits_reset, dones, reported = ended, resets, earlier
-        else:
-            dones, reported = ended, self._endings
-        for index in reported:
-            self.reset_infos[index] = running_info(batched, index, self.num_envs)
-            del self.reset_infos[index][TIME_LIMIT]
-        return observations, rewards.astype(np.float32), dones.copy(), LazyInfos(batched, self.num_envs, reported)
+            self._awaits_reset = ended
+        for index in earlier if self.has_reset_steps else self._endings:
+            self.reset_infos[index] = plain_info(batched, index, self.num_envs)
+        return observations, rewards.astype(np.float32), ended
 
     def _last_info(self, index: int, observations: Any, at_time_limit: bool) -> Info:
         info = info_of(self._batched, index, self.num_envs)
@@ -108,14 +118,14 @@ class VectorAdapter(VectorAttributes):
                     "The vector env gives info['final_obs'], so it resets within the step that ends an episode. "
                     "Set its metadata['autoreset_mode'] to gymnasium.vector.AutoresetMode.SAME_STEP."
                 )
-            final = observation_of(observations, index)
+            info[FINAL_OBSERVATION] = observation_of(observations, index)
         else:
-            final = deepcopy(info.pop("final_obs", None))
+            final = info.pop("final_obs", None)
             if "final_info" in info:  # The other entries are the reset's, except a vector wrapper's statistics.
                 summary = {"episode": info["episode"]} if is_episode_summary(info.get("episode")) else {}
                 info = {**(info["final_info"] or {}), **summary}
-        if final is not None:
-            info[FINAL_OBSERVATION] = map_parts(np.asarray, final)
+            if final is not None:
+                info[FINAL_OBSERVATION] = map_parts(np.array, final)
         info[TIME_LIMIT] = at_time_limit
         if is_episode_summary(info.get("episode")):
             entries = info["episode"].items()
@@ -137,7 +147,7 @@ class VectorAdapter(VectorAttributes):
         if not (resets or self._endings):
             return step, None
         for index in resets:
-            infos[index] = running_info(self._batched, index, self.num_envs)
+            infos[index] = {**self.reset_infos[index], TIME_LIMIT: False}
         for index, ending in self._endings.items():
             infos[index] = {**infos[index], **ending, FINAL_OBSERVATION: observation_of(observations, index)}
         if with_masks and (limited := [index for index, ending in self._endings.items() if ending[TIME_LIMIT]]):

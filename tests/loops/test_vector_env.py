@@ -15,9 +15,9 @@ from stable_baselines3.common.buffers import ReplayBuffer, RolloutBuffer
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecMonitor
+from stable_baselines3.common.vec_env import VecMonitor, VecNormalize
 
-from sb3_ext import DoubleDQN, DualClipPPO, learn_resumably
+from sb3_ext import DoubleDQN, DualClipPPO, NonFiniteError, learn_resumably
 from sb3_ext.loops.vector_env import VectorAdapter
 from tests.support.algorithms import DOUBLE_DQN, DUAL_CLIP, HUBER_SAC, RECURRENT, Calling, assert_identical, weights
 from tests.support.envs import TORQUE
@@ -136,6 +136,13 @@ def test_set_env_and_load_take_a_vector_env():
     loaded.load_replay_buffer("buffer")
     batch = loaded.learn(30, reset_num_timesteps=False).replay_buffer.sample(500)
     assert (batch.next_observations[:, TIME] == batch.observations[:, TIME] + 1).all()
+
+
+@pytest.mark.parametrize("wrap", [lambda env: env, lambda env: VecNormalize(VectorAdapter(env))])
+def test_a_reward_that_is_not_finite_stops_training(wrap):
+    envs = vector.TransformReward(counting("batched"), lambda rewards: np.where(rewards > 5, np.inf, rewards))
+    with pytest.raises(NonFiniteError, match="the reward is inf"):
+        DUAL_CLIP.make(wrap(envs)).learn(1)
 
 
 def test_attributes_of_single_envs():

@@ -5,12 +5,14 @@ import io
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
 from numba.core.caching import IndexDataCacheFile
+from numba.core.compiler_lock import global_compiler_lock
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -20,28 +22,33 @@ _CHECKSUM_SIZE = hashlib.sha256().digest_size
 _pending: list[tuple[Any, str]] = []
 
 
-def _options(reorder: bool) -> dict[str, Any]:
+def numba_options(reorder: bool = False) -> dict[str, Any]:
     return {"error_model": "numpy", "fastmath": set(_VECTORISING) if reorder else {"contract"}}
 
 
-def kernel(signature: str, *, reorder: bool = False, checked: bool = False) -> Callable[[_Function], _Function]:
+def kernel(
+    signature: str, *, reorder: bool = False, checked: bool = False, nogil: bool = False
+) -> Callable[[_Function], _Function]:
     """Mark a function for ``compile_kernels``. After that, arguments of any other type are refused.
 
-    :param reorder: allow sums to be reordered, so that they can be vectorised
+    :param reorder: allow sums to be reordered, so that they can be vectorised. A loop that sums should store nothing,
+        since LLVM would choose between two orders by how close the arrays happen to lie in memory.
     :param checked: check the bounds of every index, which a kernel needs if its indices come from data
     """
 
     def decorate(function: _Function) -> _Function:
-        dispatcher = numba.njit(boundscheck=checked, no_cfunc_wrapper=True, **_options(reorder))(function)
+        dispatcher = numba.njit(boundscheck=checked, nogil=nogil, no_cfunc_wrapper=True, **numba_options(reorder))(
+            function
+        )
         _pending.append((dispatcher, signature))
         return cast(_Function, dispatcher)
 
     return decorate
 
 
-def helper(*, reorder: bool = False) -> Callable[[_Function], _Function]:
-    """Mark a function that only kernels call. It is inlined, and does no bounds checks."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True, **_options(reorder)}
+def helper(*, reorder: bool = False, inline: bool = True) -> Callable[[_Function], _Function]:
+    """Mark a function that only kernels call. It does no bounds checks."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": inline, **numba_options(reorder)}
     return cast(Callable[[_Function], _Function], numba.njit(**options))
 
 
@@ -57,23 +64,41 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
         pass
 
 
+_NOTICE = _CompileNotice()
+
+
 def compile_kernels() -> None:
     """Load or compile the kernels of the modules imported so far."""
     if numba.config.DISABLE_JIT:
         return
-    with event.install_listener("numba:compile", _CompileNotice()):
-        for dispatcher, signature in _pending[:]:
+    for dispatcher, signature in _pending[:]:
+        compile_kernel(dispatcher, signature)
+        with suppress(ValueError):  # Another thread has already removed it.
+            _pending.remove((dispatcher, signature))
+
+
+def compile_kernel(dispatcher: Any, signature: str) -> None:
+    with global_compiler_lock, event.install_listener("numba:compile", _NOTICE):
+        if not dispatcher.signatures:
             _compile(dispatcher, signature)
-            dispatcher.disable_compile()
-            with suppress(ValueError):  # Another thread has already removed it.
-                _pending.remove((dispatcher, signature))
+        dispatcher.disable_compile()
+
+
+@cache
+def _shared_source_stamp() -> str:
+    """Numba notices a change to a kernel's own file, but not to the code from other files that is compiled into it."""
+    package = Path(__file__).parent
+    paths = [Path(__file__), package / "fused/graph/entry.py", *sorted(package.glob("fused/kernels/*.py"))]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
 def _compile(dispatcher: Any, signature: str) -> None:
-    with suppress(RuntimeError):  # Neither the install nor the user's cache folder is writable.
+    with suppress(RuntimeError, OSError):  # No cache folder is writable, or the install has no source files.
+        shared_stamp = _shared_source_stamp()
         dispatcher.enable_caching()
-        cache, names = dispatcher._cache, dispatcher._cache._impl
-        cache._cache_file = _CheckedFiles(cache.cache_path, names.filename_base, names.locator.get_source_stamp())
+        files, names = dispatcher._cache, dispatcher._cache._impl
+        stamp = names.locator.get_source_stamp(), shared_stamp
+        files._cache_file = _CheckedFiles(files.cache_path, names.filename_base, stamp)
     try:
         dispatcher.compile(signature)
     except Exception:  # An intact cache file may name a module that has since moved.

@@ -6,9 +6,9 @@ An engine does a model's acting and updating. Numba is imported only when the fi
 from pkgutil import resolve_name
 from typing import Any
 
-from sb3_ext.fused.errors import SourceChanged, Unsupported
+from sb3_ext.fused.errors import NoGain, Unsupported
 
-__all__ = ["SourceChanged", "Unsupported", "build_engine"]
+__all__ = ["NoGain", "Unsupported", "build_engine"]
 
 ENGINES = {
     "a2c:ReturnNormA2C": "a2c:FusedA2C",
@@ -35,5 +35,5 @@ def build_engine(model: Any) -> Any:
                 raise
             except Exception as error:
                 # The engines use private parts of torch, NumPy and Numba, which a new release may change.
-                raise Unsupported(f"building the fused engine failed with {error!r}") from error
-    raise Unsupported(f"{type(model).__name__} has no fused engine")
+                raise Unsupported(f"building the fused engine failed with {error!r}", "Upgrade sb3-ext") from error
+    raise NoGain(f"{type(model).__name__} has no fused engine")

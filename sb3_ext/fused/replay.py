@@ -1,27 +1,36 @@
 """Reading a batch from a replay buffer's arrays, as ``buffers.ring`` does."""
 
+import math
+from operator import attrgetter, is_
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_ext._jit import kernel
+from sb3_ext._jit import helper
+from sb3_ext._patches import is_foreign
 from sb3_ext.buffers import adapter
 from sb3_ext.buffers.batches import EncodedBatch
 from sb3_ext.buffers.replay import ExtReplayBuffer
+from sb3_ext.fused.graph.capture import Graph
+from sb3_ext.fused.graph.entry import graph_kernel
 from sb3_ext.fused.slots import uniform_slots
 
 UNWEIGHTED = np.empty(0, np.float32)
-_NO_FLOATS, _NO_INTEGERS = np.empty((0, 0, 0), np.float32), np.empty((0, 0, 0), np.int64)
-_STORED = "f4[:, :, ::1], f4[:, :, ::1], f4[:, :, ::1], i8[:, :, ::1], f4[:, ::1], f4[:, ::1], f4[:, ::1]"
+_ARRAYS = attrgetter("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
+_NORMALIZING = ("normalize_obs", "_normalize_obs", "normalize_reward")
 
 
-@kernel(f"void({_STORED}, i8[::1], i8, i8, f8, f4[:, ::1], f4[:, ::1], f4[::1], f4[::1], f4[:, ::1])", checked=True)
-def _gather(
-    observations: np.ndarray,
-    next_observations: np.ndarray,
-    float_actions: np.ndarray,
-    integer_actions: np.ndarray,
+@helper()
+def _clip(value: float, limit: float) -> float:
+    return math.copysign(limit, value) if abs(value) > limit else value
+
+
+@graph_kernel(
+    "void(f4[:, ::1], f4[:, ::1], f4[:, ::1], i8[::1], i8, i8, f8, f8, f8, i8[::1], f4[::1], f4[::1])", checked=True
+)
+def _fold_windows(
     stored_rewards: np.ndarray,
     dones: np.ndarray,
     timeouts: np.ndarray,
@@ -29,73 +38,127 @@ def _gather(
     newest: int,
     n_steps: int,
     gamma: float,
-    inputs: np.ndarray,
-    actions: np.ndarray,
+    reward_std: float,
+    reward_limit: float,
+    lasts: np.ndarray,
     rewards: np.ndarray,
     discounts: np.ndarray,
-    next_inputs: np.ndarray,
 ) -> None:
+    """Find the last slot of each n-step window, its sum of normalised rewards, and its discount."""
     capacity, n_envs = dones.shape
     for sample in range(len(slots)):
-        first, env = divmod(slots[sample], n_envs)
-        last, total, discount = first, np.float64(stored_rewards[first, env]), gamma
-        for _ in range(n_steps - 1):
-            if dones[last, env] or last == newest:
-                break
-            last = (last + 1) % capacity
-            total += discount * stored_rewards[last, env]
+        row, env = divmod(slots[sample], n_envs)
+        total, discount = 0.0, 1.0
+        for step in range(n_steps):
+            total += discount * _clip(stored_rewards[row, env] / reward_std, reward_limit)
             discount *= gamma
-        rewards[sample], discounts[sample] = total, 0.0 if dones[last, env] > timeouts[last, env] else discount
-        for column in range(inputs.shape[1]):
-            inputs[sample, column] = observations[first, env, column]
-            next_inputs[sample, column] = next_observations[last, env, column]
-        for column in range(actions.shape[1]):
-            if len(float_actions):
-                actions[sample, column] = float_actions[first, env, column]
-            else:
-                actions[sample, column] = integer_actions[first, env, column]
+            if dones[row, env] or row == newest or step == n_steps - 1:
+                break
+            row = (row + 1) % capacity
+        lasts[sample], rewards[sample] = row * n_envs + env, total
+        discounts[sample] = 0.0 if dones[row, env] > timeouts[row, env] else discount
+
+
+@graph_kernel("void(f4[:, ::1], f8[:, ::1], i8[:, ::1], i8[::1], f8[:, ::1], f8, f8, f4[:, ::1])")
+def _take(
+    floats: np.ndarray,
+    doubles: np.ndarray,
+    integers: np.ndarray,
+    slots: np.ndarray,
+    moments: np.ndarray,
+    eps: float,
+    limit: float,
+    out: np.ndarray,
+) -> None:
+    """Copy rows of the one array that has any. Unless ``limit`` is NaN, normalise them by a mean and a variance."""
+    width = out.shape[1]
+    values, inverse_stds = np.empty(width), np.empty(width)
+    for column in range(0 if math.isnan(limit) else width):
+        inverse_stds[column] = 1 / math.sqrt(moments[1, column] + eps)
+    for sample in range(len(slots)):
+        slot = slots[sample]
+        for column in range(floats.shape[1]):
+            values[column] = floats[slot, column]
+        for column in range(doubles.shape[1]):
+            values[column] = doubles[slot, column]
+        for column in range(integers.shape[1]):
+            values[column] = integers[slot, column]
+        for column in range(0 if math.isnan(limit) else width):
+            values[column] = _clip((values[column] - moments[0, column]) * inverse_stds[column], limit)
+        for column in range(width):
+            out[sample, column] = values[column]
+
+
+_DTYPES = (np.float32, np.float64, np.int64)
+
+
+def _by_dtype(stored: np.ndarray) -> list[np.ndarray]:
+    """Return the first three arguments of ``_take``."""
+    rows = stored.reshape(-1, stored.shape[2])
+    return [rows if stored.dtype == dtype else np.empty((0, 0), dtype) for dtype in _DTYPES]
 
 
 class Reader:
     """Draws batches from one plain buffer into the same arrays each time."""
 
-    def __init__(self, buffer: ReplayBuffer, size: int, width: int) -> None:
-        self.buffer, self.size = buffer, size
-        self._is_ours = type(buffer) is ExtReplayBuffer
+    def __init__(self, buffer: Any, size: int, normalizer: VecNormalize | None) -> None:
+        self._buffer, self._normalizer, self._arrays = buffer, normalizer, _ARRAYS(buffer)
+        self._is_ours, width = type(buffer) is ExtReplayBuffer, buffer.observations.shape[2]
         shapes = (size, width), (size, buffer.action_dim), size, size, (size, width)
-        inputs, actions, rewards, discounts, next_inputs = (np.empty(shape, np.float32) for shape in shapes)
-        self._batch = EncodedBatch(inputs, actions, rewards, discounts, next_inputs, UNWEIGHTED)
-        self._slots = np.empty(size, np.int64)
+        arrays = inputs, actions, rewards, discounts, next_inputs = [np.empty(shape, np.float32) for shape in shapes]
+        self.batches = EncodedBatch(*arrays, UNWEIGHTED), EncodedBatch(*arrays, np.empty(size, np.float32))
+        self._slots, self._moments, self._numbers = np.empty(size, np.int64), np.empty((2, width)), [0.0] * 7
+
+        self._graph, lasts = Graph(), np.empty(size, np.int64)
+        *folding, eps, limit = self._graph.read(7, self._numbers.copy)
+        self._graph.add(_fold_windows, *self._arrays[3:], self._slots, *folding, lasts, rewards, discounts)
+        self._graph.add(_take, *_by_dtype(buffer.observations), self._slots, self._moments, eps, limit, inputs)
+        self._graph.add(_take, *_by_dtype(buffer.next_observations), lasts, self._moments, eps, limit, next_inputs)
+        self._graph.add(_take, *_by_dtype(buffer.actions), self._slots, self._moments, 0, math.nan, actions)
 
     @staticmethod
-    def can_read(buffer: ReplayBuffer, width: int, action_width: int) -> bool:
-        """Return whether the buffer stores observations as the networks take them, and samples them unchanged."""
+    def can_read(buffer: ReplayBuffer, normalizer: VecNormalize | None, width: int, action_width: int) -> bool:
+        """Return whether the buffer stores observations as the networks take them, but for stock normalisation."""
         if not adapter.is_plain(buffer) or getattr(buffer, "_hindsight", None) or isinstance(buffer.observations, dict):
             return False
-        floats = buffer.observations, buffer.next_observations, buffer.rewards, buffer.dones, buffer.timeouts
+        if normalizer is not None and any(is_foreign(getattr(normalizer, name)) for name in _NORMALIZING):
+            return False
+        arrays, slots = _ARRAYS(buffer), (buffer.buffer_size, buffer.n_envs)
         return (
-            (buffer.observations.shape[2:], buffer.action_dim) == ((width,), action_width)
-            and all(array.dtype == np.float32 for array in floats)
-            and buffer.actions.dtype in (np.float32, np.int64)
-            and all(array.flags.carray for array in (*floats, buffer.actions))
+            [array.shape for array in arrays] == [(*slots, width)] * 2 + [(*slots, action_width)] + [slots] * 3
+            and all(array.dtype in _DTYPES for array in arrays[:3])
+            and all(array.dtype == np.float32 for array in arrays[3:])
+            and all(array.flags.carray for array in arrays)
             and buffer.dones.size < 2**32
         )
 
+    def is_current(self) -> bool:
+        return all(map(is_, _ARRAYS(self._buffer), self._arrays))
+
     def draw(self, gamma: float) -> tuple[EncodedBatch, np.ndarray | None]:
         """Return a batch, and its slots if it is prioritized."""
-        buffer: Any = self.buffer
-        if self._is_ours and buffer._prioritized:
-            slots, weights = buffer._sample_slots(self.size)
-            return EncodedBatch(*self.read(slots, gamma)[:5], weights), slots
-        if (rows := buffer.buffer_size if buffer.full else buffer.pos) == 0:
+        buffer, slots, weights = self._buffer, None, None
+        if self._is_ours and (buffer._prioritized or buffer._n_resets):
+            slots, weights = buffer._sample_slots(len(self._slots))
+            self._slots[:] = slots
+        elif rows := buffer.buffer_size if buffer.full else buffer.pos:
+            uniform_slots(rows, buffer.n_envs, self._slots)
+        else:
             raise ValueError("Cannot sample from an empty replay buffer.")
-        uniform_slots(rows, buffer.n_envs, self._slots)
-        return self.read(self._slots, gamma), None
+        newest = (buffer.pos - 1) % buffer.buffer_size
+        self._numbers[:] = newest, buffer.n_steps if self._is_ours else 1, gamma, *self._normalization()
+        self._graph.run()
+        if weights is None:
+            return self.batches[0], None
+        self.batches[1].weights[:] = weights
+        return self.batches[1], slots
 
-    def read(self, slots: np.ndarray, gamma: float) -> EncodedBatch:
-        buffer: Any = self.buffer
-        actions = (buffer.actions, _NO_INTEGERS) if buffer.actions.dtype.kind == "f" else (_NO_FLOATS, buffer.actions)
-        stored = buffer.observations, buffer.next_observations, *actions, buffer.rewards, buffer.dones, buffer.timeouts
-        newest, n_steps = (buffer.pos - 1) % buffer.buffer_size, int(buffer.n_steps) if self._is_ours else 1
-        _gather(*stored, slots, newest, n_steps, float(gamma), *self._batch[:5])  # type: ignore[call-arg]
-        return self._batch
+    def _normalization(self) -> tuple[float, ...]:
+        """Return the rewards' standard deviation and limit, and the observations' epsilon and limit."""
+        env: Any = self._normalizer
+        if env is None:
+            return 1, math.inf, 0, math.nan
+        if env.norm_obs:
+            self._moments[0], self._moments[1] = env.obs_rms.mean, env.obs_rms.var
+        rewards = (math.sqrt(env.ret_rms.var + env.epsilon), env.clip_reward) if env.norm_reward else (1, math.inf)
+        return *rewards, env.epsilon, env.clip_obs if env.norm_obs else math.nan

@@ -6,11 +6,15 @@ from typing import Any, Literal, TypeAlias
 import torch
 
 from sb3_ext._errors import OptionError
-from sb3_ext.fused import SourceChanged, Unsupported, build_engine
+from sb3_ext.fused import NoGain, Unsupported, build_engine
 
 Backend: TypeAlias = Literal["auto", "torch", "fused"]
 
 _RARE_CHECK_INTERVAL = 32
+_NOTICE = (
+    "%s uses the torch backend, because %s. %s to use the faster fused backend, or pass backend='torch' to hide this "
+    "notice."
+)
 
 logger = logging.getLogger("sb3_ext")
 
@@ -30,6 +34,7 @@ class BackendChoice:
         self.checks_rarely = False
         """It is set while no callback and no subclass runs, since then only an env could change the model."""
         self._calls = 0
+        self._logged_reasons: set[str] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
         # An engine holds the addresses of the original's weights, so a copied model must build its own.
@@ -51,7 +56,6 @@ class BackendChoice:
                     return self.engine
             if self.engine is None or self.engine.is_current(acting):
                 return self.engine
-        last_reason = self.reason
         self.engine, self._asked, self.reason = None, None, "backend='torch' was asked for"
         if asked != "torch":
             try:
@@ -61,7 +65,8 @@ class BackendChoice:
                 if asked == "fused":
                     message = f"backend='fused' cannot be used: {obstacle}. Use 'auto' or 'torch'."
                     raise OptionError(message) from obstacle.__cause__
-                if (isinstance(obstacle, SourceChanged) or obstacle.__cause__) and self.reason != last_reason:
-                    logger.warning("%s uses the torch backend, because %s.", type(model).__name__, obstacle)
+                if not isinstance(obstacle, NoGain) and self.reason not in self._logged_reasons:
+                    self._logged_reasons.add(self.reason)
+                    logger.warning(_NOTICE, type(model).__name__, obstacle, obstacle.cure)
         self._asked = asked
         return self.engine

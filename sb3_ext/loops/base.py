@@ -71,6 +71,7 @@ class Loop(SaveLoad):
         for name, option in self._options().items():
             for default in (mark for mark in option.marks if isinstance(mark, Default)):
                 setattr(self, name, copied.pop(name, default.value))
+        self._chose_device = kwargs.get("device", "auto") == "auto"
         return copied | {"device": device_for(self.backend, kwargs.get("device", "auto"))}
 
     @classmethod
@@ -174,7 +175,7 @@ class Loop(SaveLoad):
 
     def _excluded_save_params(self) -> list[str]:
         parts = [name for name, value in vars(self).items() if isinstance(value, Part)]
-        own = ["backend", "_backend_choice", "_offsets", "_stepper", "_policy_lock"]
+        own = ["backend", "_backend_choice", "_offsets", "_stepper", "_policy_lock", "_chose_device"]
         return [*super()._excluded_save_params(), *parts, *own]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
@@ -239,6 +240,14 @@ class Loop(SaveLoad):
             self._masks.require_obeyed(masks, self._offsets.actions_to_network(actions))
         return actions, state
 
+    def _reset_noise(self, n_envs: int) -> None:
+        """Draw gSDE's exploration matrices."""
+        if (engine := self._fused_engine(acting=True)) is not None and engine.gsde is not None:
+            engine.gsde.reset_noise(n_envs)
+            return
+        with torch.no_grad():
+            getattr(self, "actor", self.policy).reset_noise(n_envs)  # type: ignore[operator]
+
     def _batch_size_of(self, observation: Observations) -> int | None:
         """Return the size of a batch of observations, or ``None`` for a single observation."""
         return len(named_parts(observation)[0][1]) if self.policy.is_vectorized_observation(observation) else None
@@ -278,13 +287,13 @@ class Loop(SaveLoad):
         self._follow_schedules()
         self._apply_saved_seed()
         self._backend_choice.reconsider()
-        engine = self._fused_engine()
+        self._fused_engine()
         if self.verbose >= 1:
             print(f"Using the {self.active_backend} backend: {self.backend_reason}")
         users_callback = callback.callback if isinstance(callback, PassiveCallback) else callback
         checks = nullcontext() if users_callback else self._without_callbacks()
         try:
-            with checks, nullcontext() if engine is None else engine.threads():
+            with checks:
                 yield
         except NonFiniteError as error:
             self._last_obs = None  # The envs have moved on, so a further `learn` must reset them.

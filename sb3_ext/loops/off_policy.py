@@ -205,10 +205,6 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
             callback.on_rollout_end()
         return RolloutReturn(num_collected_steps * env.num_envs, num_collected_episodes, continue_training)
 
-    @torch.no_grad()
-    def _reset_noise(self, n_envs: int) -> None:
-        self.actor.reset_noise(n_envs)  # type: ignore[operator]
-
     def _end_episode(self, env_index: int, action_noise: ActionNoise | None, log_interval: int | None) -> None:
         self._episode_num += 1
         _reset_action_noise(action_noise, [env_index])

@@ -15,7 +15,7 @@ from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
-from sb3_ext._errors import OptionError, require_finite
+from sb3_ext._errors import OptionError
 from sb3_ext._patches import is_foreign
 from sb3_ext.buffers import rollouts
 from sb3_ext.buffers.batches import Minibatch
@@ -185,10 +185,6 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
         callback.on_rollout_end()
         return True
 
-    @torch.no_grad()
-    def _reset_noise(self, n_envs: int) -> None:
-        self.policy.reset_noise(n_envs)
-
     def _action_translator(self) -> Callable[[np.ndarray], np.ndarray]:
         """Return the function that clips, unscales or shifts the policy's actions for the env."""
         if not isinstance(space := self.action_space, spaces.Box):
@@ -268,23 +264,21 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
         progress = iter(self._minibatch_progress(n_epochs * -(-count // batch_size)))
         settings = None if self.schedule_per_minibatch else self._apply_schedules()
 
+        size = batch_size if self.schedule_per_minibatch else engine.samples_per_update(batch_size)
         epochs: list[list[dict[str, float]]] = []
         stopped = False
         while len(epochs) < n_epochs and not stopped:
             if epochs and self.recompute_advantage:
                 self._recompute_advantages(buffer)
             epochs.append([])
-            for minibatch in self._minibatches(engine, batch_size):
+            for samples in self._minibatches(engine, size):
                 if self.schedule_per_minibatch:
                     self._current_progress_remaining = next(progress, self._current_progress_remaining)
                     settings = self._apply_schedules()
-                losses = engine.losses(minibatch, settings)
-                for name, value in losses.items():
-                    require_finite(value, f"train/{name}")
-                epochs[-1].append(losses)
-                if stopped := self._stops_early(losses, len(epochs) - 1):
+                losses, stopped = engine.update(samples, batch_size, settings, len(epochs) - 1)
+                epochs[-1] += losses
+                if stopped:
                     break
-                engine.optimizer_step(self.max_grad_norm)
             self._n_updates += 1
 
         if self._backend_choice.engine is None:

@@ -22,11 +22,8 @@ class Sampler(ReplaySetup):
         buffer, normalizer, masked = model.replay_buffer, model._vec_normalize_env, model.use_action_masks
         engine = model._backend_choice.engine
         # Where the stored arrays need no processing, the fused backend reads the same samples with a kernel.
-        if engine is not None and normalizer is None and not masked and (reader := engine.reader(buffer, size)):
-            if getattr(buffer, "_n_resets", 0) and not buffer._prioritized:  # The reader would draw reset steps too.
-                batch, self._indices = reader.read(buffer._sample_slots(size)[0], model.gamma), None
-            else:
-                batch, self._indices = reader.draw(model.gamma)
+        if engine is not None and not masked and (reader := engine.reader(buffer, size, normalizer)):
+            batch, self._indices = reader.draw(model.gamma)
         else:
             batch, self._indices = adapter.draw_batch(buffer, size, model.gamma, normalizer, masked=masked)
         return batch

@@ -16,7 +16,7 @@ from stable_baselines3.common.utils import obs_as_tensor
 from torch import Tensor
 from torch.distributions import Distribution
 
-from sb3_ext._errors import reporting_nan_outputs
+from sb3_ext._errors import reporting_nan_outputs, require_finite
 from sb3_ext.buffers import adapter, rollouts
 from sb3_ext.buffers.batches import Batch, Minibatch, map_arrays, map_transitions
 from sb3_ext.functional.observations import Observations
@@ -103,21 +103,29 @@ class TorchOnPolicyEngine:
                 targets=samples.returns / value_scale,
             )
 
-    def losses(self, minibatch: Minibatch[Tensor], settings: Any) -> dict[str, float]:
-        """Compute the loss for ``optimizer_step``, and read all its parts from the device at once."""
+    def samples_per_update(self, batch_size: int) -> int:
+        """Return how many samples ``update`` takes at once. A fused engine takes many minibatches."""
+        return batch_size
+
+    def update(self, minibatch: Minibatch[Tensor], size: int, settings: Any, epoch: int) -> tuple[list[Any], bool]:
+        """Train on minibatches of ``size`` samples. Return each one's losses, and whether training stops early."""
         model = self._model
         with reporting_nan_outputs(), model._masks.applied(minibatch.mask_bias):
             losses = model._rnd.add_value_loss(minibatch, partial(model._losses, minibatch, settings))
-        self._loss = losses["loss"]
-        with torch.no_grad():
-            return dict(zip(losses, torch.stack(list(losses.values())).tolist(), strict=True))
+        with torch.no_grad():  # All the parts are read from the device at once.
+            logs = dict(zip(losses, torch.stack(list(losses.values())).tolist(), strict=True))
+        for name, value in logs.items():
+            require_finite(value, f"train/{name}")
+        if not (stops := model._stops_early(logs, epoch)):
+            self._optimizer_step(losses["loss"])
+        return [logs], stops
 
-    def optimizer_step(self, max_grad_norm: float) -> None:
+    def _optimizer_step(self, loss: Tensor) -> None:
         optimizers = [self._policy.optimizer, *self._model._rnd.head_optimizers()]
         for optimizer in optimizers:
             optimizer.zero_grad()
-        self._loss.backward()
-        clip_gradients(list(self._policy.parameters()), max_grad_norm, "train/loss")
+        loss.backward()
+        clip_gradients(list(self._policy.parameters()), self._model.max_grad_norm, "train/loss")
         for optimizer in optimizers:
             take_step(optimizer)
 

@@ -11,14 +11,25 @@ import torch
 from gymnasium import spaces
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from stable_baselines3 import DQN
+from stable_baselines3 import DQN, TD3
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_ext._options import rules_of
-from tests.support.algorithms import DQFD, SUBJECTS, assert_agree, distance, learned_state, logs, weights
+from tests.support.algorithms import (
+    DQFD,
+    DUAL_CLIP,
+    NORM_A2C,
+    SUBJECTS,
+    assert_agree,
+    distance,
+    learned_state,
+    logs,
+    weights,
+)
 from tests.support.envs import MIXED, VECTOR, Noise, Restricted, several
+from tests.support.kernels import ACTIVATIONS, Layered
 
 FLAG = [False, True]
 RND = {"rnd_coef": [0, 0.5]}
@@ -64,6 +75,8 @@ DOUBLE_DQN = {**Q_LEARNING, "huber_delta": [None, 0.5]}
 CATEGORICAL = {**Q_LEARNING, "n_atoms": [2, 11], "min_probability": [0, 0.08], "v_min": [-10, -20], "v_max": [10, 30]}
 NOISE = {"action_noise": [None, NormalActionNoise(np.zeros(2), np.ones(2))]}
 TARGET_NOISE = {"target_policy_noise": [0.2, 1], "target_noise_clip": [0.1, 9]}
+GSDE_ON_POLICY = {"log_std_init": [-2, 0.1], "use_expln": FLAG, "full_std": FLAG, "squash_output": FLAG}
+GSDE_OFF_POLICY = {"log_std_init": [-3, -1], "use_expln": FLAG, "clip_mean": [0, 0.1, 2]}
 # These options set sizes or schedules, or build optimisers, in code that both backends run.
 SHARED_OPTIONS = {"backend", "learning_rate", "batch_size", "n_epochs", "n_steps", "learning_starts", "rms_prop_eps"}
 SHARED_OPTIONS |= {"use_rms_prop", "exploration_fraction", "exploration_initial_eps", "exploration_final_eps"}
@@ -104,7 +117,7 @@ def test_every_option_is_compared(subject):
 
 
 @pytest.mark.parametrize("subject", FUSED, ids=str)
-@settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(data=st.data(), n_envs=st.integers(1, 3), normalised=st.booleans())
 def test_weights_optimiser_state_and_logs(subject, data, n_envs, normalised):
     space = data.draw(st.sampled_from([VECTOR, MIXED, spaces.Discrete(4, start=2)]))
@@ -117,7 +130,7 @@ def test_weights_optimiser_state_and_logs(subject, data, n_envs, normalised):
     make_env = partial(Restricted if options.get("use_action_masks") else Noise, space, action_space)
     networks = {
         "net_arch": {"pi": data.draw(widths), "vf" if subject.on_policy else "qf": data.draw(widths)},
-        "activation_fn": data.draw(st.sampled_from([torch.nn.Tanh, torch.nn.ReLU])),
+        "activation_fn": data.draw(st.sampled_from(ACTIVATIONS)),
         "optimizer_class": data.draw(
             st.sampled_from([torch.optim.Adam, torch.optim.AdamW, torch.optim.RMSprop, RMSpropTFLike])
         ),
@@ -126,6 +139,15 @@ def test_weights_optimiser_state_and_logs(subject, data, n_envs, normalised):
     }
     if issubclass(subject.cls, DQN):
         networks["net_arch"] = networks["net_arch"]["pi"]
+    else:
+        networks["share_features_extractor"] = data.draw(st.booleans(), "shared")
+    if space is not MIXED and data.draw(st.booleans(), "extractor"):
+        networks["features_extractor_class"] = Layered
+    if isinstance(action_space, spaces.Box) and not issubclass(subject.cls, TD3) and data.draw(st.booleans(), "gSDE"):
+        options |= {"use_sde": True, "sde_sample_freq": data.draw(st.sampled_from([-1, 3]))}
+        choices = GSDE_ON_POLICY if subject.on_policy else GSDE_OFF_POLICY
+        networks |= {name: data.draw(st.sampled_from(values), name) for name, values in choices.items()}
+        options |= {} if subject.on_policy else {"use_sde_at_warmup": data.draw(st.booleans())}
 
     def trained(backend):
         env = several(make_env, n_envs)
@@ -140,6 +162,38 @@ def test_weights_optimiser_state_and_logs(subject, data, n_envs, normalised):
     assert_agree(learned_state(ours), learned_state(theirs))
     assert distance(weights(ours), weights(theirs)) < 2e-5  # A fiftieth of the learning rate.
     assert logs(ours) == pytest.approx(logs(theirs), rel=1e-3, abs=1e-5)
+
+
+@pytest.mark.parametrize("subject", [DUAL_CLIP, NORM_A2C], ids=str)
+@pytest.mark.parametrize("squash_output", FLAG)
+@pytest.mark.parametrize("n_envs", [1, 3])
+def test_on_policy_gsde(subject, squash_output, n_envs):
+    """Few of the drawn cases above have continuous actions."""
+
+    def trained(backend):
+        networks = {"squash_output": squash_output, "log_std_init": -1, "optimizer_kwargs": {"eps": 1e-3}}
+        options = {"use_sde": True, "sde_sample_freq": 3, "ent_coef": 0.1, "policy_kwargs": networks}
+        return subject.make(several(Noise, n_envs), backend=backend, **options).learn(32 * n_envs, log_interval=None)
+
+    ours, theirs = trained("fused"), trained("torch")
+    assert_agree(learned_state(ours), learned_state(theirs))
+    assert logs(ours) == pytest.approx(logs(theirs), rel=1e-3, abs=1e-5)
+    observation = ours.observation_space.sample()
+    np.testing.assert_allclose(
+        *(each.predict(observation, deterministic=True)[0] for each in (ours, theirs)), atol=1e-5
+    )
+
+
+@pytest.mark.filterwarnings("ignore:You have specified a mini-batch size")
+@pytest.mark.parametrize("target_kl", [None, 3e-4])
+@pytest.mark.parametrize("rows_per_call", [1, 12, 99])
+def test_an_epoch_of_several_calls_and_a_short_last_minibatch(rows_per_call, target_kl, monkeypatch):
+    monkeypatch.setattr("sb3_ext.fused.algorithms.on_policy._MAX_INPUTS_PER_CALL", 3 * rows_per_call)
+    options = {"n_steps": 28, "batch_size": 5, "n_epochs": 4, "target_kl": target_kl, "learning_rate": 2e-3}
+    ours, theirs = (DUAL_CLIP.make(backend=each, **options).learn(56, log_interval=None) for each in ("fused", "torch"))
+    assert_agree(learned_state(ours), learned_state(theirs))
+    assert logs(ours) == pytest.approx(logs(theirs), rel=1e-3, abs=1e-5)
+    assert (learned_state(ours)["policy.optimizer.0.step"] < 48) == bool(target_kl)
 
 
 @pytest.mark.parametrize("subject", FUSED, ids=str)

@@ -1,16 +1,18 @@
-"""What a user sees of a fused engine besides its results: gradients, threads and Ctrl-C."""
+"""What a user sees of a fused engine besides its results: gradients, memory and Ctrl-C."""
 
+import gc
 import signal
 import threading
 import time
+import weakref
 
 import pytest
-import threadpoolctl
 import torch
 
 from tests.support.algorithms import (
     DUAL_CLIP,
     HUBER_DDPG,
+    HUBER_SAC,
     HUBER_TD3,
     SUBJECTS,
     VALUE_CLIP,
@@ -18,6 +20,7 @@ from tests.support.algorithms import (
     acting_module,
     assert_agree,
     distance,
+    first_layer,
     weights,
     without,
 )
@@ -41,16 +44,27 @@ def test_predicting_in_inference_mode_does_not_break_training(subject):
     assert distance(weights(model.learn(16)), before) > 0
 
 
-def test_blas_has_one_thread_while_training_and_its_own_number_after():
-    def threads():
-        return [pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"]
+@pytest.mark.parametrize("subject", without(SUBJECTS, VALUE_CLIP, HUBER_DDPG), ids=str)
+def test_a_replaced_engine_frees_its_memory_at_once(subject):
+    """Each call of ``learn`` builds a new engine, so a reference cycle would let their memory pile up."""
+    model = subject.make(backend="fused").learn(16)
+    graphs = [weakref.ref(graph) for graph, *_ in model._backend_choice.engine._graphs._graphs.values()]
+    gc.disable()
+    try:
+        model.learn(16)
+        assert [reference() for reference in graphs] == [None] * max(len(graphs), 2)
+    finally:
+        gc.enable()
 
-    model, during = DUAL_CLIP.make(backend="fused"), []
-    with threadpoolctl.threadpool_limits(2, user_api="blas"):
-        before = threads()  # A library may bring a BLAS that has no threads.
-        model.learn(1, Calling(rollout_end=lambda _: during.extend(threads())))
-        assert during.count(1) > before.count(1)
-        assert threads() == before
+
+def test_gradients_come_back_after_a_callback_has_cleared_them():
+    def clear(callback):
+        cleared.append(first_layer(callback.model).weight.grad is not None)
+        callback.model.actor.optimizer.zero_grad()
+
+    cleared = []
+    HUBER_SAC.make(backend="fused").learn(16, Calling(clear))
+    assert cleared == [False] * 11 + [True] * 5
 
 
 def test_ctrl_c_stops_training_and_leaves_a_model_that_trains_on():
@@ -64,6 +78,7 @@ def test_ctrl_c_stops_training_and_leaves_a_model_that_trains_on():
     ("subject", "options"), [(DUAL_CLIP, {"n_epochs": 10**5}), (HUBER_TD3, {"gradient_steps": 10**5})], ids=str
 )
 def test_ctrl_c_takes_effect_within_a_second_in_a_long_update(subject, options):
+    subject.make(backend="fused").learn(16)  # This compiles the kernels.
     model, timer = subject.make(backend="fused", **options), threading.Timer(0.3, signal.raise_signal, [signal.SIGINT])
     start = time.thread_time()  # Not the wall clock, which a busy machine would stretch.
     timer.start()

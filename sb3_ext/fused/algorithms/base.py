@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 import numba
@@ -11,19 +10,24 @@ import numpy as np
 from torch import nn
 
 from sb3_ext._jit import compile_kernels
-from sb3_ext.fused.errors import Unsupported
+from sb3_ext.fused.errors import NoGain, Unsupported
+from sb3_ext.fused.graph.cache import GraphCache
+from sb3_ext.fused.graph.capture import Graph
 from sb3_ext.fused.guards import allowlist, digests
 from sb3_ext.fused.guards.watch import Watch
-from sb3_ext.fused.kernels import threads
 from sb3_ext.fused.nn.encoder import Encoder
-from sb3_ext.fused.nn.network import Trainable
+from sb3_ext.fused.nn.gsde import StateDependentNoise
+from sb3_ext.fused.nn.layers import Trainable
 from sb3_ext.fused.nn.optimizer import Optimizer
 from sb3_ext.fused.nn.rnd import FusedRND
+
+_LARGEST_SMALL_WEIGHT = 512 * 512
 
 
 class FusedEngine(ABC):
     """Holds no state of its own between updates, so it can be dropped and built again at any time."""
 
+    gsde: StateDependentNoise | None = None
     _policies: ClassVar[Collection[type]]
     _mirrored_methods: ClassVar[tuple[str, ...]]
     """The model's methods whose work the engine does. Whatever they call in this package counts too."""
@@ -41,13 +45,10 @@ class FusedEngine(ABC):
         """:param algorithm: the model's class or the base of it that this engine was written for"""
         self._model = model
         self._acting, self._training = Watch(), Watch()
-        if model.device.type != "cpu":
-            raise Unsupported(f"the model is on {model.device}, not the CPU")
+        self._encode, self._graphs = Encoder(model.observation_space), GraphCache()
+        _require_cpu(model)
         if numba.config.DISABLE_JIT:
-            raise Unsupported("NUMBA_DISABLE_JIT is set")
-        if model.use_sde:
-            raise Unsupported("use_sde=True has no fused form")
-        self._encode = Encoder(model.observation_space)
+            raise Unsupported("NUMBA_DISABLE_JIT is set", "Unset it")
         self._action_width = math.prod(model.action_space.shape)
         digests.require_unchanged(model, algorithm, self.source_digests(algorithm))
         self._training.length(vars(model))
@@ -58,6 +59,7 @@ class FusedEngine(ABC):
         self.rnd = FusedRND(model, self._training) if model._rnd.is_built else None
         self._bind()
         compile_kernels()
+        _try_a_graph()
 
     @classmethod
     def source_digests(cls, algorithm: type) -> dict[str, str]:
@@ -87,11 +89,19 @@ class FusedEngine(ABC):
         actions = self._choose(inputs, deterministic, bias)
         return None if actions is None else actions.reshape(batch_shape + self._model.action_space.shape)
 
-    def threads(self) -> AbstractContextManager[Any]:
-        """Within the block, matrix products use only as many threads as help at this model's size."""
-        model = self._model
-        rows = getattr(model, "batch_size", model.n_steps * model.n_envs)
-        return threads.limit_blas_threads(rows * max(weight.numel() for weight in model.policy.parameters()))
+
+def _require_cpu(model: Any) -> None:
+    if model.device.type != "cpu":
+        is_small = max(weight.numel() for weight in model.policy.parameters()) <= _LARGEST_SMALL_WEIGHT
+        obstacle = Unsupported if is_small and model._chose_device else NoGain
+        raise obstacle(f"the model is on {model.device}, not the CPU", "Pass device='cpu'")
+
+
+def _try_a_graph() -> None:
+    """Graphs are captured when they are first needed. If this Numba cannot build one, that must show now."""
+    graph = Graph()
+    graph.require_finite(np.zeros(1), "zero")
+    graph.run()
 
 
 def all_finite(values: np.ndarray) -> bool:

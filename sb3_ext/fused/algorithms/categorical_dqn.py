@@ -1,20 +1,23 @@
-"""The update of ``algorithms/categorical_dqn.py``. Exponentials are NumPy's, which are vectorised."""
+"""The update of ``algorithms/categorical_dqn.py``."""
 
 import numpy as np
 
-from sb3_ext._errors import require_finite
-from sb3_ext._jit import kernel
 from sb3_ext.buffers.batches import EncodedBatch
 from sb3_ext.functional.categorical import EDGE_TOLERANCE
-from sb3_ext.functional.masks import masked
 from sb3_ext.fused.algorithms.dqn_base import FusedDQNBase
+from sb3_ext.fused.algorithms.off_policy import Update
+from sb3_ext.fused.graph.capture import Graph
+from sb3_ext.fused.graph.entry import graph_kernel
 from sb3_ext.fused.guards import allowlist
-from sb3_ext.fused.nn.critics import action_index
+from sb3_ext.fused.kernels import activations
+from sb3_ext.fused.kernels.critics import action_index
+from sb3_ext.fused.nn import operations
+from sb3_ext.fused.nn.operations import Epilogue
 
-_LOWEST_LOGIT = np.float32(-60)  # This keeps probabilities and their gradients from becoming denormal.
+_LOWEST_LOGIT = np.float32(activations.LOWEST_EXPONENT)  # No probability then becomes 0, or denormal.
 
 
-@kernel("void(f4[:, ::1], f4[:, ::1])")
+@graph_kernel("void(f4[:, ::1], f4[:, ::1])")
 def _subtract_max(logits: np.ndarray, shifted: np.ndarray) -> None:
     for row in range(len(logits)):
         top = logits[row, 0]
@@ -25,7 +28,7 @@ def _subtract_max(logits: np.ndarray, shifted: np.ndarray) -> None:
             shifted[row, atom] = _LOWEST_LOGIT if gap < _LOWEST_LOGIT else gap
 
 
-@kernel("void(f4[:, ::1])", reorder=True)
+@graph_kernel("void(f4[:, ::1])", reorder=True)
 def _normalize(masses: np.ndarray) -> None:
     for row in range(len(masses)):
         total = np.float32(0)
@@ -35,21 +38,23 @@ def _normalize(masses: np.ndarray) -> None:
             masses[row, atom] /= total
 
 
-def softmax(logits: np.ndarray) -> np.ndarray:
-    probs = np.empty(logits.shape, np.float32)
-    _subtract_max(logits, probs)
-    _normalize(np.exp(probs, out=probs))
+def softmax(graph: Graph, logits: np.ndarray) -> np.ndarray:
+    graph.add(_subtract_max, logits, probs := graph.empty(*logits.shape))
+    operations.apply(graph, Epilogue(activations.EXP), probs, probs)
+    graph.add(_normalize, probs)
     return probs
 
 
-@kernel("f8(f4[::1], f4[::1], f4[:, ::1], f4[::1], f4[:, ::1])", checked=True)
+@graph_kernel("f8(f4[::1], f4[::1], f4[:, ::1], f4[::1], f4[:, ::1])", checked=True)
 def project(
     rewards: np.ndarray, discounts: np.ndarray, next_probs: np.ndarray, support: np.ndarray, targets: np.ndarray
 ) -> float:
-    """Add the result of ``functional.categorical.project`` to zeroed ``targets``. Return the mean clipped mass."""
+    """Fill ``targets`` as ``functional.categorical.project`` does, and return the mean clipped mass."""
     top, clipped = len(support) - 1, 0.0
     density = top / (np.float64(support[top]) - support[0])
     for row in range(len(targets)):
+        for atom in range(top + 1):
+            targets[row, atom] = 0
         for atom in range(top + 1):
             position = (rewards[row] + np.float64(discounts[row]) * support[atom] - support[0]) * density
             inside = 0.0 if position < 0 else top if position > top else position
@@ -60,15 +65,46 @@ def project(
     return clipped / len(targets)
 
 
-@kernel("void(f4[:, ::1], i8, i8[::1])", checked=True)
-def _taken_rows(actions: np.ndarray, n_actions: int, rows: np.ndarray) -> None:
-    for sample in range(len(rows)):
-        rows[sample] = sample * n_actions + action_index(actions[sample, 0], n_actions)
+@graph_kernel("void(f4[:, ::1], f4[:, ::1], f4[:, ::1])", checked=True)
+def _take(outputs: np.ndarray, actions: np.ndarray, taken: np.ndarray) -> None:
+    """Copy each row's atoms of its action."""
+    atoms = taken.shape[1]
+    for row in range(len(taken)):
+        start = atoms * action_index(actions[row, 0], outputs.shape[1] // atoms)
+        for atom in range(atoms):
+            taken[row, atom] = outputs[row, start + atom]
+
+
+@graph_kernel("f8(f4[:, ::1], f4[:, ::1], f4[:, ::1], f4[::1], f4, f8[::1], f4[:, ::1])")
+def _cross_entropy(
+    probs: np.ndarray,
+    targets: np.ndarray,
+    actions: np.ndarray,
+    weights: np.ndarray,
+    floor: np.float32,
+    divergences: np.ndarray,
+    gradient: np.ndarray,
+) -> float:
+    """Return the weighted mean loss. Fill each row's KL divergence, and the gradient of all the network's outputs."""
+    (count, atoms), total = probs.shape, 0.0
+    for row in range(count):
+        loss = entropy = unclamped = 0.0
+        for atom in range(atoms):
+            prob, target = probs[row, atom], targets[row, atom]
+            loss -= target * np.log(floor if prob < floor else prob)
+            entropy -= target * np.log(target) if target > 0 else 0
+            unclamped += 0 if prob < floor else target  # A clamped probability gets no gradient.
+        weight, start = (weights[row] if len(weights) else 1.0) / count, atoms * int(actions[row, 0])
+        divergences[row], total = loss - entropy, total + weight * loss
+        for column in range(gradient.shape[1]):
+            gradient[row, column] = 0
+        for atom in range(atoms):
+            target = 0 if probs[row, atom] < floor else targets[row, atom]
+            gradient[row, start + atom] = weight * (probs[row, atom] * unclamped - target)
+    return total
 
 
 class FusedCategoricalDQN(FusedDQNBase):
-    """Here outputs are viewed as ``(batch * actions, atoms)``."""
-
     def _bind(self) -> None:
         super()._bind()
         network = self._model.q_net
@@ -76,41 +112,27 @@ class FusedCategoricalDQN(FusedDQNBase):
         allowlist.address(network.support, (self._online.n_atoms,), self._acting)
         self._support = network.support.numpy()
 
-    def _probs(self, outputs: np.ndarray) -> np.ndarray:
-        return softmax(outputs.reshape(-1, len(self._support)))
+    def _q_values(self, graph: Graph, outputs: np.ndarray) -> np.ndarray:
+        probs = softmax(graph, outputs.reshape(-1, len(self._support)))
+        return operations.multiply(graph, probs, self._support[None].T).reshape(len(outputs), -1)
 
-    def _expected(self, probs: np.ndarray, rows: int) -> np.ndarray:
-        return np.einsum("ij,j->i", probs, self._support).reshape(rows, -1)  # type: ignore[no-any-return]
+    def _update(self, graph: Graph, batch: EncodedBatch, double_q: bool) -> Update:
+        model, shape = self._model, (len(batch.rewards), len(self._support))
+        self._draw_noise(graph)
+        next_probs, targets = softmax(graph, self._next_outputs(graph, batch, double_q)), graph.empty(*shape)
+        clipped = graph.add(project, batch.rewards, batch.discounts, next_probs, self._support, targets)
 
-    def _q_values(self, outputs: np.ndarray) -> np.ndarray:
-        return self._expected(self._probs(outputs), len(outputs))
-
-    def _update(self, batch: EncodedBatch) -> tuple[dict[str, float], np.ndarray]:
-        model, count, atoms = self._model, len(batch.rewards), len(self._support)
-        self._draw_noise()
-        next_probs = self._probs(self._target(batch.next_observations))
-        if model.double_q:
-            selection_q = self._q_values(self._online(batch.next_observations))
-        else:
-            selection_q = self._expected(next_probs, count)
-        chosen = masked(selection_q, batch.next_mask_bias).argmax(axis=1)
-        next_probs = next_probs.take(np.arange(0, selection_q.size, selection_q.shape[1]) + chosen, 0)
-        targets = np.zeros((count, atoms), np.float32)
-        clipped = project(batch.rewards, batch.discounts, next_probs, self._support, targets)
-
-        outputs, taken = self._online.forward(batch.observations), np.empty(count, np.int64)
-        _taken_rows(batch.actions, selection_q.shape[1], taken)
-        probs = softmax(outputs.reshape(-1, atoms).take(taken, 0))
-        floor = np.float32(model.min_probability)
-        losses = -np.einsum("ij,ij->i", targets, np.log(np.maximum(probs, floor) if floor else probs))
-        weights = (batch.weights if len(batch.weights) else np.ones(count, np.float32)) / count
-        loss = require_finite(float(losses.dot(weights)), "the loss")
-
-        gradient = np.zeros(outputs.shape, np.float32)
-        unclamped = targets * (probs >= floor) if floor else targets  # A clamped probability gets no gradient.
-        logit_grads = probs * unclamped.sum(axis=1, keepdims=True) - unclamped if floor else probs - targets
-        gradient.reshape(-1, atoms)[taken] = logit_grads * weights[:, None]
-        self._online.backward(gradient)
-        self._q_optimizer.step("the loss", model.max_grad_norm)
-        divergences = losses + np.einsum("ij,ij->i", targets, np.log(targets + np.float32(1e-30)))
+        outputs, backward = self._online.forward(graph, batch.observations)
+        graph.add(_take, outputs, batch.actions, logits := graph.empty(*shape))
+        given = (
+            softmax(graph, logits),
+            targets,
+            batch.actions,
+            batch.weights,
+            graph.read(1, lambda: model.min_probability),
+        )
+        divergences, gradient = np.zeros(len(outputs)), graph.empty(*outputs.shape)
+        loss = graph.add(_cross_entropy, *given, divergences, gradient)
+        backward(gradient)
+        self._step(graph, loss)
         return {"loss": loss, "clipped_mass": clipped}, divergences

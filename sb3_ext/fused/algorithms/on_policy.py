@@ -1,42 +1,57 @@
-"""The fused backend of the on-policy loop. An algorithm adds its losses and their gradients."""
+"""The fused backend of the on-policy loop. An algorithm adds its policy loss."""
 
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.common import distributions as stock
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.policies import ActorCriticPolicy, MultiInputActorCriticPolicy
-from stable_baselines3.common.torch_layers import MlpExtractor
 
-from sb3_ext._errors import NonFiniteError
+from sb3_ext._errors import require_finite
 from sb3_ext.buffers import rollouts
 from sb3_ext.buffers.batches import Minibatch
 from sb3_ext.functional.masks import masked
 from sb3_ext.functional.observations import Observations
 from sb3_ext.fused.algorithms.base import FusedEngine, all_finite
 from sb3_ext.fused.errors import Unsupported
-from sb3_ext.fused.guards import allowlist
-from sb3_ext.fused.kernels import advantages, rollout_step
-from sb3_ext.fused.nn.distributions import Bernoulli, Categorical, Distribution, Gaussian
-from sb3_ext.fused.nn.network import Network
-from sb3_ext.fused.nn.rnd import TwoHeadCritic
+from sb3_ext.fused.graph.capture import Graph, Scalar
+from sb3_ext.fused.graph.entry import graph_kernel
+from sb3_ext.fused.kernels import advantages, arrays, policy_gradient
+from sb3_ext.fused.nn import operations
+from sb3_ext.fused.nn.actor_critic import ActorCritic
+from sb3_ext.fused.nn.distributions import require_valid
+from sb3_ext.fused.nn.gsde import StateDependentNoise
+from sb3_ext.fused.nn.optimizer import Optimizer
 
-_DISTRIBUTIONS = (
-    stock.DiagGaussianDistribution,
-    stock.CategoricalDistribution,
-    stock.MultiCategoricalDistribution,
-    stock.BernoulliDistribution,
-)
-_INVALID = "the policy's output is not a valid distribution"
+# One call trains on so many minibatches that their inputs fit in the caches, and that Ctrl-C takes effect promptly.
+_MAX_INPUTS_PER_CALL = 1 << 18
+_MAX_WEIGHT_USES_PER_CALL = 1 << 30
+
+
+class Objective(NamedTuple):
+    """An algorithm's policy loss with its gradient by the log-probabilities, and how the algorithm clips values."""
+
+    name: str
+    loss: Scalar
+    grads: np.ndarray
+    logs: dict[str, Scalar]
+    value_clip: Scalar | float = math.inf
+    is_pessimistic: Scalar | bool = False
+
+
+@graph_kernel("b1(f8, i8, f8[:])")
+def _log(value: float, minibatch: int, column: np.ndarray) -> bool:
+    column[minibatch] = value
+    return math.isfinite(value)
 
 
 class FusedOnPolicy(FusedEngine):
     _policies = (ActorCriticPolicy, MultiInputActorCriticPolicy)
-    _mirrored_methods = ("_losses", "_minibatches", "_engine", "_masked_module")
+    _mirrored_methods = ("_losses", "_minibatches", "_stops_early", "_engine", "_masked_module")
     _mirrored_code = (
         *FusedEngine._mirrored_code,
         "features.rnd:OnPolicyRND._values",
@@ -46,82 +61,92 @@ class FusedOnPolicy(FusedEngine):
 
     @abstractmethod
     def _objective(
-        self, minibatch: Minibatch[np.ndarray], values: np.ndarray, log_probs: np.ndarray, settings: Any, /
-    ) -> tuple[float, dict[str, float], np.ndarray, np.ndarray]:
-        """Return the policy loss, the logs with ``"value_loss"``, and the gradients of ``log_probs`` and ``values``."""
+        self, graph: Graph, minibatch: Minibatch[np.ndarray], log_probs: np.ndarray, numbers: Any
+    ) -> Objective:
+        """:param numbers: the scalars that hold the result of ``_numbers``"""
+
+    def _numbers(self, settings: Any, /) -> tuple[float, ...]:
+        """Return the result of the model's ``_loss_settings`` as numbers."""
+        return ()
+
+    def _unlogged(self, settings: Any, /) -> tuple[str, ...]:
+        """Return the names of the objective's logs that do not apply under these settings."""
+        return ()
+
+    def _stop_early(self, graph: Graph, logs: dict[str, Scalar]) -> None:
+        """Add the calls that end a run where the model's ``_stops_early`` would."""
 
     def _bind(self) -> None:
-        model, policy, watch = self._model, self._model.policy, self._acting
+        model, watch = self._model, self._acting
         if not rollouts.is_plain(model.rollout_buffer):
-            raise Unsupported(f"the rollout buffer is a custom {type(model.rollout_buffer).__name__}")
+            kind = type(model.rollout_buffer).__name__
+            raise Unsupported(f"the rollout buffer is a custom {kind}", "Leave rollout_buffer_class out")
         watch.entries(vars(model), "rollout_buffer")
         watch.length(vars(model.rollout_buffer))
-        for extractor in {policy.features_extractor, policy.pi_features_extractor, policy.vf_features_extractor}:
-            self._encode.require_flattening(extractor, watch)
-        allowlist.require_module(policy.mlp_extractor, [MlpExtractor], "the policy's mlp_extractor", watch)
-
-        self._distribution = self._bind_distribution()
-        bodies, width = policy.mlp_extractor, self._encode.width
-        self._actor = Network([bodies.policy_net, policy.action_net], width, self._distribution.output_width, watch)
-        self._critic = Network([bodies.value_net, policy.value_net], width, 1, watch)
-        self._heads = TwoHeadCritic(model, width, self._training) if self.rnd else None
-        critic = self._heads or self._critic
-        parameters = [*self._actor.parameters, *critic.parameters, *self._distribution.parameters]
-        self._step = self._optimizer(policy, parameters).step
-
-    def _bind_distribution(self) -> Distribution:
-        policy, space = self._model.policy, self._model.action_space
-        allowlist.require_stock(policy.action_dist, _DISTRIBUTIONS, "the action distribution", self._acting)
-        self._acting.entries(vars(policy), "action_dist")
-        self._action_shape = (-1, *space.shape)
-        self._is_categorical = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
-        if self._is_categorical:
-            return Categorical([space.n] if isinstance(space, spaces.Discrete) else space.nvec)
-        if isinstance(space, spaces.Box):
-            return Gaussian(policy.log_std, self._action_width, self._acting)
-        return Bernoulli(self._action_width)
+        bonus_head = model._curiosity.value_head if self.rnd else None
+        self._networks = ActorCritic(model.policy, bonus_head, self._encode, model.action_space, watch)
+        self._distribution = self._networks.distribution
+        self.gsde = self._distribution if isinstance(self._distribution, StateDependentNoise) else None
+        self._optimizers = [self._optimizer(model.policy, self._networks.parameters)]
+        if self.rnd:
+            self._training.entries(vars(model), "_head_optimizer")
+            self._optimizers.append(
+                Optimizer(model._head_optimizer, self._networks.value_heads[1].parameters, self._training)
+            )
+        self._action_shape = (-1, *model.action_space.shape)
+        self._action_type = (
+            np.int64 if isinstance(model.action_space, spaces.Discrete | spaces.MultiDiscrete) else np.float32
+        )
+        n_weights = sum(each.weight.numel() for each in self._networks.parameters)
+        self._max_rows = min(_MAX_INPUTS_PER_CALL // self._encode.width, _MAX_WEIGHT_USES_PER_CALL // n_weights)
+        self._settings: list[float] = []
 
     def set_training_mode(self, mode: bool) -> None:
         vars(self._model.policy)["training"] = mode  # No layer on the allowlist has a mode.
 
-    def _as_actions(self, matrix: np.ndarray) -> np.ndarray:
-        actions = matrix.reshape(self._action_shape)
-        return actions.astype(np.int64) if self._is_categorical else actions
+    def _sample(self, graph: Graph, inputs: np.ndarray, bias: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        logits, latent = self._networks.actor(graph, inputs)
+        return logits, self._distribution.sample(graph, operations.add(graph, logits, bias), latent)
 
     def _choose(self, inputs: np.ndarray, deterministic: bool, bias: np.ndarray | None = None) -> np.ndarray | None:
-        outputs, space = self._actor(inputs), self._model.action_space
-        if not all_finite(outputs):
+        if deterministic:
+            logits = self._graphs.run(self._networks.actor, [inputs])[0]
+        else:
+            logits, chosen = self._graphs.run(self._sample, [inputs, bias])
+        # The standard deviation is not among the outputs, and may be NaN even when they are finite.
+        if not all_finite(logits) or not (deterministic or all_finite(chosen)):
             return None
-        outputs = masked(outputs, bias)
-        actions = self._as_actions((self._distribution.mode if deterministic else self._distribution.sample)(outputs))
+        chosen = self._distribution.mode(masked(logits, bias)) if deterministic else chosen
+        actions, space = chosen.reshape(self._action_shape).astype(self._action_type), self._model.action_space
         if not isinstance(space, spaces.Box):
             return actions
-        # The standard deviation is not among the outputs, and may be NaN even when they are finite.
-        return np.minimum(np.maximum(actions, space.low), space.high) if deterministic or all_finite(actions) else None
+        policy = self._model.policy
+        return (
+            policy.unscale_action(actions)
+            if policy.squash_output
+            else np.minimum(np.maximum(actions, space.low), space.high)
+        )
+
+    def _act(self, graph: Graph, inputs: np.ndarray, bias: np.ndarray | None) -> tuple[np.ndarray, ...]:
+        latent, logits, (values,), _ = self._networks.forward(graph, inputs)
+        logits = operations.add(graph, logits, bias)
+        actions = self._distribution.sample(graph, logits, latent)
+        log_probs, entropies, _ = self._distribution.evaluate(graph, logits, latent, actions)
+        require_valid(graph, log_probs, entropies)
+        return actions.reshape(self._action_shape), values, log_probs
 
     def act(
         self, observations: Observations, value_scale: float, mask_bias: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        inputs, distribution = self._encode(observations), self._distribution
-        rows = self._actor.check(inputs)
-        actions = np.empty((rows, distribution.action_width), np.float32)
-        values, log_probs = np.empty(rows, np.float32), np.empty(rows, np.float32)
-        networks, noise = (self._actor.layers, self._critic.layers), distribution.noise(rows)
-        kind, log_std, edges = distribution.family
-        if mask_bias is not None and mask_bias.shape != noise.shape:
-            raise ValueError(f"masks for outputs of the shape {noise.shape} have the shape {mask_bias.shape}")
-        batch = inputs, rollout_step.UNMASKED if mask_bias is None else mask_bias
-        results = actions, values, log_probs
-        if not rollout_step.act(*networks, *batch, kind, log_std, edges, noise, value_scale, *results):
-            raise NonFiniteError(_INVALID)
-        return self._as_actions(actions), values, log_probs
+        actions, values, log_probs = self._graphs.run(self._act, (self._encode(observations), mask_bias))
+        scaled = values.copy() if value_scale == 1 else values * float(value_scale)
+        return actions.astype(self._action_type), scaled, log_probs.copy()
 
-    def values(self, observations: Observations) -> np.ndarray:
-        return self._critic(self._encode(observations)).ravel()
+    def values(self, observations: Observations, head: int = 0) -> Any:
+        return self._graphs.run(self._networks.values, [self._encode(observations)], head).copy()
 
-    def bonus_values(self, observations: Observations) -> np.ndarray:
-        assert self._heads is not None
-        return self._heads.bonus_values(self._encode(observations))
+    def bonus_values(self, observations: Observations) -> Any:
+        return self.values(observations, 1)
 
     def estimate_advantages(self, buffer: RolloutBuffer, last_values: np.ndarray, dones: np.ndarray) -> None:
         # A callback may have put arrays of another type in the buffer.
@@ -138,42 +163,71 @@ class FusedOnPolicy(FusedEngine):
     ) -> Iterator[Minibatch[np.ndarray]]:
         return rollouts.minibatches(buffer, size, value_scale, extras)
 
-    def losses(self, minibatch: Minibatch[np.ndarray], settings: Any) -> dict[str, float]:
-        model, inputs = self._model, self._encode(minibatch.observations)
-        if {len(part) for part in minibatch[1:] if part is not None} != {len(inputs)}:
+    def samples_per_update(self, batch_size: int) -> int:
+        return batch_size * max(self._max_rows // batch_size, 1)
+
+    def update(self, samples: Minibatch[np.ndarray], size: int, settings: Any, epoch: int) -> tuple[list[Any], bool]:
+        model, fields = self._model, (self._encode(samples.observations), *samples[1:])
+        count, left_over = divmod(len(samples.actions), size)
+        self._settings[:] = model.ent_coef, model.vf_coef, model.max_grad_norm, *self._numbers(settings)
+        variant, losses = (bool(model.normalize_advantage), self._unlogged(settings)), []
+        for rows, repeats in ((slice(count * size), count), (slice(count * size, None), int(left_over > 0))):
+            if repeats:
+                part = [each if each is None else each[rows] for each in fields] if count and left_over else fields
+                names, table, last = self._graphs.run(self._capture_update, part, (repeats, *variant), repeats=repeats)
+                losses += [dict(zip(names, row, strict=True)) for row in table[: int(last[0]) + 1].tolist()]
+                if model._stops_early(losses[-1], epoch):
+                    return losses, True
+        return losses, False
+
+    def _capture_update(self, graph: Graph, *given: Any) -> tuple[list[str], np.ndarray, Scalar]:
+        """Each repeat trains on the next minibatch. Return the logs' names, their table, and the last row filled."""
+        *fields, (count, normalizes, unlogged) = given
+        if len({len(each) for each in fields if each is not None}) > 1:
             raise ValueError("the parts of a minibatch differ in length")
-        outputs = masked(self._actor.forward(inputs), minibatch.mask_bias)
-        if self._heads is None:
-            values = self._critic.forward(inputs).ravel()
-        else:
-            values, bonus_values = self._heads.forward(inputs)
-        log_probs, entropies = self._distribution.evaluate(outputs, minibatch.actions)
-        if math.isnan(entropy := sum(entropies.tolist()) / len(inputs)):
-            raise NonFiniteError(_INVALID)
-        if model.normalize_advantage:
-            minibatch = minibatch._replace(advantages=minibatch.advantages.copy())
-            advantages.standardize(minibatch.advantages)
+        minibatch = Minibatch(*(each if each is None else _nth_part(graph, each, count) for each in fields))
+        ent_coef, vf_coef, max_grad_norm, *numbers = graph.read(len(self._settings), self._settings.copy)
+        size, targets = len(minibatch.actions), [minibatch.targets, minibatch.bonus_targets]
 
-        policy_loss, logs, log_prob_grads, value_grads = self._objective(minibatch, values, log_probs, settings)
-        self._pending = (outputs, minibatch.actions, log_prob_grads, -float(model.ent_coef) / len(inputs))
-        self._value_grads = value_grads
-        logs["entropy_loss"] = -entropy
-        logs["loss"] = policy_loss - model.ent_coef * entropy + model.vf_coef * logs["value_loss"]
-        self._bonus_grads = None
-        if minibatch.bonus_targets is not None:
-            errors = bonus_values - minibatch.bonus_targets
-            logs["rnd_value_loss"] = float(errors.dot(errors)) / len(inputs)
-            logs["loss"] += model.vf_coef * logs["rnd_value_loss"]
-            self._bonus_grads = errors[:, None] * (2 * float(model.vf_coef) / len(inputs))
-        return logs
+        n_heads = 1 if minibatch.bonus_targets is None else 2
+        latent, logits, values, backward = self._networks.forward(graph, minibatch.observations, n_heads)
+        logits = operations.add(graph, logits, minibatch.mask_bias)
+        evaluation = self._distribution.evaluate(graph, logits, latent, minibatch.actions)
+        require_valid(graph, evaluation.entropies)
+        if normalizes:
+            graph.add(advantages.standardize, minibatch.advantages)
+        objective = self._objective(graph, minibatch, evaluation.log_probs, numbers)
+        logs = {objective.name: objective.loss}
+        loss, value_grads = objective.loss, [graph.empty(size) for _ in values]
+        clips = [(objective.value_clip, objective.is_pessimistic), (math.inf, False)]
+        for head, name in enumerate(["value_loss", "rnd_value_loss"][:n_heads]):
+            fitted = values[head], minibatch.old_values, targets[head], *clips[head]
+            logs[name] = graph.add(policy_gradient.value_loss, *fitted, vf_coef, value_grads[head])
+            loss = graph.add(arrays.add_scaled, loss, vf_coef, logs[name])
+        logs |= {name: value for name, value in objective.logs.items() if name not in unlogged}
+        logs["entropy_loss"] = graph.add(arrays.negative_mean, evaluation.entropies)
+        logs["loss"] = graph.add(arrays.add_scaled, loss, ent_coef, logs["entropy_loss"])
 
-    def optimizer_step(self, max_grad_norm: float) -> None:
-        self._actor.backward(self._distribution.backward(*self._pending))
-        value_grads = self._value_grads[:, None] * float(self._model.vf_coef)
-        if self._heads is None:
-            self._critic.backward(value_grads)
-        else:
-            self._heads.backward(value_grads, self._bonus_grads)
-        self._step("train/loss", max_grad_norm)
-        if self._heads is not None and self._bonus_grads is not None:
-            self._heads.step_bonus_head()
+        table = np.zeros((count, len(logs)))
+        for column, (name, value) in zip(table.T, logs.items(), strict=True):
+            graph.add(_log, value, graph.iteration, column, on_stop=partial(_refuse, value, f"train/{name}"))
+        self._stop_early(graph, logs)
+        backward(
+            *evaluation.backward(objective.grads, graph.add(arrays.add_scaled, 0, -1 / size, ent_coef)), value_grads
+        )
+        for optimizer, limit in zip(self._optimizers[:n_heads], (max_grad_norm, math.inf), strict=False):
+            optimizer.step(graph, "train/loss", limit)
+        return list(logs), table, graph.iteration
+
+
+def _refuse(value: Scalar, name: str) -> None:
+    require_finite(value.item(), name)
+
+
+def _nth_part(graph: Graph, samples: np.ndarray, count: int) -> np.ndarray:
+    """Return one of ``count`` equal parts of the samples, which is the next one at each repeat."""
+    if count == 1:
+        return samples
+    part = graph.empty(len(samples) // count, *samples.shape[1:])
+    graph.add(arrays.select_row, samples.reshape(count, -1), graph.iteration, part.reshape(-1))
+    return part

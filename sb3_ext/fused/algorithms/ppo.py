@@ -1,71 +1,42 @@
-"""The losses of ``algorithms/ppo.py``, and their gradients."""
+"""The losses of ``algorithms/ppo.py``."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from sb3_ext._jit import kernel
 from sb3_ext.buffers.batches import Minibatch
 from sb3_ext.functional.policy_gradient import Clips
-from sb3_ext.fused.algorithms.on_policy import FusedOnPolicy
+from sb3_ext.fused.algorithms.on_policy import FusedOnPolicy, Objective
+from sb3_ext.fused.graph.capture import Graph, Scalar
+from sb3_ext.fused.graph.entry import graph_kernel
+from sb3_ext.fused.kernels import policy_gradient
 
 
-@kernel("UniTuple(f8, 4)(f4[::1], f4[::1], f4[::1], f8, f8, f4[::1])", checked=True)
-def surrogate_loss(
-    log_probs: np.ndarray,
-    old_log_probs: np.ndarray,
-    advantages: np.ndarray,
-    clip_range: float,
-    dual_clip: float,
-    grads: np.ndarray,
-) -> tuple[float, float, float, float]:
-    """Return the mean loss, the approximate KL divergence, and the fractions of ratios past each of the two clips."""
-    count, loss, divergence, clipped, dual_clipped = len(log_probs), 0.0, 0.0, 0, 0
-    for index in range(count):
-        log_ratio, advantage = log_probs[index] - old_log_probs[index], np.float64(advantages[index])
-        ratio = np.float64(np.exp(log_ratio))
-        objective = grad = ratio * advantage
-        bounded = min(max(ratio, 1 - clip_range), 1 + clip_range) * advantage
-        if bounded < objective:
-            objective, grad = bounded, np.float64(0)
-        if advantage < 0 and ratio > dual_clip:
-            objective, grad = dual_clip * advantage, np.float64(0)
-            dual_clipped += 1
-        loss -= objective
-        grads[index] = -grad / count
-        divergence += ratio - 1 - log_ratio
-        clipped += 1 if abs(ratio - 1) > clip_range else 0
-    return loss / count, divergence / count, clipped / count, dual_clipped / count
+@graph_kernel("b1(f8, f8)")
+def _is_within(value: float, limit: float) -> bool:
+    return not value > limit
 
 
-@kernel("f8(f4[::1], f4[::1], f4[::1], f8, b1, f4[::1])", checked=True)
-def value_loss(
-    values: np.ndarray, old_values: np.ndarray, targets: np.ndarray, clip: float, pessimistic: bool, grads: np.ndarray
-) -> float:
-    count, loss = len(values), 0.0
-    for index in range(count):
-        error = grad = np.float64(values[index]) - targets[index]
-        move = np.float64(values[index]) - old_values[index]
-        if abs(move) > clip:
-            clipped_error = old_values[index] + math.copysign(clip, move) - targets[index]
-            if not pessimistic or abs(clipped_error) > abs(error):
-                error, grad = clipped_error, 0.0
-        loss += error * error
-        grads[index] = 2 * grad / count
-    return loss / count
+def _limit(value: float | None) -> float:
+    return math.inf if value is None else value
 
 
 class FusedPPO(FusedOnPolicy):
+    def _numbers(self, clips: Clips) -> tuple[float, ...]:
+        return clips.ratio, _limit(clips.dual), _limit(clips.value), clips.pessimistic
+
+    def _unlogged(self, clips: Clips) -> tuple[str, ...]:
+        return ("dual_clip_fraction",) if clips.dual is None else ()
+
     def _objective(
-        self, minibatch: Minibatch[np.ndarray], values: np.ndarray, log_probs: np.ndarray, clips: Clips
-    ) -> tuple[float, dict[str, float], np.ndarray, np.ndarray]:
-        log_prob_grads, value_grads = np.empty_like(log_probs), np.empty_like(values)
-        dual_clip, value_clip = (math.inf if clip is None else float(clip) for clip in (clips.dual, clips.value))
-        loss, divergence, clipped, dual_clipped = surrogate_loss(
-            log_probs, minibatch.old_log_probs, minibatch.advantages, clips.ratio, dual_clip, log_prob_grads
-        )
-        error = value_loss(values, minibatch.old_values, minibatch.targets, value_clip, clips.pessimistic, value_grads)
-        logs = {"policy_gradient_loss": loss, "value_loss": error, "approx_kl": divergence, "clip_fraction": clipped}
-        if clips.dual is not None:
-            logs["dual_clip_fraction"] = dual_clipped
-        return loss, logs, log_prob_grads, value_grads
+        self, graph: Graph, minibatch: Minibatch[np.ndarray], log_probs: np.ndarray, numbers: Any
+    ) -> Objective:
+        grads, given = graph.empty(len(log_probs)), (log_probs, minibatch.old_log_probs, minibatch.advantages)
+        loss, *measures = graph.add(policy_gradient.surrogate_loss, *given, *numbers[:2], grads)
+        logs = dict(zip(("approx_kl", "clip_fraction", "dual_clip_fraction"), measures, strict=True))
+        return Objective("policy_gradient_loss", loss, grads, logs, *numbers[2:])
+
+    def _stop_early(self, graph: Graph, logs: dict[str, Scalar]) -> None:
+        model = self._model
+        graph.add(_is_within, logs["approx_kl"], graph.read(1, lambda: 1.5 * _limit(model.target_kl)))

@@ -1,12 +1,13 @@
 """The update of ``algorithms/sac.py``."""
 
-import numpy as np
 from stable_baselines3.sac.policies import MultiInputPolicy, SACPolicy
 
 from sb3_ext.buffers.batches import EncodedBatch
+from sb3_ext.fused.algorithms.off_policy import Update
 from sb3_ext.fused.algorithms.sac_base import FusedContinuousSAC
+from sb3_ext.fused.graph.capture import Graph
 from sb3_ext.fused.nn import critics
-from sb3_ext.fused.nn.network import PolyakUpdate
+from sb3_ext.fused.nn.optimizer import PolyakUpdate
 
 
 class FusedSAC(FusedContinuousSAC):
@@ -15,22 +16,24 @@ class FusedSAC(FusedContinuousSAC):
     def _bind(self) -> None:
         super()._bind()
         self._critic_targets = self._continuous_critics("critic_target")
-        self._polyak_update = PolyakUpdate(self._critics, self._critic_targets)
+        self._polyak_update = PolyakUpdate(self._model.critic, self._model.critic_target)
 
-    def _update(self, batch: EncodedBatch) -> tuple[dict[str, float], np.ndarray]:
-        model = self._model
-        actions, log_probs, logs = self._sample_and_adjust(batch.observations)
+    def _update(self, graph: Graph, batch: EncodedBatch, learns_temperature: bool, updates_target: bool) -> Update:
+        sample, logs = self._sample_and_adjust(graph, batch.observations, learns_temperature)
         temperature = logs["ent_coef"]
 
-        next_actions, next_log_probs = self._actor.sample(batch.next_observations)
-        next_q_values = critics.smallest(self._critic_targets, critics.joined(batch.next_observations, next_actions))
-        targets = critics.td_targets(batch, next_q_values.ravel() - temperature * next_log_probs)
-        inputs = critics.joined(batch.observations, batch.actions)
-        logs["critic_loss"], errors = critics.fit(
-            self._critics, self._critic_optimizer, inputs, targets, batch, model.huber_delta, squared_scale=0.5
+        next_actions, next_log_probs = self._actor.sample(graph, batch.next_observations)[:2]
+        next_q_values = self._critic_targets(graph, batch.next_observations, next_actions)
+        next_values = critics.soft_values(graph, next_q_values, next_log_probs, temperature).values
+        targets = critics.td_targets(graph, batch, next_values)
+        logs["critic_loss"], errors = self._critics.fit(
+            graph, self._model, batch, batch.actions, targets, squared_scale=0.5
         )
 
-        logs["actor_loss"], _ = self._update_actor(batch.observations, actions, log_probs, temperature)
-        if model._n_updates % model.target_update_interval == 0:
-            self._polyak_update(model.tau)
+        soft, grads = self._critics.actor_loss(graph, batch.observations, sample.actions, sample.log_probs, temperature)
+        logs["actor_loss"] = soft.loss
+        sample.backward(grads, soft.log_prob_grads)
+        self._actor_optimizer.step(graph, "the actor loss")
+        if updates_target:
+            self._update_target(graph)
         return logs, errors

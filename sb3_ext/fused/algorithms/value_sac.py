@@ -2,12 +2,13 @@
 
 from functools import partial
 
-import numpy as np
-
 from sb3_ext.buffers.batches import EncodedBatch
+from sb3_ext.fused.algorithms.off_policy import Update
 from sb3_ext.fused.algorithms.sac_base import FusedContinuousSAC
+from sb3_ext.fused.graph.capture import Graph
 from sb3_ext.fused.nn import critics
-from sb3_ext.fused.nn.network import Network, PolyakUpdate
+from sb3_ext.fused.nn.critics import Critics
+from sb3_ext.fused.nn.optimizer import PolyakUpdate
 from sb3_ext.policies import ValueSACMultiInputPolicy, ValueSACPolicy
 from sb3_ext.policies.value_sac import ValueNetwork
 
@@ -17,27 +18,29 @@ class FusedValueSAC(FusedContinuousSAC):
 
     def _bind(self) -> None:
         super()._bind()
-        self._value, self._value_target = (
-            Network([self._member(name, (ValueNetwork,), self._training).head], self._encode.width, 1, self._training)
-            for name in ("value", "value_target")
-        )
-        self._value_optimizer = self._optimizer(self._model.value, self._value.parameters)
-        self._polyak_update = PolyakUpdate([self._value], [self._value_target])
-
-    def _update(self, batch: EncodedBatch) -> tuple[dict[str, float], np.ndarray]:
         model = self._model
-        fit = partial(critics.fit, batch=batch, huber_delta=model.huber_delta, squared_scale=0.5)
-        actions, log_probs, logs = self._sample_and_adjust(batch.observations)
+        self._value, self._value_target = self._bind_value("value"), self._bind_value("value_target")
+        self._value.bind_optimizer(model.value, not model.value.shares_extractor, self._training)
+        self._polyak_update = PolyakUpdate(model.value, model.value_target)
 
-        scaled = batch._replace(rewards=batch.rewards * float(model.reward_scale))
-        targets = critics.td_targets(scaled, self._value_target(batch.next_observations))
-        inputs = critics.joined(batch.observations, batch.actions)
-        logs["critic_loss"], errors = fit(self._critics, self._critic_optimizer, inputs, targets)
+    def _bind_value(self, name: str) -> Critics:
+        network, extractor = self._member(name, (ValueNetwork,), self._training)
+        return Critics(extractor, [network.head], 0, 1, self._training)
 
-        logs["actor_loss"], soft_values = self._update_actor(batch.observations, actions, log_probs, logs["ent_coef"])
-        logs["value_loss"], _ = fit(
-            [self._value], self._value_optimizer, batch.observations, soft_values, name="the value loss"
-        )
-        if model._n_updates % model.target_update_interval == 0:
-            self._polyak_update(model.tau)
+    def _update(self, graph: Graph, batch: EncodedBatch, learns_temperature: bool, updates_target: bool) -> Update:
+        model = self._model
+        fit = partial(Critics.fit, graph=graph, model=model, batch=batch, squared_scale=0.5)
+        sample, logs = self._sample_and_adjust(graph, batch.observations, learns_temperature)
+
+        (next_values,) = self._value_target(graph, batch.next_observations)
+        targets = critics.td_targets(graph, batch, next_values, graph.read(1, lambda: model.reward_scale))
+        logs["critic_loss"], errors = fit(self._critics, actions=batch.actions, targets=targets)
+
+        soft, grads = self._critics.actor_loss(graph, batch.observations, *sample[:2], logs["ent_coef"])
+        logs["value_loss"], _ = fit(self._value, actions=None, targets=soft.values, name="the value loss")
+        logs["actor_loss"] = soft.loss
+        sample.backward(grads, soft.log_prob_grads)
+        self._actor_optimizer.step(graph, "the actor loss")
+        if updates_target:
+            self._update_target(graph)
         return logs, errors

@@ -15,17 +15,18 @@ from sb3_ext.policies.offsets import Offsets
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
-def require_stock(obj: Any, classes: Collection[type], what: str, watch: Watch) -> None:
+def require_stock(obj: Any, classes: Collection[type], what: str, watch: Watch, cure: str | None = None) -> None:
     """Require that the object is of exactly one of the classes, and that none of its methods has been replaced."""
     cls = type(obj)
     if cls not in classes:
-        raise Unsupported(f"{what} is a {cls.__name__}, which has no fused form")
+        names = " or ".join(dict.fromkeys(each.__name__ for each in classes))
+        raise Unsupported(f"{what} is a {cls.__name__}, which has no fused form", cure or f"Use {names}")
     patched = [name for name, value in vars(obj).items() if _shadows_method(cls, name, value)]
     for base in cls.__mro__:
         if base not in (object, nn.Module):
             patched += [name for name, value in vars(base).items() if is_foreign(value)]
     if patched:
-        raise Unsupported(f"{cls.__name__}.{patched[0]} is overridden")
+        raise Unsupported(f"{cls.__name__}.{patched[0]} is overridden", "Remove the override")
     watch.length(vars(obj))
     watch.entries(vars(obj), *(name for name, value in vars(obj).items() if Offsets.installed(value)))
 
@@ -34,9 +35,13 @@ def _shadows_method(cls: type, name: str, value: Any) -> bool:
     return callable(value) and not isinstance(value, type) and hasattr(cls, name) and not Offsets.installed(value)
 
 
-def require_module(obj: nn.Module, classes: Collection[type], what: str, watch: Watch) -> None:
-    """Require a stock module without hooks, and watch that it keeps its submodules and parameters."""
-    require_stock(obj, classes, what, watch)
+def require_module(obj: nn.Module, classes: Collection[type], what: str, watch: Watch, cure: str | None = None) -> None:
+    require_stock(obj, classes, what, watch, cure)
+    watch_module(obj, what, watch)
+
+
+def watch_module(obj: nn.Module, what: str, watch: Watch) -> None:
+    """Require that the module has no hooks, and watch that it keeps its submodules and parameters."""
     require_no_hooks([getattr(obj, name) for name in _HOOKS], f"{what} has a hook", watch)
     if obj._parameters:
         watch.contents(obj._parameters)
@@ -51,7 +56,7 @@ def require_no_global_hooks(watch: Watch) -> None:
 
 def require_no_hooks(registries: list[Any], reason: str, watch: Watch) -> None:
     if any(registries):
-        raise Unsupported(reason)
+        raise Unsupported(reason, "Remove the hook")
     watch.no_hooks(registries)
 
 
@@ -60,7 +65,7 @@ def address(tensor: Tensor, shape: tuple[int, ...], watch: Watch) -> int:
     if tensor.device.type != "cpu":
         raise Unsupported(f"the model is on {tensor.device}, not the CPU")
     if tensor.dtype != torch.float32:
-        raise Unsupported(f"the weights are {tensor.dtype}, not float32")
+        raise Unsupported(f"the weights are {tensor.dtype}, not float32", "Call model.policy.float()")
     if type(tensor) not in (Tensor, nn.Parameter) or tensor.layout != torch.strided or not tensor.is_contiguous():
         raise Unsupported("a weight is not a plain contiguous tensor")
     if tensor.shape != shape:

@@ -20,7 +20,7 @@ from types import CodeType, ModuleType
 from typing import Any, TypeAlias
 
 from sb3_ext._patches import is_foreign
-from sb3_ext.fused.errors import SourceChanged
+from sb3_ext.fused.errors import Unsupported
 
 RECORD = files(__package__) / "digests.json"
 
@@ -29,6 +29,7 @@ _Name: TypeAlias = tuple[Any, str]
 
 # Both backends call these methods, so a change to one needs no change to an engine.
 _SHARED_METHODS = {"_fused_engine", "_entropy_target", "_learns_temperature", "_explores_at_random", "_random_actions"}
+_RESTORE = "Restore the package's source"
 _IGNORED_FIELDS = {"annotation", "returns", "type_comment", "kind", "ctx"}
 
 
@@ -38,14 +39,14 @@ def recorded() -> dict[str, str]:
 
 
 def require_unchanged(model: Any, algorithm: type, digests: dict[str, str]) -> None:
-    """Raise ``SourceChanged`` unless the model runs the recorded code. ``digests`` are those of its ``algorithm``."""
+    """Raise ``Unsupported`` unless the model runs the recorded code. ``digests`` are those of its ``algorithm``."""
     _require_no_override(model, algorithm, digests)
     for part in (model._rnd, model._masks, model._offsets):
         for base in type(part).__mro__:
             _require_no_override(part, base, digests)
     for key, digest in digests.items():
         if digest != recorded().get(key, ""):
-            raise SourceChanged(f"sb3_ext.{key} differs from the code that the fused engine was tested against")
+            raise Unsupported(f"sb3_ext.{key} differs from the code that the fused engine was tested against", _RESTORE)
 
 
 def _require_no_override(owner: Any, base: type, digests: dict[str, str]) -> None:
@@ -54,7 +55,7 @@ def _require_no_override(owner: Any, base: type, digests: dict[str, str]) -> Non
         method = inspect.getattr_static(type(owner), name, None)
         is_shadowed = callable(method) and name in vars(owner)
         if is_shadowed or is_foreign(method) or method is not inspect.getattr_static(base, name, None):
-            raise SourceChanged(f"{type(owner).__name__}.{name} is overridden")
+            raise Unsupported(f"{type(owner).__name__}.{name} is overridden", "Remove the override")
 
 
 def compute(algorithm: type, methods: Iterable[str], code: Iterable[str], classes: Iterable[type]) -> dict[str, str]:
@@ -141,7 +142,7 @@ def _parse(code: CodeType, module: str) -> tuple[str, list[tuple[str, str]]]:
             if compiled.co_name == code.co_name and (compiled == code or _bytecode(compiled) == _bytecode(code)):
                 references: list[tuple[str, str]] = []
                 return json.dumps(_canonical(node, references), sort_keys=True), list(dict.fromkeys(references))
-    raise SourceChanged(f"the source of {module}.{code.co_name} is missing, or is not the code that is running")
+    raise Unsupported(f"the source of {module}.{code.co_name} is missing, or is not the code that is running", _RESTORE)
 
 
 @lru_cache(maxsize=32)

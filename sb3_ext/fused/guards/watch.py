@@ -1,6 +1,6 @@
 """Detecting, within microseconds, that a model has changed since its engine was built."""
 
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Mapping, Sized
 from itertools import chain
 from operator import attrgetter, getitem, is_
 from typing import Any
@@ -32,6 +32,7 @@ class Watch:
         self._trained: list[Tensor] = []
         self._hook_registries: list[Sized] = []
         self._next_hook_id = RemovableHandle.next_id
+        self._repairs: list[Callable[[], None]] = []
 
     def length(self, *containers: Sized) -> None:
         self._containers += containers
@@ -65,6 +66,10 @@ class Watch:
     def no_hooks(self, registries: list[Sized]) -> None:
         self._hook_registries += registries
 
+    def repair(self, function: Callable[[], None]) -> None:
+        """Call a function at each check, to undo a change that needs no new engine. It must not refer to the watch."""
+        self._repairs.append(function)
+
     def _gained_a_hook(self) -> bool:
         if any(self._hook_registries) or any(map(has_hook, self._trained)):
             return True
@@ -72,6 +77,8 @@ class Watch:
         return False
 
     def is_unchanged(self) -> bool:
+        for function in self._repairs:
+            function()
         try:
             return (
                 list(map(len, self._containers)) == self._lengths

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from sb3_ext._jit import kernel
+from sb3_ext.fused.graph.entry import graph_kernel
 
 
 @kernel("void(f4[:, ::1], f4[:, ::1], f4[:, ::1], f4[::1], b1[::1], f8, f8, f4[:, ::1])", checked=True)
@@ -27,7 +28,7 @@ def generalized_advantages(
             next_value, non_terminal = np.float64(values[step, env]), 1.0 - episode_starts[step, env]
 
 
-@kernel("void(f4[::1])")
+@graph_kernel("void(f4[::1])")
 def standardize(advantages: np.ndarray) -> None:
     """Do what ``functional.policy_gradient.standardize`` does, in place."""
     count, total, squares = len(advantages), 0.0, 0.0

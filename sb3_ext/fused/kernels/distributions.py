@@ -8,12 +8,22 @@ import math
 
 import numpy as np
 
-from sb3_ext._jit import helper, kernel
+from sb3_ext._jit import helper
+from sb3_ext.fused.graph.entry import graph_kernel
+from sb3_ext.fused.kernels.critics import action_index
 
-_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
-@kernel("void(f4[:, ::1], f4[::1], f4[:, ::1], f4[:, ::1])", checked=True)
+@graph_kernel("b1(f4[::1])")
+def has_no_nan(values: np.ndarray) -> bool:
+    total = 0.0
+    for index in range(len(values)):
+        total += values[index]
+    return not math.isnan(total)
+
+
+@graph_kernel("void(f4[:, ::1], f4[::1], f4[:, ::1], f4[:, ::1])", checked=True)
 def gaussian_sample(means: np.ndarray, log_std: np.ndarray, noise: np.ndarray, actions: np.ndarray) -> None:
     for column in range(means.shape[1]):
         std = np.exp(log_std[column])
@@ -21,20 +31,21 @@ def gaussian_sample(means: np.ndarray, log_std: np.ndarray, noise: np.ndarray, a
             actions[row, column] = means[row, column] + noise[row, column] * std
 
 
-@kernel("void(f4[:, ::1], f4[::1], f4[:, ::1], f4[::1], f4[::1])", checked=True)
+@graph_kernel("void(f4[:, ::1], f4[::1], f4[:, ::1], f4[::1], f4[::1])", checked=True)
 def gaussian_evaluate(
     means: np.ndarray, log_std: np.ndarray, actions: np.ndarray, log_probs: np.ndarray, entropies: np.ndarray
 ) -> None:
-    """Add to ``log_probs`` and ``entropies``, as the other distributions' kernels do."""
+    for row in range(len(means)):
+        log_probs[row] = entropies[row] = 0
     for column in range(means.shape[1]):
-        constant, precision = log_std[column] + _HALF_LOG_TWO_PI, math.exp(-np.float64(log_std[column]))
+        constant, precision = log_std[column] + HALF_LOG_TWO_PI, math.exp(-np.float64(log_std[column]))
         for row in range(len(means)):
             score = (actions[row, column] - means[row, column]) * precision
             log_probs[row] -= 0.5 * score * score + constant
             entropies[row] += 0.5 + constant
 
 
-@kernel("void(f4[:, ::1], f4[::1], f4[:, ::1], f4[::1], f8, f4[:, ::1], f4[::1])", checked=True)
+@graph_kernel("void(f4[:, ::1], f4[::1], f4[:, ::1], f4[::1], f8, f4[:, ::1], f4[::1])", checked=True)
 def gaussian_backward(
     means: np.ndarray,
     log_std: np.ndarray,
@@ -72,7 +83,7 @@ def softmax(logits: np.ndarray, row: int, start: int, stop: int, probs: np.ndarr
     return entropy
 
 
-@kernel("void(f4[:, ::1], i8[::1], f4[:, ::1], f4[:, ::1])", checked=True)
+@graph_kernel("void(f4[:, ::1], i8[::1], f4[:, ::1], f4[:, ::1])", checked=True)
 def categorical_sample(logits: np.ndarray, edges: np.ndarray, noise: np.ndarray, actions: np.ndarray) -> None:
     """Sample by the Gumbel-max trick, from exponential noise. Part ``k`` has the columns from ``edges[k]`` on."""
     for row in range(len(logits)):
@@ -87,23 +98,22 @@ def categorical_sample(logits: np.ndarray, edges: np.ndarray, noise: np.ndarray,
 
 @helper()
 def _column_of(action: np.float32, start: int, stop: int) -> int:
-    if not 0 <= action < stop - start:
-        raise ValueError("An action lies outside the action space.")
-    return start + int(action)
+    return start + action_index(action, stop - start)
 
 
-@kernel("void(f4[:, ::1], i8[::1], f4[:, ::1], f4[::1], f4[::1])", checked=True)
+@graph_kernel("void(f4[:, ::1], i8[::1], f4[:, ::1], f4[::1], f4[::1])", checked=True)
 def categorical_evaluate(
     logits: np.ndarray, edges: np.ndarray, actions: np.ndarray, log_probs: np.ndarray, entropies: np.ndarray
 ) -> None:
     probs, logs = np.empty(logits.shape[1]), np.empty(logits.shape[1])
     for row in range(len(logits)):
+        log_probs[row] = entropies[row] = 0
         for part in range(len(edges) - 1):
             entropies[row] += softmax(logits, row, edges[part], edges[part + 1], probs, logs)
             log_probs[row] += logs[_column_of(actions[row, part], edges[part], edges[part + 1])]
 
 
-@kernel("void(f4[:, ::1], i8[::1], f4[:, ::1], f4[::1], f8, f4[:, ::1])", checked=True)
+@graph_kernel("void(f4[:, ::1], i8[::1], f4[:, ::1], f4[::1], f8, f4[:, ::1])", checked=True)
 def categorical_backward(
     logits: np.ndarray,
     edges: np.ndarray,
@@ -127,16 +137,17 @@ def _sigmoid(logit: float) -> float:
     return 1 / (1 + math.exp(-logit))
 
 
-@kernel("void(f4[:, ::1], f4[:, ::1], f4[:, ::1])", checked=True)
+@graph_kernel("void(f4[:, ::1], f4[:, ::1], f4[:, ::1])", checked=True)
 def bernoulli_sample(logits: np.ndarray, noise: np.ndarray, actions: np.ndarray) -> None:
     for row in range(len(logits)):
         for column in range(logits.shape[1]):
             actions[row, column] = noise[row, column] < _sigmoid(np.float64(logits[row, column]))
 
 
-@kernel("void(f4[:, ::1], f4[:, ::1], f4[::1], f4[::1])", checked=True)
+@graph_kernel("void(f4[:, ::1], f4[:, ::1], f4[::1], f4[::1])", checked=True)
 def bernoulli_evaluate(logits: np.ndarray, actions: np.ndarray, log_probs: np.ndarray, entropies: np.ndarray) -> None:
     for row in range(len(logits)):
+        log_probs[row] = entropies[row] = 0
         for column in range(logits.shape[1]):
             logit = np.float64(logits[row, column])
             softplus = max(logit, 0.0) + math.log1p(math.exp(-abs(logit)))
@@ -144,7 +155,7 @@ def bernoulli_evaluate(logits: np.ndarray, actions: np.ndarray, log_probs: np.nd
             entropies[row] += softplus - _sigmoid(logit) * logit
 
 
-@kernel("void(f4[:, ::1], f4[:, ::1], f4[::1], f8, f4[:, ::1])", checked=True)
+@graph_kernel("void(f4[:, ::1], f4[:, ::1], f4[::1], f8, f4[:, ::1])", checked=True)
 def bernoulli_backward(
     logits: np.ndarray, actions: np.ndarray, log_prob_grads: np.ndarray, entropy_grad: float, gradient: np.ndarray
 ) -> None:

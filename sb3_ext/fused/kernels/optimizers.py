@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from sb3_ext._jit import helper, kernel
+from sb3_ext._jit import helper
+from sb3_ext.fused.graph.entry import graph_kernel
 from sb3_ext.fused.kernels.pointers import vector_at
 
 # These are the table's columns. All but the first hold addresses, which are 0 for state that is not kept.
@@ -20,7 +21,7 @@ def _flush_denormal(x: np.float32) -> np.float32:
     return _ZERO if abs(x) < _TINY else x
 
 
-@kernel("f8(i8[:, ::1], f8)", reorder=True)
+@graph_kernel("f8(i8[:, ::1], f8)", reorder=True)
 def clip_gradients(table: np.ndarray, max_norm: float) -> float:
     """Scale the gradients to a joint norm of at most ``max_norm``, and return their norm before that."""
     total = 0.0
@@ -39,18 +40,26 @@ def clip_gradients(table: np.ndarray, max_norm: float) -> float:
     return norm
 
 
-@kernel("void(i8[:, ::1], f8, f8, f8, f8, f8, b1)")
+@graph_kernel("void(i8[:, ::1])")
+def count_step(table: np.ndarray) -> None:
+    for row in range(len(table)):
+        vector_at(table[row, STEP], 1)[0] += 1
+
+
+@graph_kernel("void(i8[:, ::1], f8, f8, f8, f8, f8, b1)")
 def adam(table: np.ndarray, rate: float, beta1: float, beta2: float, eps: float, decay: float, decoupled: bool) -> None:
     """Take a step of Adam (Kingma and Ba, 2015), or with ``decoupled`` of AdamW (Loshchilov and Hutter, 2019)."""
+    count = step_size = correction = np.float32(0)
     shrink, penalty = np.float32(1 - rate * decay if decoupled else 1.0), np.float32(0.0 if decoupled else decay)
     gain1, gain2, keep2, floor = np.float32(1 - beta1), np.float32(1 - beta2), np.float32(beta2), np.float32(eps)
     for row in range(len(table)):
         size, step = table[row, SIZE], vector_at(table[row, STEP], 1)
         weight, gradient = vector_at(table[row, WEIGHT], size), vector_at(table[row, GRADIENT], size)
         means, squares = vector_at(table[row, MEAN], size), vector_at(table[row, SQUARE], size)
-        step[0] += 1
-        step_size = np.float32(rate / (1 - beta1 ** np.float64(step[0])))
-        correction = np.float32(1 / math.sqrt(1 - beta2 ** np.float64(step[0])))
+        if step[0] != count:  # All tensors usually have the same count, and powers are slow.
+            count = step[0]
+            step_size = np.float32(rate / (1 - beta1 ** np.float64(count)))
+            correction = np.float32(1 / math.sqrt(1 - beta2 ** np.float64(count)))
         for index in range(size):
             grad = gradient[index] + penalty * weight[index]
             means[index] = mean = _flush_denormal(means[index] + gain1 * (grad - means[index]))
@@ -58,20 +67,19 @@ def adam(table: np.ndarray, rate: float, beta1: float, beta2: float, eps: float,
             weight[index] = shrink * weight[index] - step_size * mean / (np.sqrt(square) * correction + floor)
 
 
-@kernel("void(i8[:, ::1], f8, f8, f8, f8, f8, f8)")
+@graph_kernel("void(i8[:, ::1], f8, f8, f8, f8, f8, b1)")
 def rmsprop(
-    table: np.ndarray, rate: float, alpha: float, eps_inside: float, eps_outside: float, decay: float, momentum: float
+    table: np.ndarray, rate: float, alpha: float, momentum: float, eps: float, decay: float, like_tensorflow: bool
 ) -> None:
     """Take a step, centred if the table has a mean. TensorFlow adds epsilon inside the root, and torch outside it."""
     step_size, gain, keep, penalty = np.float32(rate), np.float32(1 - alpha), np.float32(alpha), np.float32(decay)
-    inside, outside, momentum32 = np.float32(eps_inside), np.float32(eps_outside), np.float32(momentum)
+    inside, outside = np.float32(eps if like_tensorflow else 0), np.float32(0 if like_tensorflow else eps)
+    momentum32 = np.float32(momentum)
     for row in range(len(table)):
         size, centred, has_momentum = table[row, SIZE], table[row, MEAN] != 0, table[row, MOMENTUM] != 0
         weight, gradient = vector_at(table[row, WEIGHT], size), vector_at(table[row, GRADIENT], size)
         means, squares = vector_at(table[row, MEAN], size), vector_at(table[row, SQUARE], size)
         velocity = vector_at(table[row, MOMENTUM], size)
-        if table[row, STEP] != 0:
-            vector_at(table[row, STEP], 1)[0] += 1
         if not (centred or has_momentum):  # This case is separate, because only a loop without branches vectorises.
             for index in range(size):
                 grad = gradient[index] + penalty * weight[index]
@@ -90,7 +98,7 @@ def rmsprop(
             weight[index] -= step_size * update
 
 
-@kernel("void(i8[:, ::1], f8)")
+@graph_kernel("void(i8[:, ::1], f8)")
 def polyak(table: np.ndarray, tau: float) -> None:
     """Each row holds a size, the address of a source, and that of the target that moves towards it."""
     gain, keep = np.float32(tau), np.float32(1 - tau)
@@ -98,3 +106,18 @@ def polyak(table: np.ndarray, tau: float) -> None:
         source, target = vector_at(table[row, 1], table[row, 0]), vector_at(table[row, 2], table[row, 0])
         for index in range(len(target)):
             target[index] = keep * target[index] + gain * source[index]
+
+
+@graph_kernel("f8(i8[:, ::1], f8)", reorder=True)
+def l2_penalty(table: np.ndarray, coef: float) -> float:
+    """Return the sum of the squared weights, and add the gradient of ``coef`` times that sum."""
+    total, factor = 0.0, np.float32(2 * coef)
+    for row in range(len(table)):
+        size, squares = table[row, SIZE], _ZERO
+        weight, gradient = vector_at(table[row, WEIGHT], size), vector_at(table[row, GRADIENT], size)
+        for index in range(size):
+            squares += weight[index] * weight[index]
+        for index in range(size):
+            gradient[index] += factor * weight[index]
+        total += float(squares)
+    return total

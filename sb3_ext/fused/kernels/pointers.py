@@ -26,3 +26,16 @@ def vector_at(address: int | np.int64, size: int) -> np.ndarray:
 @helper()
 def matrix_at(address: int | np.int64, rows: int, columns: int) -> np.ndarray:
     return numba.carray(_pointer(address), (rows, columns))  # type: ignore[no-any-return]
+
+
+@helper()
+def element_at(vector: np.ndarray, index: int) -> int:
+    """Return the address of an element of a float32 vector, or 0 if that is empty."""
+    return np.int64(vector.ctypes.data) + 4 * index if len(vector) else 0  # type: ignore[return-value]
+
+
+@helper()
+def strip_at(matrix: np.ndarray, row: int, column: int) -> tuple[int, int]:
+    """Return the address of an element of a matrix, or 0 if that is empty, and the stride of its rows."""
+    address = np.int64(matrix.ctypes.data) + row * matrix.strides[0] + column * matrix.strides[1]
+    return address if len(matrix) else 0, matrix.strides[0]  # type: ignore[return-value]

@@ -1,105 +1,127 @@
-"""Fitting a set of critics to one target, with the loss of ``functional.critics.critic_loss``."""
+"""Critics that share a features extractor, and their fit to one target by ``functional.critics.critic_loss``."""
 
 import math
 from collections.abc import Sequence
-from functools import reduce
-from typing import Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sb3_ext._errors import require_finite
-from sb3_ext._jit import helper, kernel
 from sb3_ext.buffers.batches import EncodedBatch
-from sb3_ext.fused.nn.network import Network
+from sb3_ext.fused.graph.capture import Graph, Scalar
+from sb3_ext.fused.guards.watch import Watch
+from sb3_ext.fused.kernels import critics as kernels
+from sb3_ext.fused.nn import operations
+from sb3_ext.fused.nn.network import Network, parameters_of
+from sb3_ext.fused.nn.operations import NO_VECTOR
 from sb3_ext.fused.nn.optimizer import Optimizer
 
 
-class Fittable(Protocol):
-    def forward(self, inputs: np.ndarray) -> np.ndarray: ...
+class Regression:
+    """Sums the losses of ``count`` critics, and averages each sample's absolute error over them."""
 
-    def backward(self, gradient: np.ndarray) -> object: ...
+    def __init__(
+        self, graph: Graph, model: Any, batch: EncodedBatch, targets: np.ndarray, squared_scale: float, count: int = 1
+    ) -> None:
+        squared = math.inf, 2 * squared_scale
+        self._huber = graph.read(2, lambda: squared if model.huber_delta is None else (model.huber_delta, 1))
+        self._graph, self._given, self._count, self._index = graph, (batch.actions, targets, batch.weights), count, 0
+        self.loss, self.errors = np.zeros(1), np.zeros(len(targets))
 
-
-@helper()
-def action_index(action: np.float32, count: int) -> int:
-    if not 0 <= action < count:
-        raise ValueError("An action lies outside the action space.")
-    return int(action)
-
-
-@kernel("f8(f4[:, ::1], f4[:, ::1], f4[::1], f4[::1], f8, f8, f4[:, ::1], f8[::1], f8)", checked=True)
-def regression_loss(
-    outputs: np.ndarray,
-    actions: np.ndarray,
-    targets: np.ndarray,
-    weights: np.ndarray,
-    delta: float,
-    scale: float,
-    gradient: np.ndarray,
-    errors: np.ndarray,
-    share: float,
-) -> float:
-    """Return ``scale`` times the weighted mean Huber loss, and add ``share`` of each absolute error to ``errors``.
-
-    With several outputs to a row, ``actions`` says which to fit.
-    """
-    count, width, loss = len(outputs), outputs.shape[1], 0.0
-    for row in range(count):
-        taken = 0 if width == 1 else action_index(actions[row, 0], width)
-        error, weight = np.float64(outputs[row, taken]) - targets[row], weights[row] if len(weights) else 1.0
-        clipped = math.copysign(delta, error) if abs(error) > delta else error
-        loss += weight * clipped * (error - clipped / 2)
-        errors[row] += share * abs(error)
-        for column in range(width):
-            gradient[row, column] = weight * scale * clipped / count if column == taken else 0
-    return scale * loss / count
+    def gradient(self, outputs: np.ndarray) -> np.ndarray:
+        """Add the next critic's loss, and return the gradient of its outputs."""
+        gradient, totals = self._graph.empty(*outputs.shape), (self._index, self._count, self.loss, self.errors)
+        self.loss = self._graph.add(kernels.regression_loss, outputs, *self._given, *self._huber, *totals, gradient)
+        self._index += 1
+        return gradient
 
 
-@kernel("void(f4[::1], f4[::1], f4[::1], f4[::1])", checked=True)
-def _bootstrap(rewards: np.ndarray, discounts: np.ndarray, next_values: np.ndarray, targets: np.ndarray) -> None:
-    for row in range(len(targets)):
-        targets[row] = rewards[row] + discounts[row] * next_values[row]
-
-
-def td_targets(batch: EncodedBatch, next_values: np.ndarray) -> np.ndarray:
-    targets = np.empty_like(batch.rewards)
-    _bootstrap(batch.rewards, batch.discounts, next_values.ravel(), targets)
+def td_targets(graph: Graph, batch: EncodedBatch, next_values: np.ndarray, reward_scale: Scalar | float = 1) -> Any:
+    targets = graph.empty(len(batch.rewards))
+    graph.add(kernels.bootstrap, batch.rewards, reward_scale, batch.discounts, next_values.reshape(-1), targets)
     return targets
 
 
-def joined(inputs: np.ndarray, actions: np.ndarray) -> np.ndarray:
-    """Return the input of a critic of continuous actions."""
-    return np.concatenate((inputs, actions), axis=1)
+class SoftValues(NamedTuple):
+    values: np.ndarray
+    loss: Scalar
+    """It is minus their mean, and the other two fields are its gradients."""
+    q_grads: np.ndarray
+    log_prob_grads: np.ndarray
 
 
-def mean(values: np.ndarray) -> float:
-    return float(sum(values.ravel().tolist()) / values.size)  # At a batch's size, this is faster than NumPy.
+def soft_values(
+    graph: Graph, q_values: Sequence[np.ndarray], log_probs: np.ndarray = NO_VECTOR, temperature: Scalar | float = 0
+) -> SoftValues:
+    """Return the smallest of the critics' values, less the temperature times any log-probabilities."""
+    stacked = stack(graph, q_values)
+    values, grads = graph.empty(stacked.shape[1]), (graph.empty(*stacked.shape), graph.empty(len(log_probs)))
+    return SoftValues(values, graph.add(kernels.soft_values, stacked, log_probs, temperature, values, *grads), *grads)
 
 
-def smallest(critics: Sequence[Network], inputs: np.ndarray) -> np.ndarray:
-    return reduce(np.minimum, [critic(inputs) for critic in critics])
+def stack(graph: Graph, outputs: Sequence[np.ndarray]) -> np.ndarray:
+    """Return a matrix with a row for all the outputs of each critic."""
+    return operations.concatenate(graph, *(each.reshape(1, -1) for each in outputs)).reshape(len(outputs), -1)
 
 
-def fit(
-    critics: Sequence[Fittable],
-    optimizer: Optimizer,
-    inputs: np.ndarray,
-    targets: np.ndarray,
-    batch: EncodedBatch,
-    huber_delta: float | None,
-    *,
-    squared_scale: float,
-    name: str = "the critic loss",
-    max_grad_norm: float = math.inf,
-) -> tuple[float, np.ndarray]:
-    """Take one gradient step. Return the loss, and each sample's absolute error, averaged over the critics."""
-    delta, scale = (math.inf, 2 * squared_scale) if huber_delta is None else (float(huber_delta), 1.0)
-    loss, errors, share = 0.0, np.zeros(len(inputs)), 1 / len(critics)
-    for critic in critics:
-        outputs = critic.forward(inputs)
-        gradient = np.empty(outputs.shape, np.float32)
-        loss += regression_loss(outputs, batch.actions, targets, batch.weights, delta, scale, gradient, errors, share)
-        critic.backward(gradient)
-    require_finite(loss, name)
-    optimizer.step(name, max_grad_norm)
-    return loss, errors
+class Critics:
+    """A critic of continuous actions takes them beside the features. Any other is given ``None`` for the actions."""
+
+    def __init__(self, extractor: Network, heads: Sequence[Any], n_actions: int, n_out: int, watch: Watch) -> None:
+        self._extractor, self._width = extractor, extractor.n_out
+        self._heads = [Network([head], self._width + n_actions, n_out, watch) for head in heads]
+
+    def bind_optimizer(self, module: Any, trains_extractor: bool, watch: Watch) -> None:
+        watch.entries(vars(module), "optimizer", "share_features_extractor", "trains_extractor", "shares_extractor")
+        own, extractors = parameters_of(self._heads), self._extractor.parameters
+        self._trains_extractor = trains_extractor and bool(extractors)
+        trained, idle = ([*extractors, *own], []) if trains_extractor else (own, extractors)
+        self._optimizer = Optimizer(vars(module)["optimizer"], trained, watch, idle)
+
+    def _inputs(self, graph: Graph, features: np.ndarray, actions: np.ndarray | None) -> np.ndarray:
+        return features if actions is None else operations.concatenate(graph, features, actions)
+
+    def __call__(self, graph: Graph, observations: np.ndarray, actions: np.ndarray | None = None) -> list[np.ndarray]:
+        inputs = self._inputs(graph, self._extractor(graph, observations), actions)
+        return [head(graph, inputs) for head in self._heads]
+
+    def fit(
+        self,
+        graph: Graph,
+        model: Any,
+        batch: EncodedBatch,
+        actions: np.ndarray | None,
+        targets: np.ndarray,
+        *,
+        squared_scale: float,
+        name: str = "the critic loss",
+    ) -> tuple[Scalar, np.ndarray]:
+        """Take one gradient step. Return the loss, and each sample's absolute error, averaged over the critics."""
+        regression = Regression(graph, model, batch, targets, squared_scale, len(self._heads))
+        features = self._extractor.forward(graph, batch.observations)
+        inputs, grads = self._inputs(graph, features.outputs, actions), None
+        columns = slice(self._width) if self._trains_extractor else None
+        for head in self._heads:
+            fitted = head.forward(graph, inputs)
+            grads = fitted.backward(regression.gradient(fitted.outputs), to_inputs=columns, add_to=grads)
+            del fitted  # The next critic then uses the same memory.
+        if grads is not None:
+            features.backward(grads)
+        graph.require_finite(regression.loss, name)
+        self._optimizer.step(graph, name)
+        return regression.loss, regression.errors
+
+    def actor_loss(
+        self, graph: Graph, observations: np.ndarray, actions: np.ndarray, *soft: Any, n_critics: int | None = None
+    ) -> tuple[SoftValues, np.ndarray]:
+        """Return the soft values of an actor's actions, and the gradient of its loss by those actions.
+
+        :param soft: the actions' log-probabilities and the temperature, if there are any
+        """
+        inputs, grads = self._inputs(graph, self._extractor(graph, observations), actions), None
+        passes = [head.forward(graph, inputs) for head in self._heads[:n_critics]]
+        values = soft_values(graph, [each.outputs for each in passes], *soft)
+        graph.require_finite(values.loss, "the actor loss")
+        for each, q_grads in zip(passes[::-1], values.q_grads[::-1], strict=True):
+            grads = each.backward(q_grads[:, None], to_weights=False, to_inputs=slice(self._width, None), add_to=grads)
+        assert grads is not None
+        return values, grads

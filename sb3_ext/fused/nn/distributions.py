@@ -1,20 +1,36 @@
-"""SB3's action distributions, as functions of a network's outputs."""
+"""SB3's action distributions, as functions of a network's outputs and, for gSDE, of its last hidden layer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
-from sb3_ext.fused.guards import allowlist
+from sb3_ext._errors import NonFiniteError
+from sb3_ext.fused.graph.capture import Graph, Scalar
+from sb3_ext.fused.graph.entry import GraphKernel
 from sb3_ext.fused.guards.watch import Watch
 from sb3_ext.fused.kernels import distributions as kernels
-from sb3_ext.fused.kernels import rollout_step
-from sb3_ext.fused.nn import noise
-from sb3_ext.fused.nn.network import Trainable
+from sb3_ext.fused.nn import operations
+from sb3_ext.fused.nn.layers import Trainable, bind
 
-_NO_LOG_STD, _NO_EDGES = np.empty(0, np.float32), np.empty(0, np.int64)
+
+class Evaluation(NamedTuple):
+    log_probs: np.ndarray
+    entropies: np.ndarray
+    backward: Callable[..., tuple[np.ndarray, np.ndarray | None]]
+    """From the gradients of ``log_probs`` and of every entropy, it gives those of the outputs and ``latent``."""
+
+
+def _refuse() -> None:
+    raise NonFiniteError("the policy's output is not a valid distribution")
+
+
+def require_valid(graph: Graph, *vectors: np.ndarray) -> None:
+    """End a run with ``NonFiniteError`` if a log-probability or an entropy is NaN."""
+    for vector in vectors:
+        graph.add(kernels.has_no_nan, vector, on_stop=_refuse)
 
 
 class Distribution(ABC):
@@ -22,96 +38,100 @@ class Distribution(ABC):
 
     output_width: int
     action_width: int
-    parameters: Sequence[Trainable] = ()
-    family: tuple[int, np.ndarray, np.ndarray]
-    """The arguments that describe it to ``rollout_step.act``: a constant, ``log_std`` and the edges of the parts."""
-    _context: tuple[np.ndarray, ...] = ()
-    """The arguments that the kernels take right after the outputs."""
-    _sample: Any
-    _evaluate: Any
-    _backward: Any
+    parameters: list[Trainable]
 
     @abstractmethod
-    def noise(self, rows: int) -> np.ndarray:
-        """Draw the random numbers for a sample, one per output."""
-
-    def sample(self, outputs: np.ndarray) -> np.ndarray:
-        actions = np.empty((len(outputs), self.action_width), np.float32)
-        self._sample(outputs, *self._context, self.noise(len(outputs)), actions)
-        return actions
+    def sample(self, graph: Graph, outputs: np.ndarray, latent: np.ndarray) -> np.ndarray: ...
 
     @abstractmethod
-    def mode(self, outputs: np.ndarray) -> np.ndarray: ...
+    def mode(self, outputs: np.ndarray) -> np.ndarray:
+        """Return the likeliest actions, from outputs that have been computed."""
 
-    def evaluate(self, outputs: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return each row's log-probability and entropy."""
+    @abstractmethod
+    def evaluate(self, graph: Graph, outputs: np.ndarray, latent: np.ndarray, actions: np.ndarray) -> Evaluation: ...
+
+    def _check(self, outputs: np.ndarray, actions: np.ndarray) -> None:
         if outputs.shape[1] != self.output_width or actions.shape != (len(outputs), self.action_width):
             raise ValueError(f"actions of the shape {actions.shape} do not go with outputs of {outputs.shape}")
-        log_probs, entropies = np.zeros(len(outputs), np.float32), np.zeros(len(outputs), np.float32)
-        self._evaluate(outputs, *self._context, actions, log_probs, entropies)
-        return log_probs, entropies
-
-    def backward(
-        self, outputs: np.ndarray, actions: np.ndarray, log_prob_grads: np.ndarray, entropy_grad: float
-    ) -> np.ndarray:
-        """Return the gradient of the outputs, given the gradients of the results of ``evaluate``."""
-        gradient = np.empty(outputs.shape, np.float32)
-        self._backward(outputs, *self._context, actions, log_prob_grads, entropy_grad, gradient)
-        return gradient
 
 
-class Gaussian(Distribution):
+class _OfOutputs(Distribution):
+    """A distribution with a kernel for each of sampling, evaluating and the backward pass."""
+
+    _kernels: tuple[GraphKernel, GraphKernel, GraphKernel]
+    _context: tuple[np.ndarray, ...] = ()
+    """The arguments that the kernels take right after the outputs."""
+    _gradients: tuple[np.ndarray, ...] = ()
+
+    @abstractmethod
+    def _noise(self, graph: Graph, rows: int) -> np.ndarray:
+        """Return the random numbers for a sample, one per output."""
+
+    def sample(self, graph: Graph, outputs: np.ndarray, latent: np.ndarray | None = None) -> np.ndarray:
+        actions = graph.empty(len(outputs), self.action_width)
+        graph.add(self._kernels[0], outputs, *self._context, self._noise(graph, len(outputs)), actions)
+        return actions
+
+    def evaluate(self, graph: Graph, outputs: np.ndarray, latent: np.ndarray, actions: np.ndarray) -> Evaluation:
+        self._check(outputs, actions)
+        given = outputs, *self._context, actions
+        log_probs, entropies = graph.empty(len(outputs)), graph.empty(len(outputs))
+        graph.add(self._kernels[1], *given, log_probs, entropies)
+
+        def backward(log_prob_grads: np.ndarray, entropy_grad: Scalar) -> tuple[np.ndarray, None]:
+            gradient = graph.empty(*outputs.shape)
+            graph.add(self._kernels[2], *given, log_prob_grads, entropy_grad, gradient, *self._gradients)
+            return gradient, None
+
+        return Evaluation(log_probs, entropies, backward)
+
+
+class Gaussian(_OfOutputs):
     """A diagonal Gaussian, with a learned standard deviation that does not depend on the state."""
 
-    def __init__(self, log_std: Tensor, width: int, watch: Watch) -> None:
-        allowlist.address(log_std, (width,), watch)
-        self.output_width = self.action_width = width
-        self.parameters = [Trainable.of(log_std)]
-        self._context = (log_std.detach().numpy(),)
-        log_std_gradient = self.parameters[0].gradient.numpy()
-        self.family = (rollout_step.GAUSSIAN, self._context[0], _NO_EDGES)
-        self._sample, self._evaluate = kernels.gaussian_sample, kernels.gaussian_evaluate
-        backward: Any = kernels.gaussian_backward
-        self._backward = lambda *arguments: backward(*arguments, log_std_gradient)
+    _kernels = kernels.gaussian_sample, kernels.gaussian_evaluate, kernels.gaussian_backward
 
-    def noise(self, rows: int) -> np.ndarray:
-        return noise.normal((rows, self.output_width))
+    def __init__(self, log_std: Tensor, width: int, watch: Watch) -> None:
+        self.output_width, self.action_width, self.parameters = width, width, []
+        values, gradient = bind(log_std, (width,), self.parameters, watch)
+        self._context, self._gradients = (values,), (gradient,)
+
+    def _noise(self, graph: Graph, rows: int) -> np.ndarray:
+        return graph.random(Tensor.normal_, rows, self.output_width)
 
     def mode(self, outputs: np.ndarray) -> np.ndarray:
         return outputs
 
 
-class Categorical(Distribution):
+class Categorical(_OfOutputs):
     """An independent categorical distribution for each part of the action."""
+
+    _kernels = kernels.categorical_sample, kernels.categorical_evaluate, kernels.categorical_backward
 
     def __init__(self, sizes: Sequence[int]) -> None:
         self._sizes = [int(size) for size in sizes]
         self._edges = np.cumsum([0, *self._sizes], dtype=np.int64)
-        self.output_width, self.action_width = sum(self._sizes), len(self._sizes)
+        self.output_width, self.action_width, self.parameters = sum(self._sizes), len(self._sizes), []
         self._context = (self._edges,)
-        self.family, self._sample = (rollout_step.CATEGORICAL, _NO_LOG_STD, self._edges), kernels.categorical_sample
-        self._evaluate, self._backward = kernels.categorical_evaluate, kernels.categorical_backward
 
-    def noise(self, rows: int) -> np.ndarray:
-        if self.action_width == 1:
-            return noise.exponential((rows, self.output_width))
-        return np.concatenate([noise.exponential((rows, size)).copy() for size in self._sizes], axis=1)
+    def _noise(self, graph: Graph, rows: int) -> np.ndarray:
+        return operations.concatenate(graph, *(graph.random(Tensor.exponential_, rows, size) for size in self._sizes))
 
     def mode(self, outputs: np.ndarray) -> np.ndarray:
         if self.action_width == 1:
-            return np.asarray(outputs.argmax(axis=1)[:, None], np.float32)
+            return outputs.argmax(axis=1, keepdims=True)  # type: ignore[no-any-return]
         parts = np.split(outputs, self._edges[1:-1], axis=1)
-        return np.stack([part.argmax(axis=1) for part in parts], axis=1).astype(np.float32)
+        return np.stack([part.argmax(axis=1) for part in parts], axis=1)
 
 
-class Bernoulli(Distribution):
+class Bernoulli(_OfOutputs):
+    _kernels = kernels.bernoulli_sample, kernels.bernoulli_evaluate, kernels.bernoulli_backward
+
     def __init__(self, width: int) -> None:
-        self.output_width = self.action_width = width
-        self.family, self._sample = (rollout_step.BERNOULLI, _NO_LOG_STD, _NO_EDGES), kernels.bernoulli_sample
-        self._evaluate, self._backward = kernels.bernoulli_evaluate, kernels.bernoulli_backward
+        self.output_width, self.action_width, self.parameters = width, width, []
 
-    def noise(self, rows: int) -> np.ndarray:
-        return noise.uniform((rows, self.output_width))
+    def _noise(self, graph: Graph, rows: int) -> np.ndarray:
+        return graph.random(Tensor.uniform_, rows, self.output_width)
 
     def mode(self, outputs: np.ndarray) -> np.ndarray:
         return (outputs > 0).astype(np.float32)

@@ -11,9 +11,10 @@ from torch import nn
 
 from sb3_ext._jit import kernel
 from sb3_ext.functional.observations import Observations
-from sb3_ext.fused.errors import Unsupported
-from sb3_ext.fused.guards import allowlist
+from sb3_ext.fused.errors import NoGain, Unsupported
+from sb3_ext.fused.guards import allowlist, extractors
 from sb3_ext.fused.guards.watch import Watch
+from sb3_ext.fused.nn.network import Network, leaf_layers
 from sb3_ext.policies.extractors import ExtCombinedExtractor, ExtFlattenExtractor
 from sb3_ext.policies.offsets import named_spaces
 
@@ -36,7 +37,7 @@ class _SpaceEncoder:
 
     def __init__(self, space: spaces.Space[Any]) -> None:
         if is_image_space(space):
-            raise Unsupported("the observations are images")
+            raise NoGain("the observations are images")
         assert space.shape is not None
         self.space, self.shape, self._count = space, space.shape, math.prod(space.shape)
         self.width = self._count
@@ -49,8 +50,8 @@ class _SpaceEncoder:
     def __call__(self, values: np.ndarray) -> np.ndarray:
         if self._sizes is None:
             if values.ndim == 2 and values.shape[1] == self._count:
-                return values.astype(np.float32, "C")
-            return values.astype(np.float32, "C").reshape(len(values), self._count)
+                return values
+            return values.reshape(len(values), self._count)
         encoded = np.zeros((len(values), self.width), np.float32)
         numbers = values.astype(np.int64, "C").reshape(len(values), self._count)
         if not _one_hot(numbers, self._starts, self._sizes, encoded):
@@ -75,10 +76,22 @@ class Encoder:
         self.width = sum(part.width for part in self._parts.values())
         self.is_identity = isinstance(space, spaces.Box) and len(space.shape) == 1
 
-    def require_flattening(self, extractor: nn.Module, watch: Watch) -> None:
+    def extractor(self, extractor: nn.Module, watch: Watch) -> Network:
+        """Return the network that turns this encoder's output into the extractor's features."""
+        if self._only is None or type(extractor) in (FlattenExtractor, ExtFlattenExtractor):
+            self._require_flattening(extractor, watch)
+            return Network([], self.width, None, watch)
+        modules = extractors.applied_modules(extractor, watch)
+        # This includes a Discrete observation, which a buffer hands to torch as a matrix with one row.
+        if len(self._only.shape) != 1 and not isinstance(next(leaf_layers(modules, Watch()), None), nn.Flatten):
+            raise Unsupported("the extractor does not flatten the observations first", "Start it with nn.Flatten()")
+        return Network(modules, self.width, None, watch)
+
+    def _require_flattening(self, extractor: nn.Module, watch: Watch) -> None:
         """Refuse an extractor that does more than flatten the parts and join them in this order."""
         expected = (FlattenExtractor, ExtFlattenExtractor) if self._only else (CombinedExtractor, ExtCombinedExtractor)
-        allowlist.require_module(extractor, expected, "the extractor", watch)
+        cure = "Leave features_extractor_class out, or flatten the Dict with gymnasium.wrappers.FlattenObservation"
+        allowlist.require_module(extractor, expected, "the extractor", watch, cure)
         for member in list(extractor.modules())[1:]:
             allowlist.require_module(member, (nn.Flatten, nn.ModuleDict), "a part of the extractor", watch)
         if isinstance(extractor, CombinedExtractor):
@@ -87,7 +100,7 @@ class Encoder:
             self._parts = {key: self._parts[key] for key in order}
 
     def __call__(self, observations: Observations) -> np.ndarray:
-        """Return a new float32 matrix with one row per observation."""
+        """Return a matrix of numbers with one row per observation. It may be a view of them."""
         batch: Any = observations
         if self._only:
             return self._only(batch)

@@ -1,146 +1,140 @@
-"""A stack of torch layers, run by the kernels. Shapes are checked here, since the kernels check none."""
+"""A stack of torch layers, whose forward and backward passes are added to a graph."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from sb3_ext.fused.errors import Unsupported
+from sb3_ext.fused.graph.capture import Graph
 from sb3_ext.fused.guards import allowlist
 from sb3_ext.fused.guards.watch import Watch
-from sb3_ext.fused.kernels import mlp, optimizers
+from sb3_ext.fused.kernels import activations
+from sb3_ext.fused.nn import operations
+from sb3_ext.fused.nn.layers import ACTIVATIONS, Identity, Layer, LayerBackward, LayerNorm, Linear, Request, Trainable
+from sb3_ext.fused.nn.operations import NO_EPILOGUE, Epilogue
 
-_ACTIVATIONS: dict[type, int] = {nn.ReLU: mlp.RELU, nn.Tanh: mlp.TANH}
-_NO_ROWS = np.empty((0, 0), np.float32)
-_MAX_KEPT_SIZE = 1 << 22
+ALL = slice(None)
 
-
-class Trainable(NamedTuple):
-    """A parameter, and the tensor into which kernels write its gradient."""
-
-    weight: Tensor
-    gradient: Tensor
-
-    @classmethod
-    def of(cls, weight: Tensor) -> "Trainable":
-        with torch.inference_mode(False):  # The engine may be built by a `predict` in that mode, and train later.
-            return cls(weight, torch.zeros(weight.shape, dtype=torch.float32, device="cpu"))
+_SETTINGS = ("negative_slope", "min_val", "max_val", "alpha", "approximate", "eps", "start_dim", "end_dim", "inplace")
+_BACKWARD_FROM_OUTPUTS = {activations.RELU: activations.RELU_BACKWARD, activations.TANH: activations.TANH_BACKWARD}
 
 
-class _Workspace:
-    """Memory that is reused, because fresh blocks of this size cost a page fault for every 4 kB."""
-
-    def __init__(self) -> None:
-        self._memory = np.empty(0, np.float32)
-
-    def take(self, size: int) -> np.ndarray:
-        memory = self._memory
-        if len(memory) < size:
-            memory = torch.empty(size, dtype=torch.float32, device="cpu").numpy()  # torch aligns it to cache lines.
-            if size <= _MAX_KEPT_SIZE:
-                self._memory = memory
-        return memory
-
-
-# A kernel holds the GIL and leaves nothing here, so all networks share it, and it stays in the processor's cache.
-_SCRATCH = _Workspace()
-
-
-def _leaf_layers(modules: Iterable[nn.Module], linear: type, watch: Watch) -> Iterator[nn.Module]:
+def leaf_layers(modules: Iterable[nn.Module], watch: Watch, *linear: type) -> Iterator[nn.Module]:
+    """Yield the layers of nested ``Sequential`` modules, once each has passed the allowlist."""
     for module in modules:
-        allowlist.require_module(module, (nn.Sequential, linear, *_ACTIVATIONS), "a layer", watch)
-        yield from _leaf_layers(module, linear, watch) if isinstance(module, nn.Sequential) else [module]
+        known = nn.Sequential, nn.Identity, nn.Flatten, nn.LayerNorm, nn.Linear, *linear, *ACTIVATIONS
+        cure = "Use Linear, LayerNorm, ReLU, Tanh, LeakyReLU, ELU, GELU, SiLU and Mish layers"
+        allowlist.require_module(module, known, "a layer", watch, cure)
+        watch.entries(vars(module), *_SETTINGS)
+        if isinstance(module, nn.Flatten) and (module.start_dim, module.end_dim) != (1, -1):
+            raise Unsupported("a Flatten layer does not flatten each whole observation", "Use nn.Flatten()")
+        if isinstance(module, nn.Sequential):
+            yield from leaf_layers(module, watch, *linear)
+        elif not isinstance(module, nn.Identity):
+            yield module
+
+
+class Pass(NamedTuple):
+    """A forward pass. While it is held, the graph does not reuse the memory that its backward pass needs."""
+
+    outputs: np.ndarray
+    graph: Graph
+    has_weights: bool
+    steps: list[tuple[LayerBackward, Epilogue]]
+    """For each layer, its backward pass and the one through the activation that follows it."""
+
+    def backward(
+        self,
+        gradient: np.ndarray,
+        *,
+        to_weights: bool = True,
+        to_inputs: slice | None = None,
+        add_to: np.ndarray | None = None,
+    ) -> Any:
+        """From the gradient of the outputs, set the weights' gradients, and return that of some columns of the inputs.
+
+        :param add_to: a gradient of the same inputs that came by another branch. It may be overwritten.
+        """
+        if gradient.shape != self.outputs.shape:
+            raise ValueError(f"expected a gradient of the shape {self.outputs.shape}, got {gradient.shape}")
+        flowing: Any = operations.contiguous(self.graph, gradient)
+        if (last := self.steps[-1][1]) is not NO_EPILOGUE:
+            flowing = operations.apply(self.graph, last, flowing)
+        for index in range(len(self.steps) - 1, 0, -1):
+            flowing = self.steps[index][0](flowing, Request(to_weights, ALL, self.steps[index - 1][1], None))
+        return self.steps[0][0](flowing, Request(to_weights, to_inputs, NO_EPILOGUE, add_to))
+
+    def backward_through(self, later: "Pass", gradient: np.ndarray) -> None:
+        """Set the gradients of a later pass, which took these outputs as its inputs, and then those of this one."""
+        if (gradient := later.backward(gradient, to_inputs=ALL if self.has_weights else None)) is not None:
+            self.backward(gradient)
 
 
 class Network:
-    """Linear layers, each followed by ReLU, tanh or nothing."""
+    """Its inputs are matrices, so it skips ``Flatten`` layers. With no layers, it returns its inputs."""
 
-    _linear: type = nn.Linear
-
-    def __init__(self, modules: Iterable[nn.Module], n_in: int, n_out: int | None, watch: Watch) -> None:
+    def __init__(
+        self,
+        modules: Iterable[nn.Module],
+        n_in: int,
+        n_out: int | None,
+        watch: Watch,
+        other_layers: dict[type, Any] | None = None,
+    ) -> None:
+        kinds = {nn.Linear: Linear, nn.LayerNorm: LayerNorm, **(other_layers or {})}
         self.n_in = self.n_out = n_in
-        self.parameters: list[Trainable] = []
-        rows: list[list[int]] = []
-        for module in _leaf_layers(modules, self._linear, watch):
-            if type(module) not in _ACTIVATIONS:
-                rows.append(self._add_layer(module, watch))
-            elif rows and rows[-1][mlp.ACTIVATION] == mlp.IDENTITY:
-                rows[-1][mlp.ACTIVATION] = _ACTIVATIONS[type(module)]
-            else:
-                raise Unsupported("an activation does not follow a linear layer")
-        if not rows or n_out not in (None, self.n_out):
-            raise Unsupported(f"a network does not end in a linear layer with {n_out} outputs")
+        self.layers: list[Layer] = []
+        self._activations: list[Epilogue] = []
+        for module in leaf_layers(modules, watch, *kinds):
+            if type(module) in kinds:
+                self._append(kinds[type(module)](module, self.n_out, watch))
+            elif type(module) in ACTIVATIONS:
+                if not self.layers or self._activations[-1] is not NO_EPILOGUE:
+                    if getattr(module, "inplace", False):
+                        raise Unsupported(
+                            "an in-place activation overwrites values that are in use", "Drop inplace=True"
+                        )
+                    self._append(Identity(self.n_out))
+                self._activations[-1] = ACTIVATIONS[type(module)](module)
+        if not self.layers:
+            self._append(Identity(n_in))
+        if n_out not in (None, self.n_out):
+            raise Unsupported(f"a network has {self.n_out} outputs, where {n_out} are needed")
+        self.parameters = [parameter for layer in self.layers for parameter in layer.parameters]
 
-        self.layers = np.array(rows, np.int64)
-        hidden_widths = [row[mlp.N_OUT] for row in rows[:-1]]
-        self._hidden_width, self._widest = sum(hidden_widths), max(hidden_widths, default=0)
-        self._activations = _Workspace()
+    def _append(self, layer: Layer) -> None:
+        self.layers.append(layer)
+        self._activations.append(NO_EPILOGUE)
+        self.n_out = layer.n_out
 
-    def _add_layer(self, layer: nn.Module, watch: Watch) -> list[int]:
-        assert isinstance(layer, nn.Linear)
-        n_in, self.n_out = self.n_out, len(layer.weight)
-        if layer.bias is None or 0 in (n_in, self.n_out):
-            raise Unsupported("a linear layer has no bias, or no units")
-        weight, bias = Trainable.of(layer.weight), Trainable.of(layer.bias)
-        self.parameters += [weight, bias]
-        return [
-            allowlist.address(layer.weight, (self.n_out, n_in), watch),
-            allowlist.address(layer.bias, (self.n_out,), watch),
-            weight.gradient.data_ptr(),
-            bias.gradient.data_ptr(),
-            n_in,
-            self.n_out,
-            mlp.IDENTITY,
-        ]
+    def _checked(self, inputs: np.ndarray) -> np.ndarray:
+        if inputs.shape[1:] != (self.n_in,) or len(inputs) == 0 or not inputs.flags.c_contiguous:
+            raise ValueError(f"expected contiguous rows of {self.n_in} inputs, got the shape {inputs.shape}")
+        return inputs
 
-    def check(self, inputs: np.ndarray) -> int:
-        """Check the shape of the inputs, and return their number of rows."""
-        rows, width = inputs.shape
-        if width != self.n_in or rows == 0:
-            raise ValueError(f"expected rows of {self.n_in} inputs, got the shape {inputs.shape}")
-        return int(rows)
-
-    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+    def __call__(self, graph: Graph, inputs: np.ndarray) -> np.ndarray:
         """Return the outputs, and keep nothing for a backward pass."""
-        rows = self.check(inputs)
-        outputs = np.empty((rows, self.n_out), np.float32)
-        mlp.forward(self.layers, inputs, _SCRATCH.take(rows * self._hidden_width), outputs)
-        return outputs
+        values = self._checked(inputs)
+        for layer, activation in zip(self.layers, self._activations, strict=True):
+            values = layer.forward(graph, values, activation)[0]
+        return values
 
-    def forward(self, inputs: np.ndarray) -> np.ndarray:
-        """Return the outputs. Neither they nor the inputs may be changed before ``backward``."""
-        rows = self.check(inputs)
-        hidden, outputs = self._activations.take(rows * self._hidden_width), np.empty((rows, self.n_out), np.float32)
-        mlp.forward(self.layers, inputs, hidden, outputs)
-        self._last_forward = inputs, hidden, outputs
-        return outputs
-
-    def backward(self, gradient: np.ndarray, *, to_weights: bool = True, to_inputs: bool = False) -> np.ndarray:
-        """From the gradient of the last ``forward``'s outputs, set the weights' gradients or return the inputs'."""
-        inputs, hidden, outputs = self._last_forward
-        if gradient.shape != outputs.shape:
-            raise ValueError(f"expected a gradient of the shape {outputs.shape}, got {gradient.shape}")
-        scratch = _SCRATCH.take(2 * len(inputs) * self._widest)
-        input_gradient = np.empty(inputs.shape, np.float32) if to_inputs else _NO_ROWS
-        mlp.backward(self.layers, inputs, hidden, outputs, gradient, scratch, to_weights, input_gradient)
-        return input_gradient
+    def forward(self, graph: Graph, inputs: np.ndarray) -> Pass:
+        """Neither the inputs nor the outputs may be changed before the backward pass."""
+        values, steps = self._checked(inputs), []
+        for layer, activation in zip(self.layers, self._activations, strict=True):
+            if activation is NO_EPILOGUE or activation.function in _BACKWARD_FROM_OUTPUTS:
+                values, backward = layer.forward(graph, values, activation)
+                function = _BACKWARD_FROM_OUTPUTS.get(activation.function)
+                steps.append((backward, NO_EPILOGUE if function is None else Epilogue(function, saved=values)))
+            else:
+                derivatives = graph.empty(len(values), layer.n_out)
+                values, backward = layer.forward(graph, values, activation._replace(saved=derivatives))
+                steps.append((backward, Epilogue(activations.MULTIPLY, saved=derivatives)))
+        return Pass(values, graph, bool(self.parameters), steps)
 
 
 def parameters_of(networks: Iterable[Network]) -> list[Trainable]:
     return [parameter for network in networks for parameter in network.parameters]
-
-
-class PolyakUpdate:
-    """Moves target networks towards their sources. The ``Watch`` that they were built with keeps their memory alive."""
-
-    def __init__(self, sources: Iterable[Network], targets: Iterable[Network]) -> None:
-        ours, theirs = ([each.weight for each in parameters_of(networks)] for networks in (sources, targets))
-        if [weight.shape for weight in ours] != [weight.shape for weight in theirs]:
-            raise Unsupported("a target network differs in shape from its source")
-        pairs = zip(ours, theirs, strict=True)
-        self._table = np.array([(one.numel(), one.data_ptr(), other.data_ptr()) for one, other in pairs], np.int64)
-
-    def __call__(self, tau: float) -> None:
-        optimizers.polyak(self._table, float(tau))

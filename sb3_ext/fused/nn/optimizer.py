@@ -1,31 +1,42 @@
 """A torch optimiser's step, taken by a kernel on that optimiser's own state and with its present settings."""
 
 import math
-from operator import attrgetter, is_
+from collections.abc import Sequence
+from functools import partial
+from operator import attrgetter, is_, itemgetter
 from typing import Any
 
 import numpy as np
 import torch
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Adam, AdamW, RMSprop
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
-from sb3_ext._errors import NonFiniteError
 from sb3_ext.fused.errors import Unsupported
+from sb3_ext.fused.graph.capture import Graph, Scalar
 from sb3_ext.fused.guards import allowlist
 from sb3_ext.fused.guards.watch import Watch, has_hook
 from sb3_ext.fused.kernels import optimizers
-from sb3_ext.fused.nn.network import Trainable
+from sb3_ext.fused.nn.layers import Trainable
+from sb3_ext.fused.nn.operations import ELEMENT_WORK
 
 _UNSUPPORTED_FLAGS = ("amsgrad", "maximize", "capturable", "differentiable")
 _GRAD = attrgetter("grad")
+_RMSPROP_SETTINGS = itemgetter("lr", "alpha", "momentum", "eps", "weight_decay")
 
 
 class Optimizer:
     """Building one changes nothing in the model: state and ``.grad`` appear at the first step, as under torch."""
 
-    def __init__(self, optimizer: torch.optim.Optimizer, parameters: list[Trainable], watch: Watch) -> None:
+    def __init__(
+        self,
+        optimizer: torch.optim.Optimizer,
+        parameters: list[Trainable],
+        watch: Watch,
+        idle: Sequence[Trainable] = (),
+    ) -> None:
+        """:param idle: parameters that the optimiser may hold too, but that get no gradient from its loss"""
         allowlist.require_stock(optimizer, (Adam, AdamW, RMSprop, RMSpropTFLike), "the optimiser", watch)
         hooks = [optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks]
         hooks += [_global_optimizer_pre_hooks, _global_optimizer_post_hooks]
@@ -34,7 +45,7 @@ class Optimizer:
         watch.contents(optimizer.param_groups)
         for group in optimizer.param_groups:
             if flags := [flag for flag in _UNSUPPORTED_FLAGS if group.get(flag)]:
-                raise Unsupported(f"the optimiser has {flags[0]}=True")
+                raise Unsupported(f"the optimiser has {flags[0]}=True", "Leave that option out")
             watch.entries(group, "params", "momentum", "centered", *_UNSUPPORTED_FLAGS)
             watch.length(group["params"])
 
@@ -42,16 +53,21 @@ class Optimizer:
         self._weights = [parameter.weight for parameter in parameters]
         self._gradients = [parameter.gradient for parameter in parameters]
         if any(has_hook(weight) or not weight.requires_grad for weight in self._weights):
-            raise Unsupported("a parameter is frozen, or has a hook")
+            raise Unsupported("a parameter is frozen, or has a hook", "Unfreeze it, or remove the hook,")
         watch.trained(self._weights)
-        held = [weight for group in optimizer.param_groups for weight in group["params"]]
+        skipped = {id(each.weight) for each in idle}
+        held = [weight for group in optimizer.param_groups for weight in group["params"] if id(weight) not in skipped]
         if sorted(map(id, held)) != sorted(map(id, self._weights)) or len(set(map(id, held))) < len(held):
-            raise Unsupported("the optimiser does not hold each of the network's parameters exactly once")
+            raise Unsupported(
+                "the optimiser does not hold each of the network's parameters exactly once",
+                "Remove any unused or repeated layers",
+            )
         for weight in held:
             for name, state in optimizer.state.get(weight, {}).items():
                 if isinstance(state, Tensor):
                     allowlist.address(state, () if name == "step" else weight.shape, Watch())
         self._watch, self._is_bound = watch, False
+        self._like_tensorflow, self._new_steps = isinstance(optimizer, RMSpropTFLike), np.zeros(1, np.float32)
 
     def _bind(self) -> None:
         """Find or create the optimiser's state, and watch its memory, which ``load_state_dict`` would move."""
@@ -59,16 +75,19 @@ class Optimizer:
         gradients = dict(zip(self._weights, self._gradients, strict=True))
         self._groups = []
         for group in self._optimizer.param_groups:
-            rows = [self._row(weight, gradients[weight], group, watch) for weight in group["params"]]
+            rows = [
+                self._row(weight, gradients[weight], group, watch) for weight in group["params"] if weight in gradients
+            ]
             self._groups.append((group, np.array(rows, np.int64).reshape(-1, optimizers.MOMENTUM + 1)))
         # Callbacks may log `.grad`. It gets an alias, so that rebinding `.grad.data` cannot free the kernels' memory.
-        self._grad_aliases = [gradient.detach() for gradient in self._gradients]
+        expose = partial(_expose_gradients, self._weights, [gradient.detach() for gradient in self._gradients])
+        expose(), watch.repair(expose)
         self._table = np.concatenate([table for _, table in self._groups])
         watch.contents(self._optimizer.state)
         self._is_bound = True
 
     def _row(self, weight: Tensor, gradient: Tensor, group: dict[str, Any], watch: Watch) -> list[int]:
-        state, like_tensorflow = self._optimizer.state[weight], isinstance(self._optimizer, RMSpropTFLike)
+        state, like_tensorflow = self._optimizer.state[weight], self._like_tensorflow
         names: tuple[str | None, ...] = ("exp_avg", "exp_avg_sq", None)
         if not isinstance(self._optimizer, Adam):
             names = ("grad_avg" if group["centered"] else None, "square_avg")
@@ -81,30 +100,75 @@ class Optimizer:
             weight.numel(),
             weight.data_ptr(),
             gradient.data_ptr(),
-            0 if like_tensorflow else allowlist.address(state["step"], (), watch),
+            self._new_steps.ctypes.data if like_tensorflow else allowlist.address(state["step"], (), watch),
             *(0 if name is None else allowlist.address(state[name], weight.shape, watch) for name in names),
         ]
 
-    def step(self, loss_name: str, max_grad_norm: float = math.inf) -> None:
-        """Step on the gradients that the kernels have written, unless they are not finite."""
+    @property
+    def table(self) -> np.ndarray:
+        """The table of all trained tensors, for the kernels in ``kernels.optimizers``."""
         if not self._is_bound:
             self._bind()
-        if not all(map(is_, map(_GRAD, self._weights), self._grad_aliases)):
-            for weight, gradient in zip(self._weights, self._grad_aliases, strict=True):
-                weight.grad = gradient
-        if not math.isfinite(norm := optimizers.clip_gradients(self._table, float(max_grad_norm))):
-            raise NonFiniteError(f"the gradient of {loss_name} is {norm}")
-        for group, table in self._groups:
-            self._step_group(group, table)
+        return self._table
 
-    def _step_group(self, group: dict[str, Any], table: np.ndarray) -> None:
-        rate, eps, decay = float(group["lr"]), float(group["eps"]), float(group["weight_decay"])
-        if "betas" in group:
-            beta1, beta2 = group["betas"]
-            optimizers.adam(table, rate, float(beta1), float(beta2), eps, decay, bool(group["decoupled_weight_decay"]))
-        elif isinstance(self._optimizer, RMSprop):
-            optimizers.rmsprop(table, rate, float(group["alpha"]), 0.0, eps, decay, float(group["momentum"]))
-        else:
-            optimizers.rmsprop(table, rate, float(group["alpha"]), eps, 0.0, decay, float(group["momentum"]))
-            for weight in group["params"]:
-                self._optimizer.state[weight]["step"] += 1
+    def step(self, graph: Graph, loss_name: str, max_grad_norm: Scalar | float = math.inf) -> None:
+        """Step on the gradients that the kernels have written, unless they are not finite."""
+        norm = graph.add(optimizers.clip_gradients, self.table, max_grad_norm)
+        graph.require_finite(norm, f"the gradient of {loss_name}")
+        graph.add(optimizers.count_step, self.table)
+        for group, table in self._groups:
+            if "betas" in group:
+                kernel, settings = optimizers.adam, graph.read(6, partial(_adam_settings, group))
+            else:
+                numbers = graph.read(5, partial(_RMSPROP_SETTINGS, group))
+                kernel, settings = optimizers.rmsprop, (*numbers, self._like_tensorflow)
+            graph.add_parallel(kernel, ((part, *settings) for part in _split(graph, table)))
+        if self._like_tensorflow:
+            graph.after(self._store_step_counts)
+
+    def _store_step_counts(self) -> None:
+        """``RMSpropTFLike`` counts its steps in Python integers, which a kernel cannot reach."""
+        for weight in self._weights:
+            self._optimizer.state[weight]["step"] += int(self._new_steps[0]) // len(self._weights)
+        self._new_steps[0] = 0
+
+
+def _expose_gradients(weights: list[Tensor], gradients: list[Tensor]) -> None:
+    if not all(map(is_, map(_GRAD, weights), gradients)):
+        for weight, gradient in zip(weights, gradients, strict=True):
+            weight.grad = gradient
+
+
+def _adam_settings(group: dict[str, Any]) -> tuple[float, ...]:
+    return group["lr"], *group["betas"], group["eps"], group["weight_decay"], group["decoupled_weight_decay"]
+
+
+class PolyakUpdate:
+    """Moves a target network towards its source. The ``Watch`` that they were built with keeps their memory alive."""
+
+    def __init__(self, source: nn.Module, target: nn.Module) -> None:
+        ours, theirs = list(source.parameters()), list(target.parameters())
+        if [weight.shape for weight in ours] != [weight.shape for weight in theirs]:
+            raise Unsupported("a target network differs in shape from its source")
+        if any("running_" in name for name, _ in source.named_buffers()):
+            raise Unsupported("a network holds running statistics")
+        self._watch = Watch()
+        addresses = ([allowlist.address(each, each.shape, self._watch) for each in both] for both in (ours, theirs))
+        self._table = np.array([[weight.numel() for weight in ours], *addresses], np.int64).T.copy()
+
+    def __call__(self, graph: Graph, tau: Scalar) -> None:
+        graph.add_parallel(optimizers.polyak, ((part, tau) for part in _split(graph, self._table)))
+
+
+def _split(graph: Graph, table: np.ndarray) -> list[np.ndarray]:
+    """Return a table for each thread, with its share of every tensor."""
+    sizes, tables = table[:, optimizers.SIZE], []
+    total = int(sizes.sum())
+    parts = graph.split(total, total * ELEMENT_WORK) if total else []
+    moves = (np.arange(table.shape[1]) != optimizers.STEP) & (table != 0)
+    for index in range(len(parts)):
+        # Shares are whole cache lines, and vector and scalar code meet the same elements however many there are.
+        start, stop = (np.minimum(-(-sizes // (64 * len(parts))) * 64 * each, sizes) for each in (index, index + 1))
+        tables.append(table + 4 * start[:, None] * moves)
+        tables[-1][:, optimizers.SIZE] = stop - start
+    return tables

@@ -9,15 +9,14 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from torch import nn
 
 from tests.support.algorithms import DUAL_CLIP, HUBER_DDPG, HUBER_TD3, SUBJECTS, VALUE_CLIP, without
-from tests.support.envs import TORQUE
 
 
 @pytest.mark.parametrize("subject", without(SUBJECTS, VALUE_CLIP, HUBER_DDPG), ids=str)
 def test_a_subclassed_policy_or_extractor_runs_on_torch(subject):
     policy = type("Mine", (type(subject.make().policy),), {})
     assert "the policy is a Mine" in subject.make(policy=policy).backend_reason
-    extractor = {"features_extractor_class": type("Mine", (FlattenExtractor,), {})}
-    assert "the extractor is a Mine" in subject.make(policy_kwargs=extractor).backend_reason
+    extractor = {"features_extractor_class": type("Mine", (FlattenExtractor,), {"forward": lambda _, x: 2 * x})}
+    assert "Mine.forward does more" in subject.make(policy_kwargs=extractor).backend_reason
 
 
 @pytest.mark.parametrize("subject", SUBJECTS, ids=str)
@@ -80,6 +79,5 @@ def test_float64_runs_on_torch(subject):
     assert "not float32" in model.backend_reason
 
 
-def test_gsde_and_custom_rollout_buffers_run_on_torch():
-    assert "use_sde" in DUAL_CLIP.make(DUAL_CLIP.env(action_space=TORQUE), use_sde=True).backend_reason
+def test_custom_rollout_buffers_run_on_torch():
     assert "custom Mine" in DUAL_CLIP.make(rollout_buffer_class=type("Mine", (RolloutBuffer,), {})).backend_reason

@@ -70,7 +70,8 @@ def test_a_replaced_function_trains_on_torch_and_says_why(subject, holder, name,
     assert_identical(weights(model), weights(subject.make(backend="torch").learn(32)))
     assert distance(weights(model), before) > 0
     assert name in model.learn(1).backend_reason
-    assert caplog.messages == [f"{subject} uses the torch backend, because {model.backend_reason}."]
+    (notice,) = caplog.messages
+    assert notice.startswith(f"{subject} uses the torch backend, because {model.backend_reason}. Re")
     with pytest.raises(ValueError, match=f"backend='fused' cannot be used: .*{name}"):
         subject.make(backend="fused")
 

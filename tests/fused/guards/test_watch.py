@@ -82,7 +82,7 @@ OBSTACLES = {
     "maximize": lambda model: acting_module(model).optimizer.param_groups[0].update(maximize=True),
     "Dropout": replace_activation(nn.Dropout(0.5)),
     "BatchNorm1d": replace_activation(nn.BatchNorm1d(16)),
-    "GELU": replace_activation(nn.GELU()),
+    "Softsign": replace_activation(nn.Softsign()),
     "Linear.forward is overridden": patch_forward,
 }
 
@@ -174,6 +174,16 @@ def test_sacs_bounds_on_log_std_are_followed(name, value, monkeypatch):
     HUBER_SAC.make(backend="fused")  # Compiled under the usual bounds.
     monkeypatch.setattr(f"stable_baselines3.sac.policies.{name}", value)
     assert_agree(*(learned_state(changed_midway(HUBER_SAC, lambda _: None, each)) for each in ("fused", "torch")))
+
+
+@pytest.mark.parametrize(("activation", "name"), [(nn.LeakyReLU, "negative_slope"), (nn.ELU, "alpha")])
+def test_an_activations_setting_is_followed(activation, name):
+    def trained(backend):
+        model = DUAL_CLIP.make(backend=backend, policy_kwargs={"activation_fn": activation})
+        layer = model.policy.mlp_extractor.value_net[1]
+        return learned_state(model.learn(32, Calling(lambda self: setattr(layer, name, self.num_timesteps // 10))))
+
+    assert_agree(trained("fused"), trained("torch"))
 
 
 def test_reordered_critics_are_followed():

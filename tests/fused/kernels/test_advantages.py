@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from sb3_ext.functional import policy_gradient
 from sb3_ext.fused.kernels import advantages
-from tests.support.kernels import array, assert_close, randn, rows, seeds
+from tests.support.kernels import array, assert_close, call, randn, rows, seeds
 
 
 @pytest.mark.quick
@@ -16,7 +16,7 @@ from tests.support.kernels import array, assert_close, randn, rows, seeds
 def test_standardize(seed, count):
     torch.manual_seed(seed)
     ours = array(theirs := randn(count, scale=50))
-    advantages.standardize(ours)
+    call(advantages.standardize, ours)
     assert_close(ours, policy_gradient.standardize(theirs), atol=1e-4)
 
 

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import distributions
 
+from sb3_ext.fused.graph.capture import Graph
 from sb3_ext.fused.guards.watch import Watch
 from sb3_ext.fused.nn.distributions import Bernoulli, Categorical, Gaussian
 from tests.support.kernels import array, assert_close, randn, rows, seeds
@@ -30,14 +31,18 @@ def test_distributions(family, seed, count, sizes, entropy_grad):
     torch.manual_seed(seed)
     samples = [part.sample() for part in parts]
     torch.manual_seed(seed)
-    actions = ours.sample(array(outputs))
+    actions = ours.sample(graph := Graph(), array(outputs))
+    graph.run()
     assert_close(actions, joined(samples))
     assert_close(ours.mode(array(outputs)), joined(part.mode for part in parts))
 
     log_probs = joined(part.log_prob(sample) for part, sample in zip(parts, samples, strict=True)).sum(1)
     entropies, grads = joined(part.entropy() for part in parts).sum(1), torch.randn(count)
     (grads @ log_probs + entropy_grad * entropies.sum()).backward()
-    assert_close(ours.evaluate(array(outputs), actions), torch.stack([log_probs, entropies]), atol=2e-5)
-    assert_close(ours.backward(array(outputs), actions, array(grads), entropy_grad), outputs.grad, atol=2e-5)
+    evaluation = ours.evaluate(graph := Graph(), array(outputs), None, actions)
+    gradient, _ = evaluation.backward(array(grads), entropy_grad)
+    graph.run()
+    assert_close(evaluation[:2], torch.stack([log_probs, entropies]), atol=2e-5)
+    assert_close(gradient, outputs.grad, atol=2e-5)
     for weight, gradient in ours.parameters:
         assert_close(gradient, weight.grad, atol=1e-4)

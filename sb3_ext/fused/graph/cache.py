@@ -1,0 +1,55 @@
+"""Calling a function through the graph that was captured for the shapes of its arguments."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sb3_ext.fused.graph.capture import Graph
+from sb3_ext.fused.graph.memory import MemoryPool
+
+_MAX_GRAPHS = 48
+_MAX_KEPT_BYTES = 1 << 30
+
+
+class GraphCache:
+    def __init__(self) -> None:
+        self._pool = MemoryPool()
+        self._graphs: dict[Hashable, tuple[Graph, Any, Any]] = {}
+
+    def run(
+        self, capture: Callable[..., Any], arrays: Sequence[np.ndarray | None], *settings: Hashable, repeats: int = 1
+    ) -> Any:
+        """Run the graph of ``capture(graph, *arrays, *settings)`` on float32 copies of the arrays.
+
+        :param settings: all else that decides which calls the method adds to a graph
+        :return: what the method returned. The next run may overwrite its arrays.
+        """
+        key = capture.__name__, *settings
+        for array in arrays:
+            key += (array if array is None else array.shape,)
+        if (captured := self._graphs.get(key)) is None:
+            inputs = [array if array is None else np.empty(array.shape, np.float32) for array in arrays]
+            captured = self._capture(key, capture, inputs, settings)
+        graph, inputs, outputs = captured
+        for index, array in enumerate(arrays):
+            if array is not None:
+                inputs[index][...] = array
+        graph.run(repeats)
+        return outputs
+
+    def run_in_place(
+        self, capture: Callable[..., Any], arrays: Sequence[np.ndarray | None], *settings: Hashable
+    ) -> Any:
+        """Do the same without copying, for a tuple of contiguous float32 arrays that the caller keeps refilling."""
+        key = capture.__name__, settings, id(arrays)  # The cache holds the tuple, so no other can get its id.
+        graph, _, outputs = self._graphs.get(key) or self._capture(key, capture, arrays, settings)
+        graph.run()
+        return outputs
+
+    def _capture(self, key: Hashable, capture: Any, inputs: Any, settings: Any) -> tuple[Graph, Any, Any]:
+        if len(self._graphs) >= _MAX_GRAPHS or self._pool.n_bytes > _MAX_KEPT_BYTES:
+            self._graphs.clear()  # The sizes keep changing, or a huge batch has passed.
+        graph = Graph(self._pool)
+        self._graphs[key] = captured = graph, inputs, capture(graph, *inputs, *settings)
+        return captured

@@ -1,6 +1,6 @@
 """What the DQN family adds to the off-policy loop: networks shaped by options, and epsilon-greedy acting."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ class DQNBase(OffPolicyLoop, DQN):
     """As in SB3, the target network is updated by the count of env steps, in ``_on_step``."""
 
     _action_kinds = (spaces.Discrete,)
+    _schedule_options: ClassVar = {**OffPolicyLoop._schedule_options, "exploration_schedule": _EXPLORATION_OPTIONS}
 
     double_q: bool
     dueling: bool
@@ -55,10 +56,6 @@ class DQNBase(OffPolicyLoop, DQN):
         if built != self._heads():
             raise OptionError(f"The networks were built with {built}, which cannot be changed to {self._heads()}.")
         super()._before_learning(resets_envs)
-
-    def _follow_schedules(self) -> None:
-        super()._follow_schedules()
-        self._schedules.follow("exploration_schedule", _EXPLORATION_OPTIONS, self._setup_exploration_schedule)
 
     def _setup_exploration_schedule(self) -> None:
         self.exploration_schedule = LinearSchedule(*(getattr(self, name) for name in _EXPLORATION_OPTIONS))
@@ -94,4 +91,4 @@ class DQNBase(OffPolicyLoop, DQN):
     def _explore(self, engine: Any) -> np.ndarray:
         if self._explores_at_random():
             return self._offsets.actions_to_network(self._random_actions(self.n_envs))
-        return super()._explore(engine)
+        return engine.explore(self._last_obs)  # type: ignore[no-any-return]

@@ -61,7 +61,7 @@ def awaits_an_episode(buffer: Any) -> bool:
     """SB3's ``HerReplayBuffer`` samples only from episodes that have ended, and ours only from what is no reset."""
     if getattr(buffer, "_n_resets", 0):
         return not (buffer._priorities.total if buffer._priorities else reset_steps.count_transitions(buffer))
-    return isinstance(buffer, HerReplayBuffer) and not buffer.ep_length.any()
+    return HerReplayBuffer in type(buffer).__mro__ and not buffer.ep_length.any()  # An ABC's check is slow.
 
 
 def as_array(part: np.ndarray | Tensor) -> np.ndarray:

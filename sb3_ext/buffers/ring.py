@@ -54,13 +54,13 @@ def allocate_observations(buffer: Any) -> Any:
 
 def write(storage: Observations, row: int, values: Any) -> None:
     """Put one observation or action per env into a row."""
-    if isinstance(storage, dict):
+    if type(values) is np.ndarray and values.ndim + 1 == storage.ndim:  # type: ignore[union-attr]
+        storage[row] = values  # type: ignore[index]
+    elif isinstance(storage, dict):
         for key, part in storage.items():
             write(part, row, values[key])
-    elif (values := np.asarray(values)).ndim + 1 == storage.ndim:
-        storage[row] = values
     else:
-        storage[row] = values.reshape(storage.shape[1:])
+        storage[row] = np.asarray(values).reshape(storage.shape[1:])
 
 
 def append(
@@ -74,14 +74,18 @@ def append(
 ) -> None:
     """Store one step of every env."""
     row = buffer.pos
-    write(buffer.observations, row, obs)
-    write(buffer.next_observations, row, next_obs)
-    write(buffer.actions, row, action)
-    buffer.rewards[row] = reward
-    buffer.dones[row] = done
+    if type(obs) is type(next_obs) is type(action) is np.ndarray and obs.ndim == 2:  # This is the usual case.
+        buffer.observations[row], buffer.next_observations[row] = obs, next_obs
+        buffer.actions[row] = action.reshape(len(obs), -1)
+    else:
+        write(buffer.observations, row, obs)
+        write(buffer.next_observations, row, next_obs)
+        write(buffer.actions, row, action)
+    buffer.rewards[row], buffer.dones[row] = reward, done
     write_timeouts(buffer, infos)
-    buffer.pos = (row + 1) % buffer.buffer_size
-    buffer.full = buffer.full or buffer.pos == 0
+    buffer.pos = row + 1
+    if row + 1 == buffer.buffer_size:
+        buffer.pos, buffer.full = 0, True
 
 
 def write_timeouts(buffer: ReplayBuffer, infos: list[dict[str, Any]]) -> None:

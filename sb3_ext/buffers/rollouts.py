@@ -57,10 +57,10 @@ def _add(buffer: RolloutBuffer, obs: Any, actions: np.ndarray, *scalars: np.ndar
 def _write(buffer: RolloutBuffer, obs: Any, actions: np.ndarray, *scalars: np.ndarray) -> None:
     row = buffer.pos
     write(buffer.observations, row, obs)
-    write(buffer.actions, row, actions)
+    buffer.actions[row] = actions.reshape(buffer.n_envs, -1)
     buffer.rewards[row], buffer.episode_starts[row], buffer.values[row], buffer.log_probs[row] = scalars
     buffer.pos = row + 1
-    buffer.full = buffer.pos == buffer.buffer_size
+    buffer.full = row + 1 == buffer.buffer_size
 
 
 def flattened_array(buffer: RolloutBuffer, name: str) -> Any:

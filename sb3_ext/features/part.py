@@ -2,6 +2,7 @@
 
 import copy
 import weakref
+from operator import methodcaller
 from typing import Any, Generic, TypeVar
 
 from typing_extensions import Self
@@ -21,9 +22,7 @@ class Part:
         for cls in type(self).__mro__:
             vars(model).update({each.name: each.initial for each in vars(cls).values() if isinstance(each, Saved)})
 
-    @property
-    def model(self) -> Any:
-        return self._model()
+    model: Any = property(methodcaller("_model"))
 
     def copied_to(self, model: Any) -> Self:
         """Return a copy of this part that belongs to a copy of its model."""

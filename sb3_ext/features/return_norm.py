@@ -4,7 +4,6 @@ import warnings
 from typing import Any
 
 import numpy as np
-import torch
 from stable_baselines3.common.buffers import RolloutBuffer
 
 from sb3_ext._errors import require_finite
@@ -43,11 +42,7 @@ class ReturnNorm(Part):
             rewards[limit.step, limit.env] -= limit.bootstrap
         self._largest_reward = max(self._largest_reward, float(abs(without_resets(buffer, rewards)).max()))
 
-    def log(self) -> None:
-        if self.enabled:
-            self.model.logger.record("train/return_scale", self.value_scale)
-
-    def update_scale(self, values: np.ndarray) -> None:
+    def update_scale(self, engine: Any, values: np.ndarray) -> None:
         """Change ``value_scale``, which gave these ``values``, to the scale of the statistics.
 
         A larger scale raises the values, which raises the bootstrapped returns and so the scale again, without limit.
@@ -59,11 +54,8 @@ class ReturnNorm(Part):
         if growth > 1 and not self._preserves_values:
             largest_return = self._largest_reward / (1 - gamma) if gamma < 1 else 0.0
             self._preserves_values = growth * float(abs(values).max()) > largest_return
-        layer = getattr(self.model.policy, "value_net", None)
-        if self._preserves_values and growth != 1 and isinstance(layer, torch.nn.Linear):
-            for weight in (layer.weight, layer.bias):
-                if weight is not None:
-                    weight.detach().div_(growth)
+        if self._preserves_values and growth != 1:
+            engine.divide_values(growth)
 
     def warn_if_switched_off(self, saved: dict[str, Any]) -> None:
         if not self.enabled and saved.get("normalize_returns") is True and self.model.num_timesteps:

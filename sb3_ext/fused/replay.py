@@ -1,30 +1,26 @@
 """Reading a batch from a replay buffer's arrays, as ``buffers.ring`` does."""
 
 import math
-from operator import attrgetter, is_
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_ext._jit import helper
-from sb3_ext._patches import is_foreign
 from sb3_ext.buffers import adapter
 from sb3_ext.buffers.batches import EncodedBatch
 from sb3_ext.buffers.replay import ExtReplayBuffer
+from sb3_ext.fused import normalization
 from sb3_ext.fused.graph.capture import Graph
 from sb3_ext.fused.graph.entry import graph_kernel
+from sb3_ext.fused.kernels.arrays import clip
 from sb3_ext.fused.slots import uniform_slots
 
 UNWEIGHTED = np.empty(0, np.float32)
-_ARRAYS = attrgetter("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
-_NORMALIZING = ("normalize_obs", "_normalize_obs", "normalize_reward")
-
-
-@helper()
-def _clip(value: float, limit: float) -> float:
-    return math.copysign(limit, value) if abs(value) > limit else value
+_RAW = 1, math.inf, 0, math.nan
+ARRAY_NAMES = "observations", "next_observations", "actions", "rewards", "dones", "timeouts"
+_ARRAYS = attrgetter(*ARRAY_NAMES)
 
 
 @graph_kernel(
@@ -50,7 +46,7 @@ def _fold_windows(
         row, env = divmod(slots[sample], n_envs)
         total, discount = 0.0, 1.0
         for step in range(n_steps):
-            total += discount * _clip(stored_rewards[row, env] / reward_std, reward_limit)
+            total += discount * clip(stored_rewards[row, env] / reward_std, reward_limit)
             discount *= gamma
             if dones[row, env] or row == newest or step == n_steps - 1:
                 break
@@ -84,7 +80,7 @@ def _take(
         for column in range(integers.shape[1]):
             values[column] = integers[slot, column]
         for column in range(0 if math.isnan(limit) else width):
-            values[column] = _clip((values[column] - moments[0, column]) * inverse_stds[column], limit)
+            values[column] = clip((values[column] - moments[0, column]) * inverse_stds[column], limit)
         for column in range(width):
             out[sample, column] = values[column]
 
@@ -105,23 +101,32 @@ class Reader:
         self._buffer, self._normalizer, self._arrays = buffer, normalizer, _ARRAYS(buffer)
         self._is_ours, width = type(buffer) is ExtReplayBuffer, buffer.observations.shape[2]
         shapes = (size, width), (size, buffer.action_dim), size, size, (size, width)
-        arrays = inputs, actions, rewards, discounts, next_inputs = [np.empty(shape, np.float32) for shape in shapes]
-        self.batches = EncodedBatch(*arrays, UNWEIGHTED), EncodedBatch(*arrays, np.empty(size, np.float32))
+        arrays = [np.empty(shape, np.float32) for shape in shapes]
+        self._uniform, self._weighted = (
+            EncodedBatch(*arrays, UNWEIGHTED),
+            EncodedBatch(*arrays, np.empty(size, np.float32)),
+        )
         self._slots, self._moments, self._numbers = np.empty(size, np.int64), np.empty((2, width)), [0.0] * 7
+        self._graph = Graph()
+        self.read(self._graph)
+        self.unread: EncodedBatch | None = None
+        """The last batch that was drawn, unless its arrays have been filled."""
 
-        self._graph, lasts = Graph(), np.empty(size, np.int64)
-        *folding, eps, limit = self._graph.read(7, self._numbers.copy)
-        self._graph.add(_fold_windows, *self._arrays[3:], self._slots, *folding, lasts, rewards, discounts)
-        self._graph.add(_take, *_by_dtype(buffer.observations), self._slots, self._moments, eps, limit, inputs)
-        self._graph.add(_take, *_by_dtype(buffer.next_observations), lasts, self._moments, eps, limit, next_inputs)
-        self._graph.add(_take, *_by_dtype(buffer.actions), self._slots, self._moments, 0, math.nan, actions)
+    def read(self, graph: Graph) -> None:
+        """Add the calls that fill the arrays of the last batch drawn."""
+        inputs, actions, rewards, discounts, next_inputs = self._uniform[:5]
+        (*folding, eps, limit), lasts = graph.read(7, self._numbers.copy), np.empty_like(self._slots)
+        graph.add(_fold_windows, *self._arrays[3:], self._slots, *folding, lasts, rewards, discounts)
+        graph.add(_take, *_by_dtype(self._arrays[0]), self._slots, self._moments, eps, limit, inputs)
+        graph.add(_take, *_by_dtype(self._arrays[1]), lasts, self._moments, eps, limit, next_inputs)
+        graph.add(_take, *_by_dtype(self._arrays[2]), self._slots, self._moments, 0, math.nan, actions)
 
     @staticmethod
     def can_read(buffer: ReplayBuffer, normalizer: VecNormalize | None, width: int, action_width: int) -> bool:
         """Return whether the buffer stores observations as the networks take them, but for stock normalisation."""
         if not adapter.is_plain(buffer) or getattr(buffer, "_hindsight", None) or isinstance(buffer.observations, dict):
             return False
-        if normalizer is not None and any(is_foreign(getattr(normalizer, name)) for name in _NORMALIZING):
+        if normalizer is not None and not normalization.is_stock(normalizer):
             return False
         arrays, slots = _ARRAYS(buffer), (buffer.buffer_size, buffer.n_envs)
         return (
@@ -132,32 +137,33 @@ class Reader:
             and buffer.dones.size < 2**32
         )
 
-    def is_current(self) -> bool:
-        return all(map(is_, _ARRAYS(self._buffer), self._arrays))
+    def draw(self, gamma: float, reads: bool = True) -> tuple[EncodedBatch, np.ndarray | None]:
+        """Return a batch, and its slots if it is prioritized.
 
-    def draw(self, gamma: float) -> tuple[EncodedBatch, np.ndarray | None]:
-        """Return a batch, and its slots if it is prioritized."""
-        buffer, slots, weights = self._buffer, None, None
+        :param reads: fill the batch now. Otherwise the update's own graph does, which saves a call.
+        """
+        buffer, batch, slots, n_steps = self._buffer, self._uniform, None, 1
         if self._is_ours and (buffer._prioritized or buffer._n_resets):
-            slots, weights = buffer._sample_slots(len(self._slots))
-            self._slots[:] = slots
+            drawn, weights = buffer._sample_slots(len(self._slots))
+            self._slots[:] = drawn
+            if weights is not None:
+                batch, slots, self._weighted.weights[:] = self._weighted, drawn, weights
         elif rows := buffer.buffer_size if buffer.full else buffer.pos:
             uniform_slots(rows, buffer.n_envs, self._slots)
         else:
             raise ValueError("Cannot sample from an empty replay buffer.")
-        newest = (buffer.pos - 1) % buffer.buffer_size
-        self._numbers[:] = newest, buffer.n_steps if self._is_ours else 1, gamma, *self._normalization()
-        self._graph.run()
-        if weights is None:
-            return self.batches[0], None
-        self.batches[1].weights[:] = weights
-        return self.batches[1], slots
+        if self._is_ours:
+            n_steps = buffer.n_steps
+        scales = _RAW if self._normalizer is None else self._normalization()
+        self._numbers[:] = ((buffer.pos - 1) % buffer.buffer_size, n_steps, gamma) + scales  # noqa: RUF005
+        self.unread = None if reads else batch
+        if reads:
+            self._graph.run()
+        return batch, slots
 
     def _normalization(self) -> tuple[float, ...]:
         """Return the rewards' standard deviation and limit, and the observations' epsilon and limit."""
         env: Any = self._normalizer
-        if env is None:
-            return 1, math.inf, 0, math.nan
         if env.norm_obs:
             self._moments[0], self._moments[1] = env.obs_rms.mean, env.obs_rms.var
         rewards = (math.sqrt(env.ret_rms.var + env.epsilon), env.clip_reward) if env.norm_reward else (1, math.inf)

@@ -1,6 +1,8 @@
 """Choosing between the torch backend and the fused one, and choosing again when the model changes."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Literal, TypeAlias
 
 import torch
@@ -31,9 +33,8 @@ class BackendChoice:
         self.engine: Any = None
         self.reason = ""
         self._asked: Backend | None = None
-        self.checks_rarely = False
-        """It is set while no callback and no subclass runs, since then only an env could change the model."""
-        self._calls = 0
+        self._checks_rarely = False
+        self._unchecked_calls = 0
         self._logged_reasons: set[str] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -44,18 +45,29 @@ class BackendChoice:
         """Make the next ``resolve`` examine the model in full, to find removed obstacles and patched classes."""
         self._asked = None
 
+    @contextmanager
+    def checking_rarely(self, rarely: bool) -> Iterator[None]:
+        """While no callback and no subclass runs, only an env could change the model, so it is seldom examined."""
+        before, self._checks_rarely, self._unchecked_calls = self._checks_rarely, rarely, 0
+        try:
+            yield
+        finally:
+            self._checks_rarely, self._unchecked_calls = before, 0
+
     def resolve(self, model: Any, acting: bool) -> Any:
         """Return the fused engine to use, or ``None`` for torch.
 
         :param acting: look only for the changes that affect choosing actions, which is quicker
         """
         if (asked := model.backend) == self._asked:
-            if self.checks_rarely:
-                self._calls, acting = self._calls + 1, False
-                if self._calls % _RARE_CHECK_INTERVAL:
-                    return self.engine
+            if self._unchecked_calls:
+                self._unchecked_calls -= 1
+                return self.engine
+            if self._checks_rarely:
+                self._unchecked_calls, acting = _RARE_CHECK_INTERVAL - 1, False
             if self.engine is None or self.engine.is_current(acting):
                 return self.engine
+        earlier = self.engine
         self.engine, self._asked, self.reason = None, None, "backend='torch' was asked for"
         if asked != "torch":
             try:
@@ -68,5 +80,7 @@ class BackendChoice:
                 if not isinstance(obstacle, NoGain) and self.reason not in self._logged_reasons:
                     self._logged_reasons.add(self.reason)
                     logger.warning(_NOTICE, type(model).__name__, obstacle, obstacle.cure)
+        if earlier is not None and self.engine is not None and earlier.can_replace(self.engine):
+            self.engine = earlier
         self._asked = asked
         return self.engine

@@ -43,6 +43,8 @@ class Loop(SaveLoad):
 
     _log_interval: ClassVar[int]
     _action_kinds: ClassVar[tuple[type, ...]]
+    _schedule_options: ClassVar[dict[str, tuple[str, ...]]] = {"lr_schedule": ("learning_rate",)}
+    """The options of each schedule. When one is assigned, which SB3 would ignore, ``_setup_<schedule>`` is called."""
 
     backend: Backend
     gamma: float
@@ -94,7 +96,6 @@ class Loop(SaveLoad):
         if self.env is not None and self.policy.squash_output and isinstance(self.action_space, gymnasium.spaces.Box):
             check_squashed_actions(self.action_space)
         self._schedules.forget()
-        self._follow_schedules()
         self._offsets = Offsets(self.observation_space, self.action_space)
         self._offsets.install(self.policy)
         self._backend_choice = BackendChoice()
@@ -152,10 +153,6 @@ class Loop(SaveLoad):
         # The last rollout overshoots, and a linear schedule would then give a negative rate.
         self._current_progress_remaining = progress_remaining(num_timesteps, total_timesteps)
 
-    def _follow_schedules(self) -> None:
-        """Apply an assignment such as ``model.learning_rate = 1e-5``, which SB3 would ignore."""
-        self._schedules.follow("lr_schedule", ("learning_rate",), self._setup_lr_schedule)
-
     def _step_size_schedules(self) -> dict[str, Any]:
         """Return the schedules at whose end the weights stop changing, by the names of their options."""
         return {"learning_rate": self.lr_schedule}
@@ -165,13 +162,13 @@ class Loop(SaveLoad):
         """Return the step counts, from now on, at which updates will read their schedules."""
 
     def _update_learning_rate(self, optimizers: list[torch.optim.Optimizer] | torch.optim.Optimizer) -> None:
-        self._follow_schedules()
-        super()._update_learning_rate(optimizers)
+        self._schedules.follow()
+        # With a NumPy scalar in it, a saved optimiser would not load. No check of a loss would stop a NaN rate.
+        rate = float(self.lr_schedule(self._current_progress_remaining))
+        self.logger.record("train/learning_rate", require_finite(rate, "the value of learning_rate's schedule"))
         for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
             for group in optimizer.param_groups:
-                group["lr"] = float(group["lr"])  # With a NumPy scalar in it, the saved optimiser would not load.
-                # The checks of losses and gradients would not keep a NaN rate from the weights.
-                require_finite(group["lr"], "the value of learning_rate's schedule")
+                group["lr"] = rate
 
     def _excluded_save_params(self) -> list[str]:
         parts = [name for name, value in vars(self).items() if isinstance(value, Part)]
@@ -284,7 +281,7 @@ class Loop(SaveLoad):
     @contextmanager
     def _training_context(self, callback: MaybeCallback) -> Iterator[None]:
         self._check_options()
-        self._follow_schedules()
+        self._schedules.follow()
         self._apply_saved_seed()
         self._backend_choice.reconsider()
         self._fused_engine()
@@ -304,12 +301,8 @@ class Loop(SaveLoad):
     def _without_callbacks(self) -> Iterator[None]:
         """Within the block no callback runs, so the model is seldom examined for changes."""
         self._fused_engine()
-        choice = self._backend_choice
-        before, choice.checks_rarely = choice.checks_rarely, not self._is_customised()
-        try:
+        with self._backend_choice.checking_rarely(not self._is_customised()):
             yield
-        finally:
-            choice.checks_rarely = before
 
     def set_env(self, env: AnyEnv, force_reset: bool = True) -> None:
         """Train on this env from now on. It must have the same spaces and the same number of envs."""
@@ -355,19 +348,17 @@ class Loop(SaveLoad):
         return started
 
     def _new_stepper(self, env: VecEnv) -> EnvStepper:
-        return EnvStepper(env)
+        return EnvStepper(env, engine=self._backend_choice.engine)
 
     def _stepper_for(self, env: VecEnv) -> EnvStepper:
         return self._stepper if self._stepper is not None and self._stepper.env is env else self._new_stepper(env)
 
     def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
-        assert self.ep_info_buffer is not None
-        assert self.ep_success_buffer is not None
         for index, info in existing(infos):
-            if (episode := info.get("episode")) is not None and is_episode_summary(episode):
-                self.ep_info_buffer.append(episode)
-            if (success := info.get("is_success")) is not None and dones is not None and dones[index]:
-                self.ep_success_buffer.append(success)
+            if "episode" in info and is_episode_summary(info["episode"]):
+                self.ep_info_buffer.append(info["episode"])  # type: ignore[union-attr]
+            if "is_success" in info and info["is_success"] is not None and dones is not None and dones[index]:
+                self.ep_success_buffer.append(info["is_success"])  # type: ignore[union-attr]
 
     def _before_learning(self, resets_envs: bool) -> None:
         """Check and prepare what one call of ``learn`` needs."""

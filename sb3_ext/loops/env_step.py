@@ -28,9 +28,10 @@ class EnvStepper:
 
     :param for_replay: keep the final observation from before ``VecNormalize``, which clips it
     :param with_masks: keep the action masks of the final state at a time limit
+    :param engine: a fused engine, which may do the work of an outermost ``VecNormalize``
     """
 
-    def __init__(self, env: VecEnv, *, for_replay: bool = False, with_masks: bool = False) -> None:
+    def __init__(self, env: VecEnv, *, for_replay: bool = False, with_masks: bool = False, engine: Any = None) -> None:
         self.env, self._for_replay, self._with_masks = env, for_replay, with_masks
         self._normalizer = unwrap_vec_normalize(env)
         self._is_dummy = is_plain_dummy(env)
@@ -39,11 +40,17 @@ class EnvStepper:
         self._has_reset_steps = self.vector is not None and self.vector.has_reset_steps
         is_bare = env is self.vector and vars(env).keys().isdisjoint(("step", "step_async", "step_wait"))
         self._direct = self.vector if is_bare and self._has_reset_steps and not with_masks else None
+        self._normalize = None if engine is None or self._has_reset_steps else engine.step_normalizer(env)
+        if self._normalize is not None:
+            self._inner = EnvStepper(vars(env)["venv"], for_replay=for_replay, with_masks=with_masks)
         self.resets: np.ndarray | None = None
         """Flags for the envs that the latest step only reset, or ``None`` if there are none."""
 
     def step(self, actions: np.ndarray) -> Step:
-        if actions.dtype.kind == "f":
+        if self._normalize is not None:
+            _check_step(*(step := self._normalize(*self._keeping_raw_finals(self._inner.step(actions)))))
+            return step  # type: ignore[no-any-return]
+        if actions.dtype.kind == "f" and not (actions.size <= _FEW and math.isfinite(sum(actions.ravel().tolist()))):
             _require_finite(actions, "action that the policy chose")
         if self._direct is not None:
             return self._direct_step(actions.copy())
@@ -85,8 +92,11 @@ class EnvStepper:
 
     def _raw_step(self, step_wait: Callable[[], Step]) -> Step:
         """Check a step before it reaches ``VecNormalize``'s statistics, and before that clips an infinity."""
-        step = _, _, dones, infos = _copied(*step_wait())
-        _check_step(*step)
+        _check_step(*(step := _copied(*step_wait())))
+        return self._keeping_raw_finals(step)
+
+    def _keeping_raw_finals(self, step: Step) -> Step:
+        _, _, dones, infos = step
         for index, final in final_observations(dones, infos) if self._for_replay else ():
             infos[index][RAW_FINAL_OBSERVATION] = final
         return step
@@ -165,16 +175,11 @@ def _copy_of(values: Any) -> Any:
 
 
 def _check_step(observations: Any, rewards: np.ndarray, dones: np.ndarray, infos: list[dict[str, Any]]) -> None:
-    if (
-        type(observations) is np.ndarray
-        and observations.size <= _FEW
-        and True not in dones.tolist()
-        and math.isfinite(sum(observations.ravel().tolist()) + sum(rewards.tolist()))
-    ):
-        return
-    _require_finite(observations, "observation")
-    _require_finite(rewards, "reward")
-    for index, final in final_observations(dones, infos):
+    is_small = type(observations) is np.ndarray and observations.size <= _FEW
+    if not (is_small and math.isfinite(sum(observations.ravel().tolist(), sum(rewards.tolist())))):
+        _require_finite(observations, "observation")
+        _require_finite(rewards, "reward")
+    for index, final in final_observations(dones, infos) if True in dones.tolist() else ():
         _require_finite(final, "final observation", env_index=index)
 
 

@@ -30,6 +30,7 @@ from sb3_ext.loops.base import Loop
 from sb3_ext.loops.callbacks import has_user_callback
 from sb3_ext.loops.env_step import EnvStepper, final_observations
 from sb3_ext.loops.model_zip import ModelZip
+from sb3_ext.loops.recording import record_training
 from sb3_ext.loops.replay_setup import stock_n_step_corrections
 from sb3_ext.loops.samplers import Sampler
 from sb3_ext.loops.save_load import writing
@@ -49,6 +50,7 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
     critic: Any
     critic_learning_rate: Any = None
     prioritized_replay: bool
+    _is_curious: bool
     _rnd: OffPolicyRND
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -138,7 +140,7 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
             adapter.end_episodes(buffer)
 
     def _new_stepper(self, env: VecEnv) -> EnvStepper:
-        return EnvStepper(env, for_replay=True, with_masks=self._masks.enabled)
+        return EnvStepper(env, for_replay=True, with_masks=self._masks.enabled, engine=self._backend_choice.engine)
 
     def _step_size_schedules(self) -> dict[str, Any]:
         return {**super()._step_size_schedules(), "critic_learning_rate": self.critic_learning_rate}
@@ -172,7 +174,7 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
         while continue_training and should_collect_more_steps(train_freq, num_collected_steps, num_collected_episodes):
             if self.use_sde and self.sde_sample_freq > 0 and num_collected_steps % self.sde_sample_freq == 0:
                 self._reset_noise(env.num_envs)
-            if (action_masks := self._masks.read(env)) is not None:
+            if (action_masks := self._masks.read(env) if self.use_action_masks else None) is not None:
                 actions, buffer_actions = self._sample_legal_action(learning_starts, action_masks)
             else:
                 actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
@@ -193,7 +195,7 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
                 _reset_action_noise(action_noise, resets.nonzero()[0].tolist())
             if action_masks is not None:
                 self._masks.store(action_masks, env, dones, infos)
-            if self._rnd.enabled:
+            if self.rnd_coef and self._rnd.enabled:
                 self._rnd.observe_step(new_obs, final_observations(dones, infos), resets)
             self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
             self._on_step()
@@ -216,7 +218,7 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
     ) -> tuple[np.ndarray, np.ndarray]:
         if self._offsets.is_irregular_box:
             return self._sample_irregular_action(learning_starts, action_noise, n_envs)
-        engine = self._fused_engine(acting=True)
+        engine = self._backend_choice.resolve(self, True)
         is_warming_up = self.num_timesteps < learning_starts
         if is_warming_up and self._has_vector_env() and not (self.use_sde and self.use_sde_at_warmup):
             to_network = self.policy.scale_action if self._is_continuous else self._offsets.actions_to_network
@@ -284,8 +286,11 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
         infos: list[dict[str, Any]],
     ) -> None:
         is_plain = adapter.is_plain(replay_buffer)
-        is_stock = is_plain and type(replay_buffer) is not ExtReplayBuffer
-        add: Any = partial(ring.append, replay_buffer) if is_stock else replay_buffer.add
+        add: Any = (
+            partial(ring.append, replay_buffer)
+            if is_plain and type(replay_buffer) is not ExtReplayBuffer
+            else replay_buffer.add
+        )
         if (normalizer := self._vec_normalize_env) is not None:
             before = raw_steps.unnormalized(normalizer, self._last_obs, self._last_original_obs)
             self._last_obs, self._last_original_obs = new_obs, normalizer.get_original_obs()
@@ -302,21 +307,23 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
 
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         """Take gradient steps on batches from the replay buffer."""
-        engine, buffer = self._fused_engine(), self._sampler.buffer()
+        engine, buffer = self._backend_choice.resolve(self, False), self._sampler.buffer()
         if adapter.awaits_an_episode(buffer):
             return
         if engine is None:
             engine = TorchOffPolicyEngine(self)
             self.policy.set_training_mode(True)
-        self._update_learning_rate([*self._optimizers(), *self._rnd.optimizers()])
-        if (rate := self._apply_critic_rate()) is not None:
-            self.logger.record("train/critic_learning_rate", rate)
+        self._update_learning_rate(
+            self._optimizers() + self._rnd.optimizers() if self._is_curious else self._optimizers()
+        )
+        if self.critic_learning_rate is not None:
+            self.logger.record("train/critic_learning_rate", self._apply_critic_rate())
 
         size, history = batch_size or self.batch_size, []
         for _ in range(gradient_steps):
             self._n_updates += 1
             batch = self._sampler.draw(size)
-            if self._rnd.enabled:
+            if self.rnd_coef and self._rnd.enabled:
                 batch = self._rnd.add_bonus(batch)
             logs, errors = engine.update(batch)
             self._sampler.update_priorities(errors)
@@ -325,12 +332,9 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
 
         if self._backend_choice.engine is None:
             detach_distributions(self.policy)
-        record = self.logger.record
-        record("train/n_updates", self._n_updates, exclude="tensorboard")
         if self.prioritized_replay:
-            record("train/prioritized_replay_beta", buffer.beta)  # type: ignore[attr-defined]
-        for name, value in (history[0] if len(history) == 1 else _averages(history)).items():
-            record(f"train/{name}", value)
+            self.logger.record("train/prioritized_replay_beta", buffer.beta)  # type: ignore[attr-defined]
+        record_training(self.logger, self._n_updates, history[0] if len(history) == 1 else _averages(history))
 
     def _apply_critic_rate(self, progress_remaining: float | None = None) -> float | None:
         if self.critic_learning_rate is None:

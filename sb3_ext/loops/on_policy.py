@@ -3,6 +3,7 @@
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from sb3_ext.loops.base import Loop
 from sb3_ext.loops.callbacks import has_user_callback
 from sb3_ext.loops.env_step import final_observations
 from sb3_ext.loops.model_zip import ModelZip
+from sb3_ext.loops.recording import record_training
 from sb3_ext.loops.schedules import progress_remaining
 from sb3_ext.loops.spaces import SUPPORTED
 from sb3_ext.loops.torch_engine import TorchOnPolicyEngine, detach_distributions
@@ -43,6 +45,7 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
     _action_kinds = SUPPORTED
 
     normalize_advantage: bool
+    normalize_returns: bool
     recompute_advantage = False
     schedule_per_minibatch = False
     _rnd: OnPolicyRND
@@ -145,15 +148,16 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
         self._time_limits = []
         self._return_norm.start_rollout()
         for_env, store = self._action_translator(), rollouts.writer(rollout_buffer)
-        n_steps, biases, endings, resets = 0, [], [], {}
+        n_steps, biases, endings, resets, action_masks, bias = 0, [], [], {}, None, None
         while n_steps < n_rollout_steps:
             if self.use_sde and self.sde_sample_freq > 0 and n_steps % self.sde_sample_freq == 0:
                 self._reset_noise(env.num_envs)
-            action_masks = self._masks.read(env)
-            biases.append(bias := self._masks.bias(action_masks))
-            engine = self._engine(acting=True)
+            if self.use_action_masks or bias is not None:
+                action_masks = self._masks.read(env)
+                biases.append(bias := self._masks.bias(action_masks))
+            engine = self._backend_choice.resolve(self, True) or self._engine(acting=True)
             actions, values, log_probs = engine.act(self._last_obs, self._return_norm.value_scale, bias)
-            if self._backend_choice.engine is None:  # A fused engine never runs a custom policy.
+            if bias is not None and self._backend_choice.engine is None:  # A fused engine never runs a custom policy.
                 self._masks.require_obeyed(action_masks, actions)
             clipped_actions = for_env(actions)
             new_obs, rewards, dones, infos = stepper.step(clipped_actions)
@@ -198,11 +202,13 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
     def _with_tensors(self, variables: dict[str, Any]) -> dict[str, Any]:
         """Return the collector's variables, with tensors where SB3's collector has them."""
         assert self._last_obs is not None
+        is_plain = self._backend_choice.engine is not None and type(self._last_obs) is np.ndarray
+        tensor: Any = torch.from_numpy if is_plain else partial(obs_as_tensor, device=self.device)
         return {
             **variables,
-            "obs_tensor": self._offsets.observations_to_network(obs_as_tensor(self._last_obs, self.device)),
-            "values": torch.from_numpy(variables["values"][:, None]).to(self.device),
-            "log_probs": torch.from_numpy(variables["log_probs"]).to(self.device),
+            "obs_tensor": self._offsets.observations_to_network(tensor(self._last_obs)),
+            "values": tensor(variables["values"][:, None]),
+            "log_probs": tensor(variables["log_probs"]),
         }
 
     def _bootstrap_time_limits(
@@ -239,8 +245,8 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
 
     def _recompute_advantages(self, buffer: RolloutBuffer) -> None:
         """Estimate the advantages again with the present critic (Andrychowicz et al., 2020)."""
-        self._engine().set_training_mode(False)
-        self._return_norm.update_scale(buffer.values)
+        (engine := self._engine()).set_training_mode(False)
+        self._return_norm.update_scale(engine, buffer.values)
         for position, limit in enumerate(self._time_limits):
             self._time_limits[position] = limit._replace(bootstrap=self._bootstrap(limit.final_observation))
             # Adding only the difference keeps what a callback did to the rewards.
@@ -284,8 +290,8 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
         if self._backend_choice.engine is None:
             detach_distributions(self.policy)
         self._log_losses(epochs, settings)
-        self._log_rollout(buffer)
-        self._return_norm.update_scale(buffer.values)
+        self._log_rollout(engine, buffer)
+        self._return_norm.update_scale(engine, buffer.values)
 
     def _minibatch_progress(self, count: int) -> list[float]:
         """Return even steps from the last rollout's progress to this one's, which SB3 would use throughout."""
@@ -298,27 +304,23 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
         self._update_learning_rate(self.policy.optimizer)
         return self._loss_settings()
 
-    def _log_rollout(self, buffer: RolloutBuffer) -> None:
-        # A2C does this every five steps, where each NumPy call counts, so all five statistics share one matrix.
-        columns = (buffer.returns, buffer.advantages, buffer.returns - buffer.values, buffer.values, buffer.log_probs)
-        kept = (
-            columns if rollouts.reset_steps(buffer) is None else [rollouts.without_resets(buffer, c) for c in columns]
-        )
-        table = np.array(kept, dtype=np.float64).reshape(len(columns), -1)
-        means = table.sum(axis=1, keepdims=True) / table.shape[1]
-        table -= means
-        returns, advantages, _, values, log_probs = means.ravel().tolist()
-        return_variance, advantage_variance, unexplained, *_ = ((table * table).sum(axis=1) / table.shape[1]).tolist()
-
-        record = self.logger.record
-        record("train/n_updates", self._n_updates, exclude="tensorboard")
-        record("train/explained_variance", 1 - unexplained / return_variance if return_variance else np.nan)
-        record("train/log_prob_mean", log_probs)
-        record("train/value_mean", values)
-        record("train/return_mean", returns)
-        record("train/return_std", return_variance**0.5)
-        record("train/advantage_mean", advantages)
-        record("train/advantage_std", advantage_variance**0.5)
-        self._return_norm.log()
-        if hasattr(self.policy, "log_std"):
-            record("train/std", self.policy.log_std.detach().exp().mean().item())
+    def _log_rollout(self, engine: TorchOnPolicyEngine, buffer: RolloutBuffer) -> None:
+        columns = [buffer.returns, buffer.advantages, buffer.returns - buffer.values, buffer.values, buffer.log_probs]
+        if rollouts.reset_steps(buffer) is not None:
+            columns = [rollouts.without_resets(buffer, column) for column in columns]
+        (returns, advantages, _, values, log_probs), variances = engine.moments(columns)
+        return_variance, advantage_variance, unexplained, *_ = variances
+        logs = {
+            "explained_variance": 1 - unexplained / return_variance if return_variance else np.nan,
+            "log_prob_mean": log_probs,
+            "value_mean": values,
+            "return_mean": returns,
+            "return_std": return_variance**0.5,
+            "advantage_mean": advantages,
+            "advantage_std": advantage_variance**0.5,
+        }
+        if self.normalize_returns:
+            logs["return_scale"] = self._return_norm.value_scale
+        if (std := engine.mean_std()) is not None:
+            logs["std"] = std
+        record_training(self.logger, self._n_updates, logs)

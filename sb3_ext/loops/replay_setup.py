@@ -112,6 +112,8 @@ class ReplaySetup(Part):
         """Return the buffer, set to the model's options even if they were changed or it came from another model."""
         model = self.model
         buffer: ReplayBuffer = model.replay_buffer
+        if type(buffer) is ReplayBuffer and not self._needs_our_buffer():  # This is asked before every update.
+            return buffer
         if not isinstance(buffer, ExtReplayBuffer):
             if hasattr(buffer, "_holds_sequences"):
                 raise OptionError("This replay buffer holds sequences, which only RecurrentDQN can train on.")

@@ -23,7 +23,7 @@ class Sampler(ReplaySetup):
         engine = model._backend_choice.engine
         # Where the stored arrays need no processing, the fused backend reads the same samples with a kernel.
         if engine is not None and not masked and (reader := engine.reader(buffer, size, normalizer)):
-            batch, self._indices = reader.draw(model.gamma)
+            batch, self._indices = reader.draw(model.gamma, reads=model._is_curious)
         else:
             batch, self._indices = adapter.draw_batch(buffer, size, model.gamma, normalizer, masked=masked)
         return batch

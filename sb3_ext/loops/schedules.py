@@ -1,7 +1,7 @@
 """Keeping schedules in step with their options, and warning of a call of ``learn`` that starts at a schedule's end."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -22,18 +22,21 @@ class Schedules(Part):
 
     def forget(self) -> None:
         """Take the schedules as they are now to match their options."""
-        self._last: dict[str, tuple[Any, list[Any]]] = {}
+        schedules = self.model._schedule_options
+        self._read = attrgetter(*(name for schedule, options in schedules.items() for name in (schedule, *options)))
+        self._last = self._read(self.model)
 
-    def follow(self, name: str, options: Sequence[str], rebuild: Callable[[], None]) -> None:
-        """Rebuild a schedule if its options have changed since the last call, unless it has been assigned too."""
-        model = self.model
-        now = getattr(model, name), [getattr(model, option) for option in options]
-        if now == (last := self._last.get(name)):
+    def follow(self) -> None:
+        """Rebuild each schedule whose options have changed since the last call, unless it has been assigned too."""
+        if self._read(model := self.model) == self._last:
             return
-        if last is not None and now[0] is last[0]:
-            model._check_options()
-            rebuild()
-        self._last = {**self._last, name: (getattr(model, name), [getattr(model, option) for option in options])}
+        earlier = iter(self._last)
+        for schedule, options in model._schedule_options.items():
+            is_same, values = next(earlier) is getattr(model, schedule), [next(earlier) for _ in options]
+            if is_same and values != [getattr(model, option) for option in options]:
+                model._check_options()
+                getattr(model, f"_setup_{schedule}")()
+        self._last = self._read(model)
 
     def warn_if_exhausted(self, schedules: dict[str, Any], updates: range, total_timesteps: int) -> None:
         """:param updates: the step counts at which this call of ``learn`` will read the schedules"""

@@ -103,6 +103,21 @@ class TorchOnPolicyEngine:
                 targets=samples.returns / value_scale,
             )
 
+    def divide_values(self, divisor: float) -> None:
+        """Divide the weights of the critic's last layer, if that is linear."""
+        if isinstance(layer := getattr(self._policy, "value_net", None), torch.nn.Linear):
+            for weight in (layer.weight, layer.bias):
+                if weight is not None:
+                    weight.detach().div_(divisor)
+
+    def moments(self, columns: list[np.ndarray]) -> Any:
+        """Return a list of the means of these equally large arrays, and one of their variances."""
+        table = np.array(columns, np.float64).reshape(len(columns), -1)
+        return table.mean(axis=1).tolist(), table.var(axis=1).tolist()
+
+    def mean_std(self) -> float | None:
+        return self._policy.log_std.detach().exp().mean().item() if hasattr(self._policy, "log_std") else None
+
     def samples_per_update(self, batch_size: int) -> int:
         """Return how many samples ``update`` takes at once. A fused engine takes many minibatches."""
         return batch_size

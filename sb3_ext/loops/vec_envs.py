@@ -8,6 +8,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 import gymnasium
@@ -72,28 +73,42 @@ def replacements_for(env: Any, with_masks: bool) -> list[Replacement]:
 
 def step_dummy(env: Any, actions: np.ndarray, with_masks: bool = False) -> Step:
     """Return what ``DummyVecEnv.step`` does, without its deep copies, which take longer than a simple env's step."""
-    arrays, infos = env.buf_obs, []
+    arrays, rewards, dones, infos = env.buf_obs, env.buf_rews, env.buf_dones, []
+    observations = arrays.get(None)
     for index, single in enumerate(env.envs):
         observation, reward, terminated, truncated, info = single.step(actions[index])
-        env.buf_rews[index] = float(reward)
-        info = info.copy() if _IMMUTABLE.issuperset(map(type, info.values())) else deepcopy(info)
-        info["TimeLimit.truncated"] = at_time_limit = bool(truncated and not terminated)
-        env.buf_dones[index] = done = bool(terminated or truncated)
-        if done:
+        rewards[index] = float(reward)
+        info = _copy_of_info(info) if info else info.copy()
+        info["TimeLimit.truncated"] = dones[index] = False
+        if terminated or truncated:
+            info["TimeLimit.truncated"], dones[index] = not terminated, True
             info["terminal_observation"] = deepcopy(observation)
-            if with_masks and at_time_limit:
+            if with_masks and not terminated:
                 info[FINAL_KEY] = _masks_of(single)
             observation, env.reset_infos[index] = single.reset()
-        for key, part in arrays.items():
-            part[index] = observation if key is None else observation[key]
+        if observations is not None:
+            observations[index] = observation
+        else:
+            for key, part in arrays.items():
+                part[index] = observation[key]
         env.buf_infos[index] = info
         infos.append(info.copy())
-    if None in arrays:
-        observations = arrays[None].copy()
-    else:
-        copies = OrderedDict((key, part.copy()) for key, part in arrays.items())
-        observations = dict_to_obs(env.observation_space, copies)
-    return observations, env.buf_rews.copy(), env.buf_dones.copy(), infos
+    if observations is not None:
+        return observations.copy(), rewards.copy(), dones.copy(), infos
+    copies = OrderedDict((key, part.copy()) for key, part in arrays.items())
+    return dict_to_obs(env.observation_space, copies), rewards.copy(), dones.copy(), infos
+
+
+def _copy_of_info(info: dict[str, Any]) -> dict[str, Any]:
+    """Return a deep copy. Most hold only numbers, and at an episode's end Monitor's dict of numbers."""
+    if _IMMUTABLE.issuperset(map(type, info.values())):
+        return info.copy()
+    if type(episode := info.get("episode")) is dict:
+        others = (value for key, value in info.items() if key != "episode")
+        if _IMMUTABLE.issuperset(map(type, chain(others, episode.values()))):
+            (copy := info.copy())["episode"] = episode.copy()
+            return copy
+    return deepcopy(info)
 
 
 def _masks_of(env: gymnasium.Env[Any, Any]) -> np.ndarray:

@@ -2,14 +2,17 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any, ClassVar
 
 import numba
 import numpy as np
+import torch
 from torch import nn
 
 from sb3_ext._jit import compile_kernels
+from sb3_ext.fused import normalization
 from sb3_ext.fused.errors import NoGain, Unsupported
 from sb3_ext.fused.graph.cache import GraphCache
 from sb3_ext.fused.graph.capture import Graph
@@ -43,7 +46,7 @@ class FusedEngine(ABC):
 
     def __init__(self, model: Any, algorithm: type) -> None:
         """:param algorithm: the model's class or the base of it that this engine was written for"""
-        self._model = model
+        self._model, self._n_threads = model, torch.get_num_threads()
         self._acting, self._training = Watch(), Watch()
         self._encode, self._graphs = Encoder(model.observation_space), GraphCache()
         _require_cpu(model)
@@ -80,6 +83,15 @@ class FusedEngine(ABC):
     def is_current(self, acting: bool) -> bool:
         """Return whether the model is still as it was. With ``acting``, only changes that affect actions count."""
         return self._acting.is_unchanged() and (acting or self._training.is_unchanged())
+
+    def can_replace(self, newer: "FusedEngine") -> bool:
+        """Return whether this engine, whose graphs are already captured, may serve in place of one just built."""
+        return type(self) is type(newer) and self._n_threads == newer._n_threads and self.is_current(acting=False)
+
+    @staticmethod
+    def step_normalizer(env: Any) -> Callable[..., Any] | None:
+        """Return a function that does the work of this env's ``step_wait``, if it is a stock ``VecNormalize``."""
+        return partial(normalization.normalize_step, env) if normalization.is_stock(env) else None
 
     def predict(self, observation: Any, deterministic: bool, bias: np.ndarray | None) -> np.ndarray | None:
         """Return actions, with discrete ones counted from 0. An unusual input gives ``None``, and is left to torch."""

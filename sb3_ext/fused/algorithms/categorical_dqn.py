@@ -129,7 +129,7 @@ class FusedCategoricalDQN(FusedDQNBase):
             targets,
             batch.actions,
             batch.weights,
-            graph.read(1, lambda: model.min_probability),
+            graph.attributes(model, "min_probability"),
         )
         divergences, gradient = np.zeros(len(outputs)), graph.empty(*outputs.shape)
         loss = graph.add(_cross_entropy, *given, divergences, gradient)

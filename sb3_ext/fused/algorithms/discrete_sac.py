@@ -94,13 +94,13 @@ class FusedDiscreteSAC(FusedSACBase):
 
     def _choose(self, inputs: np.ndarray, deterministic: bool, bias: np.ndarray | None = None) -> np.ndarray | None:
         if deterministic:
-            logits = self._graphs.run(self._logits, [inputs])
+            logits = self._graphs.run(self._logits, inputs)
             return self._distribution.mode(masked(logits, bias)) if all_finite(logits) else None
-        logits, actions = self._graphs.run(self._sample, [inputs, bias])
+        logits, actions = self._graphs.run_on_all(self._sample, [inputs, bias])
         return actions.astype(np.int64) if all_finite(logits) else None
 
     def explore(self, observations: Observations) -> Any:
-        logits, actions = self._graphs.run(self._sample, [self._encode(observations), None])
+        logits, actions = self._graphs.run_on_all(self._sample, [self._encode(observations), None])
         if not all_finite(np.maximum(logits, 0)):  # Minus infinity marks an impossible action, and is valid.
             raise NonFiniteError("the policy's output is nan")
         return actions.astype(np.int64).ravel()

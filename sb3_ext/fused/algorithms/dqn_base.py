@@ -61,17 +61,16 @@ class FusedDQNBase(FusedOffPolicy):
         return taken
 
     def _step(self, graph: Graph, loss: Scalar) -> None:
-        model = self._model
         graph.require_finite(loss, "the loss")
-        self._q_optimizer.step(graph, "the loss", graph.read(1, lambda: model.max_grad_norm))
+        self._q_optimizer.step(graph, "the loss", graph.attributes(self._model, "max_grad_norm"))
 
     def _act(self, graph: Graph, inputs: np.ndarray, deterministic: bool) -> np.ndarray:
         self._online.set_noise(graph, not deterministic)
         return self._q_values(graph, self._online(graph, inputs))
 
     def _choose(self, inputs: np.ndarray, deterministic: bool, bias: np.ndarray | None = None) -> np.ndarray:
-        actions: np.ndarray = masked(self._graphs.run(self._act, [inputs], deterministic), bias).argmax(axis=1)
+        actions: np.ndarray = masked(self._graphs.run(self._act, inputs, deterministic), bias).argmax(axis=1)
         return actions
 
-    def explore(self, observations: Observations) -> np.ndarray:
-        return self._choose(self._encode(observations), deterministic=False)
+    def explore(self, observations: Observations) -> Any:
+        return self._graphs.run(self._act, self._encode(observations), False).argmax(1)

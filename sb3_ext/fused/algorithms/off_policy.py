@@ -76,12 +76,16 @@ class FusedOffPolicy(FusedEngine):
         return critics
 
     def update(self, drawn: Any) -> tuple[dict[str, float], np.ndarray]:
-        reader = self._reader
-        if reader is not None and (drawn is reader.batches[0] or drawn is reader.batches[1]):
-            logs, errors = self._graphs.run_in_place(self._capture_update, drawn, self._settings())
+        if self._reader is not None and drawn is self._reader.unread:
+            logs, errors = self._graphs.run_in_place(self._read_and_update, drawn, self._settings())
         else:
-            logs, errors = self._graphs.run(self._capture_update, self._arrays(drawn), self._settings())
-        return {name: value.item() for name, value in logs.items()}, errors
+            logs, errors = self._graphs.run_on_all(self._capture_update, self._arrays(drawn), self._settings())
+        return dict(zip(logs, map(np.ndarray.item, logs.values()))), errors  # noqa: B905
+
+    def _read_and_update(self, graph: Graph, *given: Any) -> Update:
+        assert self._reader is not None
+        self._reader.read(graph)
+        return self._capture_update(graph, *given)
 
     def _arrays(self, drawn: Any) -> tuple[Any, ...]:
         return drawn if type(drawn) is EncodedBatch else self._encoded(drawn)
@@ -92,12 +96,20 @@ class FusedOffPolicy(FusedEngine):
 
     def reader(self, buffer: ReplayBuffer, size: int, normalizer: VecNormalize | None) -> replay.Reader | None:
         """Return the kernels' reader for this buffer, or ``None`` if its arrays need more than they do."""
-        if self._reading != (buffer, size, normalizer) or not (self._reader is None or self._reader.is_current()):
-            self._reading, widths = (buffer, size, normalizer), (self._encode.width, self._action_width)
-            readable = self._encode.is_identity and replay.Reader.can_read(buffer, normalizer, *widths)
-            self._reader = replay.Reader(buffer, size, normalizer) if readable else None
+        if self._reading != (buffer, size, normalizer):
+            self._reading = buffer, size, normalizer
+            self._reader = replay.Reader(buffer, size, normalizer) if self._can_read(buffer, normalizer) else None
+            self._training.entries(vars(buffer), *replay.ARRAY_NAMES)
             self._training.length(*(vars(each) for each in (buffer, normalizer) if each is not None))
         return self._reader
+
+    def _can_read(self, buffer: ReplayBuffer, normalizer: VecNormalize | None) -> bool:
+        widths = self._encode.width, self._action_width
+        return self._encode.is_identity and replay.Reader.can_read(buffer, normalizer, *widths)
+
+    def can_replace(self, newer: FusedEngine) -> bool:
+        reads_alike = self._reading is None or self._can_read(*self._reading[::2]) == (self._reader is not None)
+        return reads_alike and super().can_replace(newer)
 
     def _encoded(self, drawn: Batch[Any]) -> EncodedBatch:
         batch = map_arrays(drawn, adapter.as_array)

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.policies import ActorCriticPolicy, MultiInputActorCriticPolicy
+from torch import nn
 
 from sb3_ext._errors import require_finite
 from sb3_ext.buffers import rollouts
@@ -100,6 +101,10 @@ class FusedOnPolicy(FusedEngine):
         n_weights = sum(each.weight.numel() for each in self._networks.parameters)
         self._max_rows = min(_MAX_INPUTS_PER_CALL // self._encode.width, _MAX_WEIGHT_USES_PER_CALL // n_weights)
         self._settings: list[float] = []
+        is_linear = isinstance(model.policy.value_net, nn.Linear)
+        self._value_weights = [
+            each.weight.detach().numpy() for each in self._networks.value_heads[0].parameters
+        ] * is_linear
 
     def set_training_mode(self, mode: bool) -> None:
         vars(self._model.policy)["training"] = mode  # No layer on the allowlist has a mode.
@@ -110,9 +115,9 @@ class FusedOnPolicy(FusedEngine):
 
     def _choose(self, inputs: np.ndarray, deterministic: bool, bias: np.ndarray | None = None) -> np.ndarray | None:
         if deterministic:
-            logits = self._graphs.run(self._networks.actor, [inputs])[0]
+            logits = self._graphs.run(self._networks.actor, inputs)[0]
         else:
-            logits, chosen = self._graphs.run(self._sample, [inputs, bias])
+            logits, chosen = self._graphs.run_on_all(self._sample, [inputs, bias])
         # The standard deviation is not among the outputs, and may be NaN even when they are finite.
         if not all_finite(logits) or not (deterministic or all_finite(chosen)):
             return None
@@ -127,7 +132,7 @@ class FusedOnPolicy(FusedEngine):
             else np.minimum(np.maximum(actions, space.low), space.high)
         )
 
-    def _act(self, graph: Graph, inputs: np.ndarray, bias: np.ndarray | None) -> tuple[np.ndarray, ...]:
+    def _act(self, graph: Graph, inputs: np.ndarray, bias: np.ndarray | None = None) -> tuple[np.ndarray, ...]:
         latent, logits, (values,), _ = self._networks.forward(graph, inputs)
         logits = operations.add(graph, logits, bias)
         actions = self._distribution.sample(graph, logits, latent)
@@ -138,12 +143,15 @@ class FusedOnPolicy(FusedEngine):
     def act(
         self, observations: Observations, value_scale: float, mask_bias: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        actions, values, log_probs = self._graphs.run(self._act, (self._encode(observations), mask_bias))
+        if mask_bias is None:
+            actions, values, log_probs = self._graphs.run(self._act, self._encode(observations))
+        else:
+            actions, values, log_probs = self._graphs.run_on_all(self._act, (self._encode(observations), mask_bias))
         scaled = values.copy() if value_scale == 1 else values * float(value_scale)
         return actions.astype(self._action_type), scaled, log_probs.copy()
 
     def values(self, observations: Observations, head: int = 0) -> Any:
-        return self._graphs.run(self._networks.values, [self._encode(observations)], head).copy()
+        return self._graphs.run(self._networks.values, self._encode(observations), head).copy()
 
     def bonus_values(self, observations: Observations) -> Any:
         return self.values(observations, 1)
@@ -163,6 +171,21 @@ class FusedOnPolicy(FusedEngine):
     ) -> Iterator[Minibatch[np.ndarray]]:
         return rollouts.minibatches(buffer, size, value_scale, extras)
 
+    def divide_values(self, divisor: float) -> None:
+        for weight in self._value_weights:
+            weight /= divisor
+
+    def moments(self, columns: list[np.ndarray]) -> Any:
+        advantages.moments(
+            np.array(columns, np.float64).reshape(len(columns), -1), results := np.empty((2, len(columns)))
+        )
+        return results.tolist()
+
+    def mean_std(self) -> float | None:
+        if (log_std := self._distribution.log_std) is None:
+            return None
+        return float(np.exp(log_std).sum()) / log_std.size
+
     def samples_per_update(self, batch_size: int) -> int:
         return batch_size * max(self._max_rows // batch_size, 1)
 
@@ -174,7 +197,9 @@ class FusedOnPolicy(FusedEngine):
         for rows, repeats in ((slice(count * size), count), (slice(count * size, None), int(left_over > 0))):
             if repeats:
                 part = [each if each is None else each[rows] for each in fields] if count and left_over else fields
-                names, table, last = self._graphs.run(self._capture_update, part, (repeats, *variant), repeats=repeats)
+                names, table, last = self._graphs.run_on_all(
+                    self._capture_update, part, (repeats, *variant), repeats=repeats
+                )
                 losses += [dict(zip(names, row, strict=True)) for row in table[: int(last[0]) + 1].tolist()]
                 if model._stops_early(losses[-1], epoch):
                     return losses, True

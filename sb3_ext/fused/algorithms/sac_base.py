@@ -27,8 +27,7 @@ class FusedSACBase(FusedOffPolicy):
         return model._learns_temperature(), model._n_updates % model.target_update_interval == 0
 
     def _update_target(self, graph: Graph) -> None:
-        model = self._model
-        self._polyak_update(graph, graph.read(1, lambda: model.tau))
+        self._polyak_update(graph, graph.attributes(self._model, "tau"))
 
 
 class FusedContinuousSAC(FusedSACBase):
@@ -45,12 +44,12 @@ class FusedContinuousSAC(FusedSACBase):
         return outputs.reshape(-1, *self._model.action_space.shape)
 
     def _choose(self, inputs: np.ndarray, deterministic: bool, bias: np.ndarray | None = None) -> np.ndarray | None:
-        outputs = self._graphs.run(self._act, [inputs], deterministic)
+        outputs = self._graphs.run(self._act, inputs, deterministic)
         actions = np.tanh(outputs) if deterministic else outputs
         return self._model.policy.unscale_action(actions) if all_finite(actions) else None
 
     def explore(self, observations: Observations) -> Any:
-        return self._graphs.run(self._act, [self._encode(observations)], False).copy()
+        return self._graphs.run(self._act, self._encode(observations), False).copy()
 
     def _sample_and_adjust(
         self, graph: Graph, inputs: np.ndarray, is_learned: bool

@@ -1,6 +1,5 @@
 """The update of ``algorithms/td3.py``."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from sb3_ext.fused.algorithms.off_policy import FusedOffPolicy, Update
 from sb3_ext.fused.graph.capture import Graph
 from sb3_ext.fused.graph.entry import graph_kernel
 from sb3_ext.fused.guards.watch import Watch
+from sb3_ext.fused.kernels.arrays import clip
 from sb3_ext.fused.nn import critics
 from sb3_ext.fused.nn.network import Network, parameters_of
 from sb3_ext.fused.nn.optimizer import PolyakUpdate
@@ -22,8 +22,7 @@ from sb3_ext.fused.nn.optimizer import PolyakUpdate
 def _add_target_noise(actions: np.ndarray, normal: np.ndarray, std: float, limit: float, noisy: np.ndarray) -> None:
     for row in range(len(actions)):
         for column in range(actions.shape[1]):
-            action = actions[row, column] + min(max(std * normal[row, column], -limit), limit)
-            noisy[row, column] = math.copysign(1, action) if abs(action) > 1 else action
+            noisy[row, column] = clip(actions[row, column] + clip(std * normal[row, column], limit), 1.0)
 
 
 class FusedTD3(FusedOffPolicy):
@@ -47,17 +46,17 @@ class FusedTD3(FusedOffPolicy):
         return self._actor(graph, self._extractor(graph, inputs)).reshape(-1, *self._model.action_space.shape)
 
     def _choose(self, inputs: np.ndarray, deterministic: bool, bias: np.ndarray | None = None) -> Any:
-        return self._model.policy.unscale_action(self._graphs.run(self._act, [inputs]))
+        return self._model.policy.unscale_action(self._graphs.run(self._act, inputs))
 
     def explore(self, observations: Observations) -> Any:
-        return self._graphs.run(self._act, [self._encode(observations)]).copy()
+        return self._graphs.run(self._act, self._encode(observations)).copy()
 
     def _settings(self) -> tuple[bool]:
         return (self._model._n_updates % self._model.policy_delay == 0,)
 
     def _update(self, graph: Graph, batch: EncodedBatch, updates_actor: bool) -> Update:
         model = self._model
-        *smoothing, tau = graph.read(3, lambda: (model.target_policy_noise, model.target_noise_clip, model.tau))
+        *smoothing, tau = graph.attributes(model, "target_policy_noise", "target_noise_clip", "tau")
         next_actions, normal = graph.empty(*batch.actions.shape), graph.random(Tensor.normal_, *batch.actions.shape)
         chosen = self._actor_target(graph, self._target_extractor(graph, batch.next_observations))
         graph.add(_add_target_noise, chosen, normal, *smoothing, next_actions)

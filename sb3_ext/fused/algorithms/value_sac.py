@@ -33,7 +33,7 @@ class FusedValueSAC(FusedContinuousSAC):
         sample, logs = self._sample_and_adjust(graph, batch.observations, learns_temperature)
 
         (next_values,) = self._value_target(graph, batch.next_observations)
-        targets = critics.td_targets(graph, batch, next_values, graph.read(1, lambda: model.reward_scale))
+        targets = critics.td_targets(graph, batch, next_values, graph.attributes(model, "reward_scale"))
         logs["critic_loss"], errors = fit(self._critics, actions=batch.actions, targets=targets)
 
         soft, grads = self._critics.actor_loss(graph, batch.observations, *sample[:2], logs["ent_coef"])

@@ -1,6 +1,7 @@
 """Calling a function through the graph that was captured for the shapes of its arguments."""
 
 from collections.abc import Callable, Hashable, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -17,24 +18,27 @@ class GraphCache:
         self._pool = MemoryPool()
         self._graphs: dict[Hashable, tuple[Graph, Any, Any]] = {}
 
-    def run(
-        self, capture: Callable[..., Any], arrays: Sequence[np.ndarray | None], *settings: Hashable, repeats: int = 1
-    ) -> Any:
-        """Run the graph of ``capture(graph, *arrays, *settings)`` on float32 copies of the arrays.
+    def run(self, capture: Callable[..., Any], inputs: np.ndarray, *settings: Hashable) -> Any:
+        """Run the graph of ``capture(graph, inputs, *settings)`` on a float32 copy of the inputs.
 
         :param settings: all else that decides which calls the method adds to a graph
         :return: what the method returned. The next run may overwrite its arrays.
         """
-        key = capture.__name__, *settings
-        for array in arrays:
-            key += (array if array is None else array.shape,)
-        if (captured := self._graphs.get(key)) is None:
-            inputs = [array if array is None else np.empty(array.shape, np.float32) for array in arrays]
-            captured = self._capture(key, capture, inputs, settings)
-        graph, inputs, outputs = captured
-        for index, array in enumerate(arrays):
-            if array is not None:
-                inputs[index][...] = array
+        key = capture.__name__, inputs.shape, settings
+        graph, copies, outputs = self._graphs.get(key) or self._capture(key, capture, [_like(inputs)], settings)
+        copies[0][...] = inputs
+        graph.run()
+        return outputs
+
+    def run_on_all(
+        self, capture: Callable[..., Any], arrays: Sequence[np.ndarray | None], *settings: Hashable, repeats: int = 1
+    ) -> Any:
+        """Do the same with several arrays, of which some may be ``None``."""
+        key = capture.__name__, *settings, *map(getattr, arrays, repeat("shape"), repeat(None))
+        graph, copies, outputs = self._graphs.get(key) or self._capture(key, capture, [*map(_like, arrays)], settings)
+        for copy, array in zip(copies, arrays, strict=True):
+            if copy is not None:
+                copy[...] = array
         graph.run(repeats)
         return outputs
 
@@ -53,3 +57,7 @@ class GraphCache:
         graph = Graph(self._pool)
         self._graphs[key] = captured = graph, inputs, capture(graph, *inputs, *settings)
         return captured
+
+
+def _like(array: np.ndarray | None) -> np.ndarray | None:
+    return None if array is None else np.empty(array.shape, np.float32)

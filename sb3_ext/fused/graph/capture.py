@@ -2,8 +2,10 @@
 
 import math
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
+from itertools import repeat, starmap
+from operator import attrgetter
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -38,8 +40,9 @@ class Graph:
         self._pool = pool or MemoryPool()
         self._rows: list[tuple[int, int, int]] = []
         self._memory: list[Any] = []
-        self._readers: list[tuple[Callable[..., None], Callable[[], Any]]] = []
-        self._before: list[Callable[[], object]] = []
+        # Advancing endless iterators does the work before a run, since that needs no Python loop.
+        self._before: list[Iterator[object]] = []
+        self._readers: list[Iterator[object]] = []
         self._after: list[Callable[[], object]] = []
         self._on_stop: dict[int, Callable[[], object]] = {}
         self._parallel_work = 0
@@ -93,12 +96,17 @@ class Graph:
         """Return ``count`` scalars that the function sets before each run, such as options that a user may assign."""
         values = np.zeros((count, 1))
         write = partial(struct.Struct(f"{count}d").pack_into, values.data, 0)  # This is far quicker than NumPy.
-        self._readers.append((write, (lambda: (function(),)) if count == 1 else function))
+        results = starmap(function, repeat(()))
+        self._readers.append(map(write, results) if count == 1 else starmap(write, results))
         return values[0] if count == 1 else values
+
+    def attributes(self, owner: object, *names: str) -> Any:
+        """Return scalars that are read from these attributes before each run."""
+        return self.read(len(names), partial(attrgetter(*names), owner))
 
     def before(self, function: Callable[[], object]) -> None:
         """Call the function before each run, in the order of these calls, and before any scalar is read."""
-        self._before.append(function)
+        self._before.append(starmap(function, repeat(())))
 
     def after(self, function: Callable[[], object]) -> None:
         self._after.append(function)
@@ -111,21 +119,18 @@ class Graph:
         return array
 
     @cached_property
-    def _table(self) -> np.ndarray:
-        return np.array(self._rows, np.int64).reshape(-1, 3)
+    def _plan(self) -> tuple[Iterator[object], np.ndarray]:
+        return zip(repeat(0), *self._before, *self._readers), np.array(self._rows, np.int64).reshape(-1, 3)
 
     def run(self, repeats: int = 1) -> bool:
         """Make the recorded calls ``repeats`` times over, and return whether none of them ended the run."""
-        for function in self._before:
-            function()
-        for write, function in self._readers:
-            write(*function())
+        preparations, table = self._plan
+        next(preparations)
         try:
             if self._parallel_work * repeats < _LEAST_WORK_FOR_HELPERS:
-                row = runner.run(self._table, self.iteration, repeats, ALONE)
+                row = runner.run(table, self.iteration, repeats, ALONE)
             else:
-                n_threads = min(self.n_threads, torch.get_num_threads())
-                row = HELPERS.run(self._table, self.iteration, repeats, n_threads)
+                row = HELPERS.run(table, self.iteration, repeats, min(self.n_threads, torch.get_num_threads()))
         finally:
             for function in self._after:
                 function()

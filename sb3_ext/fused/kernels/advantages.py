@@ -1,4 +1,4 @@
-"""Estimating advantages, and standardising them."""
+"""Estimating advantages, standardising them, and the statistics that are logged."""
 
 import math
 
@@ -41,3 +41,15 @@ def standardize(advantages: np.ndarray) -> None:
     std = math.sqrt(squares / (count - 1)) + 1e-8
     for index in range(count):
         advantages[index] = (advantages[index] - total / count) / std
+
+
+@kernel("void(f8[:, ::1], f8[:, ::1])", checked=True)
+def moments(table: np.ndarray, results: np.ndarray) -> None:
+    """Fill two rows with the mean and the variance of each of the table's rows."""
+    for row in range(len(table)):
+        total = squares = 0.0
+        for value in table[row]:
+            total += value
+        for value in table[row]:
+            squares += (value - total / table.shape[1]) ** 2
+        results[0, row], results[1, row] = total / table.shape[1], squares / table.shape[1]

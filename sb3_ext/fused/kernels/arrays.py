@@ -1,9 +1,18 @@
 """Copies and sums of arrays, which NumPy cannot do within a graph. The caller checks the shapes."""
 
+import math
+
 import numpy as np
 
+from sb3_ext._jit import helper
 from sb3_ext.fused.graph.entry import graph_kernel
 from sb3_ext.fused.kernels.pointers import strip_at, vector_at
+
+
+@helper()
+def clip(value: float, limit: float) -> float:
+    """NaN passes through."""
+    return math.copysign(limit, value) if abs(value) > limit else value
 
 
 @graph_kernel("void(f4[:, :], f4[:, :])")

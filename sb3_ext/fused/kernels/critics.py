@@ -1,11 +1,10 @@
 """TD targets, the critics' loss and the soft values of ``functional.critics``."""
 
-import math
-
 import numpy as np
 
 from sb3_ext._jit import helper
 from sb3_ext.fused.graph.entry import graph_kernel
+from sb3_ext.fused.kernels.arrays import clip
 
 
 @helper()
@@ -37,7 +36,7 @@ def regression_loss(
     for row in range(count):
         taken = 0 if width == 1 else action_index(actions[row, 0], width)
         error, weight = np.float64(outputs[row, taken]) - targets[row], weights[row] if len(weights) else 1.0
-        clipped = math.copysign(delta, error) if abs(error) > delta else error
+        clipped = clip(error, delta)
         loss += weight * clipped * (error - clipped / 2)
         errors[row] = (errors[row] if critic else 0) + abs(error) / n_critics
         for column in range(width):

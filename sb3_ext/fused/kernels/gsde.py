@@ -10,6 +10,7 @@ import numpy as np
 
 from sb3_ext._jit import helper
 from sb3_ext.fused.graph.entry import graph_kernel
+from sb3_ext.fused.kernels.arrays import clip
 from sb3_ext.fused.kernels.distributions import HALF_LOG_TWO_PI
 from sb3_ext.fused.kernels.pointers import matrix_at
 
@@ -56,7 +57,7 @@ def _unsquashed(action: np.float32, squashes: bool) -> tuple[float, float]:
     """Return the Gaussian sample behind an action, and the derivative of tanh there."""
     if not squashes:
         return float(action), 1.0
-    inside = math.copysign(_LARGEST_ACTION, action) if abs(action) > _LARGEST_ACTION else float(action)
+    inside = clip(float(action), _LARGEST_ACTION)
     return math.atanh(inside), 1 - inside * inside
 
 

@@ -47,7 +47,7 @@ def count_step(table: np.ndarray) -> None:
 
 
 @graph_kernel("void(i8[:, ::1], f8, f8, f8, f8, f8, b1)")
-def adam(table: np.ndarray, rate: float, beta1: float, beta2: float, eps: float, decay: float, decoupled: bool) -> None:
+def adam(table: np.ndarray, beta1: float, beta2: float, rate: float, eps: float, decay: float, decoupled: bool) -> None:
     """Take a step of Adam (Kingma and Ba, 2015), or with ``decoupled`` of AdamW (Loshchilov and Hutter, 2019)."""
     count = step_size = correction = np.float32(0)
     shrink, penalty = np.float32(1 - rate * decay if decoupled else 1.0), np.float32(0.0 if decoupled else decay)

@@ -22,6 +22,8 @@ from sb3_ext.fused.kernels.simd import FLOAT, INT32, LANES, WORD, Lanes, Vector
 _TILE_HEIGHTS = (6, 4, 2, 1)  # Six rows of sums take 12 of AVX2's 16 registers, and 24 of NEON's 32.
 _TILE_ROWS = _TILE_HEIGHTS[0]
 _BLOCK_DEPTH, _BLOCK_ROWS = 256, 264  # A strip of `b` then stays in the first cache, and a block of `a` in the second.
+_FINISHED_ROWS = 24  # The bias and the activation are applied to so many rows at once.
+_CACHED_FLOATS = 4096  # So many are likely to be in the first cache.
 _STRIP_STRIDE = 4 * LANES
 _PANEL_ROWS = LANES // _TILE_ROWS * _TILE_ROWS
 PACKED_SIZE = -(-_BLOCK_ROWS // _PANEL_ROWS) * _BLOCK_DEPTH * LANES
@@ -31,25 +33,39 @@ _PAIR = numba.types.UniTuple(numba.int64, 2)
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _scratch(_: Any) -> Any:
-    """Return the address of room on the stack for a packed strip and a tile."""
+    """Return the address of room on the stack for a packed strip and a few tiles."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        memory = cgutils.alloca_once(builder, simd.VECTOR, size=_BLOCK_DEPTH + _TILE_ROWS)
+        memory = cgutils.alloca_once(builder, simd.VECTOR, size=_BLOCK_DEPTH + _FINISHED_ROWS)
         return builder.ptrtoint(memory, WORD)
 
     return numba.int64(), generate
 
 
-def _emit_tile(builder: Any, height: int, depth: Any, a: Any, depth_stride: Any, b: Any, tile: Any) -> None:
+def _tile_function(module: Any, height: int, is_by_rows: bool) -> Any:
+    """Generate the innermost loop. As a function of its own, it has all the registers for itself.
+
+    :param is_by_rows: whether the rows of ``a`` are contiguous, or else its columns. The other stride is an argument.
+    """
+    kind = ir.FunctionType(ir.VoidType(), [WORD] * 6)
+    function = ir.Function(module, kind, module.get_unique_name("multiply_tile"))
+    function.linkage = "internal"
+    function.attributes.add("noinline")
+    builder = ir.IRBuilder(function.append_basic_block())
+    depth, a, a_stride, b, b_stride, tile = function.args
+    row_stride, depth_stride = (a_stride, WORD(4)) if is_by_rows else (WORD(4), a_stride)
     sums = [cgutils.alloca_once_value(builder, simd.VECTOR(None)) for _ in range(height)]
-    starts = [simd.offset(builder, a[0], row, a[1]) for row in range(height)]
+    starts = [builder.inttoptr(simd.offset(builder, a, row, row_stride), cgutils.voidptr_t) for row in range(height)]
     with cgutils.for_range(builder, depth) as loop:
-        right = Vector(builder, simd.load(builder, simd.offset(builder, b[0], loop.index, b[1])))
+        right = Vector(builder, simd.load(builder, simd.offset(builder, b, loop.index, b_stride)))
         for start, total in zip(starts, sums, strict=True):
-            left = simd.splat(builder, simd.load(builder, simd.offset(builder, start, loop.index, depth_stride), FLOAT))
-            builder.store((Vector(builder, left) * right + Vector(builder, builder.load(total))).value, total)
+            element = builder.bitcast(builder.gep(start, [builder.mul(loop.index, depth_stride)]), FLOAT.as_pointer())
+            left = Vector(builder, simd.splat(builder, builder.load(element)))
+            builder.store((left * right + Vector(builder, builder.load(total))).value, total)
     for row, total in enumerate(sums):
         simd.store(builder, builder.load(total), builder.add(tile, WORD(row * _STRIP_STRIDE)))
+    builder.ret_void()
+    return function
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -58,13 +74,18 @@ def _multiply_tile(_: Any, rows: Any, depth: Any, a: Any, depth_stride: Any, b: 
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         rows, depth, a, depth_stride, b, tile = arguments
-        a, b = (cgutils.unpack_tuple(builder, each) for each in (a, b))
-        chosen = WORD(1)
+        (address, row_stride), b = (cgutils.unpack_tuple(builder, each) for each in (a, b))
+        is_by_rows, chosen, function = builder.icmp_signed("==", depth_stride, WORD(4)), WORD(0), None
         for height in reversed(_TILE_HEIGHTS):
-            chosen = builder.select(builder.icmp_signed(">=", rows, WORD(height)), WORD(height), chosen)
-        for height in _TILE_HEIGHTS:
-            with builder.if_then(builder.icmp_signed("==", chosen, WORD(height))):
-                _emit_tile(builder, height, depth, a, depth_stride, b, tile)
+            fits = builder.icmp_signed(">=", rows, WORD(height))
+            variant = builder.select(
+                is_by_rows, *(_tile_function(builder.module, height, each) for each in (True, False))
+            )
+            chosen, function = (
+                builder.select(fits, WORD(height), chosen),
+                builder.select(fits, variant, function or variant),
+            )
+        builder.call(function, [depth, address, builder.select(is_by_rows, row_stride, depth_stride), *b, tile])
         return chosen
 
     word = numba.int64
@@ -167,7 +188,7 @@ def blocked_product(
     """
     n_rows, n_columns = out.shape
     n_blocks, packed_b, panels = (len(b) + _BLOCK_DEPTH - 1) // _BLOCK_DEPTH, _scratch(), element_at(packed_a, 0)
-    tile = packed_b + _BLOCK_DEPTH * _STRIP_STRIDE
+    tiles, prefetches = packed_b + _BLOCK_DEPTH * _STRIP_STRIDE, n_rows * n_columns > _CACHED_FLOATS
     for top in range(0, n_rows, _BLOCK_ROWS):
         height = min(_BLOCK_ROWS, n_rows - top)
         for block in range(n_blocks):
@@ -178,24 +199,32 @@ def blocked_product(
                 _pack(depth, min(LANES, height - row), source, a.strides[1], a.strides[0], panel)
             for column in range(0, n_columns, LANES):
                 columns, right = min(LANES, n_columns - column), strip_at(b, start, column)
-                if b.strides[1] != 4 or columns < LANES or (height > _TILE_ROWS and depth * right[1] > 16384):
+                if (
+                    b.strides[1] != 4
+                    or columns < LANES
+                    or (height > _TILE_ROWS and depth * right[1] > 4 * _CACHED_FLOATS)
+                ):
                     _pack(depth, columns, right[0], right[1], b.strides[1], packed_b)
                     right = packed_b, _STRIP_STRIDE
                 row, added = 0, element_at(bias, column) if is_last else 0
                 while row < height:
-                    left, step, target = strip_at(a, top + row, start), a.strides[1], strip_at(out, top + row, column)
-                    if panels:
-                        panel, step = panels + row // _PANEL_ROWS * depth * _STRIP_STRIDE, _STRIP_STRIDE
-                        left = panel + 4 * (row % _PANEL_ROWS), 4
-                    operand = strip_at(saved, top + row, column)
-                    _prefetch_tile(target)
-                    _prefetch_tile(operand if operand[0] else target)
-                    rows = _multiply_tile(height - row, depth, left, step, right, tile)
+                    first_row, n_done = top + row, 0
+                    while row < height and n_done + _TILE_ROWS <= _FINISHED_ROWS:
+                        left, step = strip_at(a, top + row, start), a.strides[1]
+                        if panels:
+                            panel, step = panels + row // _PANEL_ROWS * depth * _STRIP_STRIDE, _STRIP_STRIDE
+                            left = panel + 4 * (row % _PANEL_ROWS), 4
+                        if prefetches:
+                            _prefetch_tile(strip_at(out, top + row, column))
+                            if len(saved):
+                                _prefetch_tile(strip_at(saved, top + row, column))
+                        rows = _multiply_tile(height - row, depth, left, step, right, tiles + n_done * _STRIP_STRIDE)
+                        row, n_done = row + rows, n_done + rows
+                    target, operand = strip_at(out, first_row, column), strip_at(saved, first_row, column)
                     if adds or block > 0:
-                        _move_rows((rows, columns), target, tile, True)
-                    given = (rows, columns), (tile, _STRIP_STRIDE), added, operand, target
+                        _move_rows((n_done, columns), target, tiles, True)
+                    given = (n_done, columns), (tiles, _STRIP_STRIDE), added, operand, target
                     activate_strip(function if is_last else IDENTITY, (first, second), *given)
-                    row += rows
 
 
 @graph_kernel("void(f4[:, :], f4[:, :], f4[:, :], f4[:, :])", reorder=True)

@@ -39,6 +39,7 @@ class Distribution(ABC):
     output_width: int
     action_width: int
     parameters: list[Trainable]
+    log_std: np.ndarray | None = None
 
     @abstractmethod
     def sample(self, graph: Graph, outputs: np.ndarray, latent: np.ndarray) -> np.ndarray: ...
@@ -93,8 +94,8 @@ class Gaussian(_OfOutputs):
 
     def __init__(self, log_std: Tensor, width: int, watch: Watch) -> None:
         self.output_width, self.action_width, self.parameters = width, width, []
-        values, gradient = bind(log_std, (width,), self.parameters, watch)
-        self._context, self._gradients = (values,), (gradient,)
+        self.log_std, gradient = bind(log_std, (width,), self.parameters, watch)
+        self._context, self._gradients = (self.log_std,), (gradient,)
 
     def _noise(self, graph: Graph, rows: int) -> np.ndarray:
         return graph.random(Tensor.normal_, rows, self.output_width)

@@ -49,8 +49,6 @@ class _SpaceEncoder:
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         if self._sizes is None:
-            if values.ndim == 2 and values.shape[1] == self._count:
-                return values
             return values.reshape(len(values), self._count)
         encoded = np.zeros((len(values), self.width), np.float32)
         numbers = values.astype(np.int64, "C").reshape(len(values), self._count)
@@ -102,6 +100,8 @@ class Encoder:
     def __call__(self, observations: Observations) -> np.ndarray:
         """Return a matrix of numbers with one row per observation. It may be a view of them."""
         batch: Any = observations
+        if self.is_identity and batch.ndim == 2:
+            return batch  # type: ignore[no-any-return]
         if self._only:
             return self._only(batch)
         return np.concatenate([part(batch[key]) for key, part in self._parts.items()], axis=1)
@@ -109,6 +109,9 @@ class Encoder:
     def from_user(self, observation: Any) -> tuple[np.ndarray, tuple[int, ...]] | None:
         """Encode one observation or a batch, and also return the batch's shape. Any other input gives ``None``."""
         if self._only:
+            is_float = self.is_identity and type(observation) is np.ndarray and observation.dtype.kind == "f"
+            if is_float and observation.shape[1:] == self._only.shape and len(observation):  # Evaluations pass this.
+                return observation, observation.shape[:1]
             shape = self._only.batch_shape(observation)
             if shape is None:
                 return None

@@ -24,11 +24,13 @@ class StateDependentNoise(Distribution):
             watch.entries(vars(stock.bijector), "epsilon")
         self._stock, self.parameters = stock, []
         self.output_width = self.action_width = width
-        log_stds, self._gradient = bind(log_std, (n_features, width if stock.full_std else 1), self.parameters, watch)
-        self._log_std = log_stds, bool(stock.use_expln), stock.epsilon
+        self.log_std, self._gradient = bind(
+            log_std, (n_features, width if stock.full_std else 1), self.parameters, watch
+        )
+        self._std_inputs = self.log_std, bool(stock.use_expln), stock.epsilon
         self._squashing = stock.bijector is not None, getattr(stock.bijector, "epsilon", 0)
         self._stds, self._std_graph = np.empty((width, n_features), np.float32), Graph()
-        self._std_graph.add(gsde.weight_stds, *self._log_std, self._stds)
+        self._std_graph.add(gsde.weight_stds, *self._std_inputs, self._stds)
         self._tensor: Tensor | None = None
         self._transposed = NO_MATRIX
 
@@ -70,7 +72,7 @@ class StateDependentNoise(Distribution):
         self._check(outputs, actions)
         rows, action_stds = len(outputs), graph.empty(*outputs.shape)
         log_probs, entropies, given = graph.empty(rows), graph.empty(rows), (outputs, action_stds, actions)
-        graph.add(gsde.weight_stds, *self._log_std, self._stds)
+        graph.add(gsde.weight_stds, *self._std_inputs, self._stds)
         graph.add(gsde.action_stds, latent, self._stds, self._stock.epsilon, action_stds)
         graph.add(gsde.evaluate, *given, *self._squashing, log_probs, entropies)
 
@@ -84,7 +86,7 @@ class StateDependentNoise(Distribution):
             # Without a gradient through the sample, the matrix is multiplied by 0, and any finite one will do.
             matrix = graph.read(2, lambda: self._matrices(1))[0] if len(action_grads) else self._stds.ctypes.data
             graph.add(gsde.backward_to_features, latent, self._stds, matrix, *grads, latent_grads, log_grads)
-            graph.add(gsde.backward_to_log_std, *self._log_std, self._stds, log_grads, self._gradient)
+            graph.add(gsde.backward_to_log_std, *self._std_inputs, self._stds, log_grads, self._gradient)
             return mean_grads, latent_grads if self._stock.learn_features else None
 
         return Evaluation(log_probs, entropies, backward)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from operator import attrgetter, is_, itemgetter
+from operator import attrgetter, getitem, is_, itemgetter
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from sb3_ext.fused.nn.operations import ELEMENT_WORK
 
 _UNSUPPORTED_FLAGS = ("amsgrad", "maximize", "capturable", "differentiable")
 _GRAD = attrgetter("grad")
+_ADAM_SETTINGS = itemgetter("lr", "eps", "weight_decay", "decoupled_weight_decay")
 _RMSPROP_SETTINGS = itemgetter("lr", "alpha", "momentum", "eps", "weight_decay")
 
 
@@ -118,7 +119,11 @@ class Optimizer:
         graph.add(optimizers.count_step, self.table)
         for group, table in self._groups:
             if "betas" in group:
-                kernel, settings = optimizers.adam, graph.read(6, partial(_adam_settings, group))
+                betas, numbers = (
+                    graph.read(2, partial(getitem, group, "betas")),
+                    graph.read(4, partial(_ADAM_SETTINGS, group)),
+                )
+                kernel, settings = optimizers.adam, (*betas, *numbers)
             else:
                 numbers = graph.read(5, partial(_RMSPROP_SETTINGS, group))
                 kernel, settings = optimizers.rmsprop, (*numbers, self._like_tensorflow)
@@ -137,10 +142,6 @@ def _expose_gradients(weights: list[Tensor], gradients: list[Tensor]) -> None:
     if not all(map(is_, map(_GRAD, weights), gradients)):
         for weight, gradient in zip(weights, gradients, strict=True):
             weight.grad = gradient
-
-
-def _adam_settings(group: dict[str, Any]) -> tuple[float, ...]:
-    return group["lr"], *group["betas"], group["eps"], group["weight_decay"], group["decoupled_weight_decay"]
 
 
 class PolyakUpdate:

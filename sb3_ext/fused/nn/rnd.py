@@ -11,6 +11,7 @@ from sb3_ext.fused.graph.capture import Graph
 from sb3_ext.fused.graph.entry import graph_kernel
 from sb3_ext.fused.guards import allowlist
 from sb3_ext.fused.guards.watch import Watch
+from sb3_ext.fused.kernels.arrays import clip
 from sb3_ext.fused.nn.network import Network
 from sb3_ext.fused.nn.optimizer import Optimizer
 from sb3_ext.policies.curiosity import RNDNetworks
@@ -18,15 +19,14 @@ from sb3_ext.policies.curiosity import RNDNetworks
 
 @graph_kernel("void(f4[:, ::1], f8[::1], f8[::1], f8, f8, f4[:, ::1])")
 def _whiten(
-    inputs: np.ndarray, mean: np.ndarray, variance: np.ndarray, floor: float, clip: float, scores: np.ndarray
+    inputs: np.ndarray, mean: np.ndarray, variance: np.ndarray, floor: float, limit: float, scores: np.ndarray
 ) -> None:
     inverse_stds = np.empty(len(mean))
     for column in range(len(mean)):
         inverse_stds[column] = 1 / math.sqrt(variance[column] + floor)
     for row in range(len(inputs)):
         for column in range(len(mean)):
-            score = (inputs[row, column] - mean[column]) * inverse_stds[column]
-            scores[row, column] = math.copysign(clip, score) if abs(score) > clip else score
+            scores[row, column] = clip((inputs[row, column] - mean[column]) * inverse_stds[column], limit)
 
 
 @graph_kernel("f8(f4[:, ::1], f4[:, ::1], f4[::1], f4[:, ::1])", reorder=True)
@@ -55,7 +55,7 @@ class FusedRND:
         self._graphs = GraphCache()
 
     def prediction_errors(self, inputs: np.ndarray, fit: bool) -> np.ndarray:
-        return np.array(self._graphs.run(self._capture, [inputs], fit))
+        return np.array(self._graphs.run(self._capture, inputs, fit))
 
     def _capture(self, graph: Graph, inputs: np.ndarray, fit: bool) -> np.ndarray:
         statistics, moments = self._statistics, np.empty((2, inputs.shape[1]))

@@ -12,7 +12,7 @@ import torch
 from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 
 from sb3_ext._patches import any_foreign
-from sb3_ext.buffers.batches import Minibatch
+from sb3_ext.buffers.batches import Minibatch, map_arrays
 from sb3_ext.buffers.ring import take, write
 from sb3_ext.functional.observations import Observations, map_parts
 
@@ -22,6 +22,7 @@ Ending: TypeAlias = tuple[int, int, Observations]
 
 _OVERRIDABLE = frozenset({"add", "get", "_get_samples", "compute_returns_and_advantage"})
 _METHODS = attrgetter(*_OVERRIDABLE)
+_SAMPLED = attrgetter("observations", "actions", "values", "log_probs", "advantages", "returns")
 _ESTIMATES = ("values", "advantages", "returns")
 
 
@@ -50,7 +51,7 @@ def writer(buffer: RolloutBuffer) -> Callable[..., None]:
 
 def _add(buffer: RolloutBuffer, obs: Any, actions: np.ndarray, *scalars: np.ndarray) -> None:
     rewards, episode_starts, values, log_probs = scalars
-    tensors = (torch.as_tensor(array, device=buffer.device) for array in (values[:, None], log_probs))
+    tensors = (torch.tensor(array, device=buffer.device) for array in (values[:, None], log_probs))
     buffer.add(obs, actions[:, None] if actions.ndim == 1 else actions, rewards, episode_starts, *tensors)
 
 
@@ -129,22 +130,22 @@ def minibatches(
     :param extras: further fields of the minibatches, each ``(step, env, ...)``
     """
     slots = shuffled_slots(buffer)
-    order = slots % buffer.n_envs * buffer.buffer_size + slots // buffer.n_envs if buffer.generator_ready else None
-
-    def shuffled(name: str) -> Any:
-        stored = getattr(buffer, name)
-        return take(stored, slots) if order is None else map_parts(itemgetter(order), stored)
-
-    observations, actions = shuffled("observations"), as_floats(shuffled("actions"))
-    values, log_probs, advantages, returns = (
-        as_floats(shuffled(name)).ravel() for name in ("values", "log_probs", "advantages", "returns")
-    )
-    values, returns, extras = values / value_scale, returns / value_scale, take(extras, slots)
-    for start in range(0, len(actions), size):
-        rows = slice(start, start + size)
-        obs = map_parts(itemgetter(rows), observations)
-        more = {name: extra[rows] for name, extra in extras.items()}
-        yield Minibatch(obs, actions[rows], values[rows], log_probs[rows], advantages[rows], returns[rows], **more)
+    stored: Any = _SAMPLED(buffer)
+    if buffer.generator_ready:
+        order = slots % buffer.n_envs * buffer.buffer_size + slots // buffer.n_envs
+        observations, actions, *columns = list[Any](map_parts(itemgetter(order), each) for each in stored)
+        scalars = np.array([each.ravel() for each in columns], np.float32)
+    else:
+        observations, actions = take(stored[0], slots), take(stored[1], slots)
+        scalars = np.array([each.ravel() for each in stored[2:]], np.float32).take(slots, axis=1)
+    if value_scale != 1:
+        scalars[::3] /= value_scale  # These are the values and the returns.
+    whole = Minibatch(observations, as_floats(actions), *scalars, **(extras and take(extras, slots)))
+    if size >= len(slots):
+        yield whole
+        return
+    for start in range(0, len(slots), size):
+        yield map_arrays(whole, itemgetter(slice(start, start + size)))
 
 
 def as_floats(array: np.ndarray) -> np.ndarray:

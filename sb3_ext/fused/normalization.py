@@ -95,9 +95,9 @@ def normalize_step(env: Any, observations: np.ndarray, rewards: np.ndarray, done
         observations = observations.copy()
 
     moments, scaled, env.returns = env.ret_rms, np.empty(n_envs, np.float32), env.returns.astype(np.float64)
-    statistics = env.gamma, float(moments.mean), float(moments.var), moments.count
-    settings = updates, bool(env.norm_reward), env.epsilon, env.clip_reward
-    mean, variance = _normalize_rewards(rewards.astype(np.float64), env.returns, *statistics, *settings, scaled)
+    running = env.gamma, float(moments.mean), float(moments.var), moments.count
+    scaling = updates, bool(env.norm_reward), env.epsilon, env.clip_reward
+    mean, variance = _normalize_rewards(rewards.astype(np.float64), env.returns, *running, *scaling, scaled)
     if updates:
         moments.mean, moments.var, moments.count = np.float64(mean), np.float64(variance), moments.count + n_envs
     for index in dones.nonzero()[0].tolist():

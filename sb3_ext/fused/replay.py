@@ -101,11 +101,9 @@ class Reader:
         self._buffer, self._normalizer, self._arrays = buffer, normalizer, _ARRAYS(buffer)
         self._is_ours, width = type(buffer) is ExtReplayBuffer, buffer.observations.shape[2]
         shapes = (size, width), (size, buffer.action_dim), size, size, (size, width)
-        arrays = [np.empty(shape, np.float32) for shape in shapes]
-        self._uniform, self._weighted = (
-            EncodedBatch(*arrays, UNWEIGHTED),
-            EncodedBatch(*arrays, np.empty(size, np.float32)),
-        )
+        arrays: Any = [np.empty(shape, np.float32) for shape in (*shapes, size)]
+        self._weighted = EncodedBatch(*arrays)
+        self._uniform = self._weighted._replace(weights=UNWEIGHTED)
         self._slots, self._moments, self._numbers = np.empty(size, np.int64), np.empty((2, width)), [0.0] * 7
         self._graph = Graph()
         self.read(self._graph)

@@ -33,7 +33,7 @@ class BackendChoice:
         self.engine: Any = None
         self.reason = ""
         self._asked: Backend | None = None
-        self._checks_rarely = False
+        self.checks_rarely = False
         self._unchecked_calls = 0
         self._logged_reasons: set[str] = set()
 
@@ -47,12 +47,12 @@ class BackendChoice:
 
     @contextmanager
     def checking_rarely(self, rarely: bool) -> Iterator[None]:
-        """While no callback and no subclass runs, only an env could change the model, so it is seldom examined."""
-        before, self._checks_rarely, self._unchecked_calls = self._checks_rarely, rarely, 0
+        """While no user's callback or subclass runs, only an env could change the model, so it is seldom examined."""
+        before, self.checks_rarely, self._unchecked_calls = self.checks_rarely, rarely, 0
         try:
             yield
         finally:
-            self._checks_rarely, self._unchecked_calls = before, 0
+            self.checks_rarely, self._unchecked_calls = before, 0
 
     def resolve(self, model: Any, acting: bool) -> Any:
         """Return the fused engine to use, or ``None`` for torch.
@@ -63,7 +63,7 @@ class BackendChoice:
             if self._unchecked_calls:
                 self._unchecked_calls -= 1
                 return self.engine
-            if self._checks_rarely:
+            if self.checks_rarely:
                 self._unchecked_calls, acting = _RARE_CHECK_INTERVAL - 1, False
             if self.engine is None or self.engine.is_current(acting):
                 return self.engine

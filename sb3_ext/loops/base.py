@@ -24,7 +24,7 @@ from sb3_ext.features.part import Part
 from sb3_ext.features.rnd import RND
 from sb3_ext.functional.observations import Observations, named_parts
 from sb3_ext.loops.backend import Backend, BackendChoice, device_for
-from sb3_ext.loops.callbacks import PassiveCallback
+from sb3_ext.loops.callbacks import runs_user_code
 from sb3_ext.loops.env_step import EnvStepper
 from sb3_ext.loops.model_zip import ModelZip, existing_file, warn_of_dropped_statistics
 from sb3_ext.loops.save_load import SaveLoad
@@ -287,8 +287,7 @@ class Loop(SaveLoad):
         self._fused_engine()
         if self.verbose >= 1:
             print(f"Using the {self.active_backend} backend: {self.backend_reason}")
-        users_callback = callback.callback if isinstance(callback, PassiveCallback) else callback
-        checks = nullcontext() if users_callback else self._without_callbacks()
+        checks = nullcontext() if runs_user_code(callback) else self._without_callbacks()
         try:
             with checks:
                 yield
@@ -299,7 +298,7 @@ class Loop(SaveLoad):
 
     @contextmanager
     def _without_callbacks(self) -> Iterator[None]:
-        """Within the block no callback runs, so the model is seldom examined for changes."""
+        """Within the block no user's callback runs, so the model is seldom examined for changes."""
         self._fused_engine()
         with self._backend_choice.checking_rarely(not self._is_customised()):
             yield

@@ -1,6 +1,10 @@
-"""Telling the user's callbacks, which may read or change anything at any step, from our own."""
+"""Telling the user's callbacks, which may read or change anything at any step, from SB3's and our own."""
 
-from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback, EventCallback
+from typing import Any
+
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ConvertCallback, EventCallback
+
+from sb3_ext._patches import is_foreign
 
 
 class PassiveCallback(EventCallback):
@@ -29,3 +33,17 @@ def has_user_callback(callback: BaseCallback) -> bool:
     """Return whether there is a callback that may read the collectors' local variables."""
     relays = type(callback) is ConvertCallback or PassiveCallback in type(callback).__mro__  # An ABC's check is slow.
     return not relays or callback.callback is not None  # type: ignore[attr-defined]
+
+
+def runs_user_code(callback: Any) -> bool:
+    """Return whether what ``learn`` was given is more than SB3's own callbacks, which change no model's structure."""
+    if callback is None or isinstance(callback, list):
+        return any(map(runs_user_code, callback or ()))
+    if isinstance(callback, PassiveCallback):
+        return runs_user_code(callback.callback)
+    if type(callback).__module__ != BaseCallback.__module__:
+        return True
+    members = [value for owner in (callback, *type(callback).__mro__) for value in vars(owner).values()]
+    children: list[Any] = callback.callbacks if isinstance(callback, CallbackList) else []
+    children = [*children, *(getattr(callback, name, None) for name in ("callback", "callback_on_new_best"))]
+    return any(map(is_foreign, members)) or runs_user_code(children)

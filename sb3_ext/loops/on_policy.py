@@ -167,7 +167,11 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
                 resets[n_steps], episode_starts = stepper.resets, dones | stepper.resets
 
             if calls_back:
-                callback.update_locals(self._with_tensors(locals()))
+                if self._backend_choice.checks_rarely:  # SB3's own callbacks read no tensor.
+                    callback.update_locals(locals())
+                else:
+                    values, log_probs = values.copy(), log_probs.copy()  # The callback may keep them.
+                    callback.update_locals(self._with_tensors(locals()))
                 if not callback.on_step():
                     self._last_obs, self._last_episode_starts = new_obs, episode_starts
                     return False

@@ -1,5 +1,6 @@
 """What a user sees of a fused engine besides its results: gradients, memory and Ctrl-C."""
 
+import copy
 import gc
 import signal
 import threading
@@ -46,11 +47,12 @@ def test_predicting_in_inference_mode_does_not_break_training(subject):
 
 @pytest.mark.parametrize("subject", without(SUBJECTS, VALUE_CLIP, HUBER_DDPG), ids=str)
 def test_a_replaced_engine_frees_its_memory_at_once(subject):
-    """Each call of ``learn`` builds a new engine, so a reference cycle would let their memory pile up."""
+    """A script may load weights again and again, and a reference cycle would let the engines' memory pile up."""
     model = subject.make(backend="fused").learn(16)
     graphs = [weakref.ref(graph) for graph, *_ in model._backend_choice.engine._graphs._graphs.values()]
     gc.disable()
     try:
+        model.set_parameters(copy.deepcopy(model.get_parameters()))
         model.learn(16)
         assert [reference() for reference in graphs] == [None] * max(len(graphs), 2)
     finally:
@@ -77,11 +79,13 @@ def test_ctrl_c_stops_training_and_leaves_a_model_that_trains_on():
 @pytest.mark.parametrize(
     ("subject", "options"), [(DUAL_CLIP, {"n_epochs": 10**5}), (HUBER_TD3, {"gradient_steps": 10**5})], ids=str
 )
-def test_ctrl_c_takes_effect_within_a_second_in_a_long_update(subject, options):
+def test_ctrl_c_takes_effect_within_a_second_in_a_long_update(subject, options, request):
     subject.make(backend="fused").learn(16)  # This compiles the kernels.
     model, timer = subject.make(backend="fused", **options), threading.Timer(0.3, signal.raise_signal, [signal.SIGINT])
     start = time.thread_time()  # Not the wall clock, which a busy machine would stretch.
+    gc.disable()  # Hypothesis has a callback for each collection, which would swallow the exception.
+    request.addfinalizer(gc.enable)
     timer.start()
     with pytest.raises(KeyboardInterrupt):
-        model.learn(10**9)
+        model.learn(16)
     assert time.thread_time() - start < 1.3

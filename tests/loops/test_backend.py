@@ -6,7 +6,8 @@ import torch
 from torch import nn
 
 import sb3_ext
-from tests.support.algorithms import PRESETS, SUBJECTS, first_layer, without
+from tests.support.algorithms import DUAL_CLIP, PRESETS, RECURRENT, SUBJECTS, first_layer, without
+from tests.support.envs import IMAGE, VECTOR
 
 pytestmark = pytest.mark.quick
 
@@ -44,3 +45,44 @@ def test_asking_for_the_fused_backend_keeps_a_model_off_the_gpu(monkeypatch):
     sb3_ext.HuberTD3("MlpPolicy", "Pendulum-v1", backend="fused").save("model")
     loaded = sb3_ext.HuberTD3.load("model", backend="fused")
     assert (loaded.device.type, loaded.active_backend) == ("cpu", "fused")
+
+
+def test_a_fallback_is_logged_once_with_its_cure(caplog):
+    model = DUAL_CLIP.make(policy_kwargs={"activation_fn": nn.Softsign}).learn(16).learn(16)
+    model.predict(VECTOR.sample())
+    assert model.active_backend == "torch"
+    assert caplog.messages == [
+        "DualClipPPO uses the torch backend, because a layer is a Softsign, which has no fused form. Use Linear, "
+        "LayerNorm, ReLU, Tanh, LeakyReLU, ELU, GELU, SiLU and Mish layers to use the faster fused backend, or pass "
+        "backend='torch' to hide this notice."
+    ]
+
+
+def test_nothing_is_logged_where_the_user_can_gain_nothing(caplog):
+    images = DUAL_CLIP.make(DUAL_CLIP.env(IMAGE), policy="CnnPolicy")
+    asked = DUAL_CLIP.make(backend="torch", policy_kwargs={"activation_fn": nn.Softsign})
+    assert [model.learn(1).active_backend for model in (images, asked, RECURRENT.make())] == ["torch"] * 3
+    assert not caplog.messages
+
+
+@pytest.mark.parametrize(
+    ("options", "is_logged"),
+    [({}, True), ({"device": "cpu"}, False), ({"policy_kwargs": {"net_arch": [600, 600]}}, False)],
+    ids=["small and chosen by auto", "named", "large"],
+)
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_a_small_mlp_that_auto_put_on_a_gpu_is_logged(options, is_logged, is_loaded, caplog):
+    model = DUAL_CLIP.make(**options)
+    if is_loaded:
+        model.save("model")
+        model = DUAL_CLIP.cls.load("model", device=options.get("device", "auto"))
+    model.device = torch.device("cuda")  # The choice of backend reads no more than this.
+    assert model.backend_reason == "the model is on cuda, not the CPU"
+    assert ["Pass device='cpu'" in message for message in caplog.messages] == [True] * is_logged
+
+
+@pytest.mark.parametrize("subject", without(SUBJECTS, *PRESETS), ids=str)
+def test_a_further_learn_keeps_the_captured_graphs(subject):
+    model = subject.make().learn(16).learn(16)
+    engine = model._backend_choice.engine
+    assert model.learn(16)._backend_choice.engine is engine

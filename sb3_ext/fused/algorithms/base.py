@@ -86,7 +86,8 @@ class FusedEngine(ABC):
 
     def can_replace(self, newer: "FusedEngine") -> bool:
         """Return whether this engine, whose graphs are already captured, may serve in place of one just built."""
-        return type(self) is type(newer) and self._n_threads == newer._n_threads and self.is_current(acting=False)
+        ours, theirs = ((type(each), each._n_threads, each._encode.applied_modules) for each in (self, newer))
+        return ours == theirs and self.is_current(acting=False)
 
     @staticmethod
     def step_normalizer(env: Any) -> Callable[..., Any] | None:

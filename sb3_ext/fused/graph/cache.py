@@ -42,9 +42,7 @@ class GraphCache:
         graph.run(repeats)
         return outputs
 
-    def run_in_place(
-        self, capture: Callable[..., Any], arrays: Sequence[np.ndarray | None], *settings: Hashable
-    ) -> Any:
+    def run_in_place(self, capture: Callable[..., Any], arrays: Any, *settings: Hashable) -> Any:
         """Do the same without copying, for a tuple of contiguous float32 arrays that the caller keeps refilling."""
         key = capture.__name__, settings, id(arrays)  # The cache holds the tuple, so no other can get its id.
         graph, _, outputs = self._graphs.get(key) or self._capture(key, capture, arrays, settings)

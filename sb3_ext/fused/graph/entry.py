@@ -38,7 +38,7 @@ class GraphKernel:
     @cached_property
     def n_results(self) -> int:
         _, returned = sigutils.normalize_signature(self._signature)
-        return len(returned) if isinstance(returned, types.UniTuple) else int(returned == types.float64)
+        return len(returned) if isinstance(returned, numba.types.UniTuple) else int(returned == types.float64)
 
     @cached_property
     def _arrays(self) -> list[tuple[np.dtype[Any], int, bool] | None]:
@@ -111,7 +111,7 @@ class _Lower(lowering.Lower):  # type: ignore[misc]
             convention.return_status_propagate(builder, status)
         if described.restype == types.float64:
             builder.store(returned, results)
-        elif isinstance(described.restype, types.UniTuple):
+        elif isinstance(described.restype, numba.types.UniTuple):
             for index, value in enumerate(cgutils.unpack_tuple(builder, returned)):
                 builder.store(value, builder.gep(results, [_WORD(index)]))
         goes_on = builder.zext(returned, _WORD) if described.restype == types.boolean else _WORD(1)

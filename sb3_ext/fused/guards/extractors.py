@@ -40,8 +40,6 @@ def applied_modules(extractor: nn.Module, watch: Watch) -> list[nn.Module]:
         raise Unsupported(f"{cls.__name__}.{(overridden or ['forward'])[0]} is overridden", "Remove the override")
     allowlist.watch_module(extractor, "the extractor", watch)
     watch.length(vars(extractor))
-    for base in cls.__mro__[: cls.__mro__.index(nn.Module)]:
-        watch.entries(vars(base), "forward"), watch.length(vars(base))
     if (names := _applied_names(inspect.getattr_static(cls, "forward"), extractor)) is None:
         raise Unsupported(f"{cls.__name__}.forward does more than apply the extractor's layers in turn", _CURE)
     return [getattr(extractor, name) for name in names]

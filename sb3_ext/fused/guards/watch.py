@@ -1,14 +1,47 @@
 """Detecting, within microseconds, that a model has changed since its engine was built."""
 
-from collections.abc import Callable, Iterable, Mapping, Sized
-from itertools import chain
-from operator import attrgetter, getitem, is_
+from collections.abc import Callable, Sized
+from operator import attrgetter
 from typing import Any
 
+import numba
+import numpy as np
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
+from sb3_ext._jit import kernel
+
 _REQUIRES_GRAD = attrgetter("requires_grad")
+# A fact is a row of a table: its kind, a container, a key or a position, and the expected length or object.
+_LENGTH, _DICT_ENTRY, _LIST_ITEM, _NEXT_DICT_VALUE = range(4)
+
+
+def _c_api(name: str, n_arguments: int, result: Any = numba.int64) -> Any:
+    return numba.types.ExternalFunction(name, result(*[numba.int64] * n_arguments))
+
+
+_length, _dict_entry, _list_item = _c_api("PyObject_Size", 1), _c_api("PyDict_GetItem", 2), _c_api("PyList_GetItem", 2)
+_next_dict_item = _c_api("PyDict_Next", 4, numba.int32)
+
+
+@kernel("b1(i8[:, ::1], i8[::1])")
+def _facts_hold(facts: np.ndarray, cursor: np.ndarray) -> bool:
+    """Objects are compared by address. A container's length comes before its items, so no position is out of range."""
+    for row in range(len(facts)):
+        kind, container, key = facts[row, 0], facts[row, 1], facts[row, 2]
+        if kind == _LENGTH:
+            found, cursor[0] = _length(container), 0
+        elif kind == _DICT_ENTRY:
+            found = _dict_entry(container, key)
+        elif kind == _LIST_ITEM:
+            found = _list_item(container, key)
+        else:
+            position = np.int64(cursor.ctypes.data)
+            _next_dict_item(container, position, 0, position + 8)
+            found = cursor[1]
+        if found != facts[row, 3]:
+            return False
+    return True
 
 
 def has_hook(weight: Tensor) -> bool:
@@ -16,46 +49,42 @@ def has_hook(weight: Tensor) -> bool:
 
 
 class Watch:
-    """Records facts about a model, in parallel lists so that checking them needs no Python loop."""
+    """Records facts about a model. A kernel checks those about its dicts and lists, through Python's C API."""
 
     def __init__(self) -> None:
-        self._containers: list[Sized] = []
-        self._lengths: list[int] = []
-        self._mappings: list[Any] = []
-        self._keys: list[Any] = []
-        self._values: list[Any] = []
-        self._views: list[Iterable[Any]] = []
-        self._contents: list[Any] = []
+        self._facts: list[tuple[int, int, int, int]] = []
+        self._table, self._cursor = np.empty((0, 4), np.int64), np.zeros(2, np.int64)
+        self._objects: list[Any] = []  # While an object is held, no other can get its address.
         self._tensors: list[Tensor] = []
         self._addresses: list[int] = []
-        self._memory: list[Tensor] = []
         self._trained: list[Tensor] = []
         self._hook_registries: list[Sized] = []
         self._next_hook_id = RemovableHandle.next_id
         self._repairs: list[Callable[[], None]] = []
 
     def length(self, *containers: Sized) -> None:
-        self._containers += containers
-        self._lengths += map(len, containers)
+        self._objects += containers
+        self._facts += ((_LENGTH, id(each), 0, len(each)) for each in containers)
 
-    def entries(self, mapping: Mapping[Any, Any], *keys: Any) -> None:
-        """Watch that each of ``keys`` that is now in the mapping keeps the same object."""
-        for key in keys:
-            if key in mapping:
-                self._mappings.append(mapping)
-                self._keys.append(key)
-                self._values.append(mapping[key])
+    def entries(self, mapping: dict[Any, Any], *keys: Any) -> None:
+        """Watch that each of ``keys`` that is now in the dict keeps the same object."""
+        for key in filter(mapping.__contains__, keys):
+            self._objects += mapping, key, mapping[key]
+            self._facts.append((_DICT_ENTRY, id(mapping), id(key), id(mapping[key])))
 
-    def contents(self, container: Mapping[Any, Any] | list[Any]) -> None:
+    def contents(self, container: dict[Any, Any] | list[Any]) -> None:
         """Watch that it holds the same objects. Unlike ``entries``, this hashes no key, which is slow for a tensor."""
-        self._views.append(container if isinstance(container, list) else container.values())
-        self._contents += self._views[-1]
+        kind, values = (
+            (_LIST_ITEM, container) if isinstance(container, list) else (_NEXT_DICT_VALUE, dict.values(container))
+        )
         self.length(container)
+        self._objects += values
+        self._facts += ((kind, id(container), position, id(value)) for position, value in enumerate(values))
 
     def address(self, tensor: Tensor) -> int:
         """Watch the tensor's address, and return it. The memory stays allocated for as long as the watch lives."""
         self._tensors.append(tensor)
-        self._memory.append(tensor.detach())
+        self._objects.append(tensor.detach())
         self._addresses.append(tensor.data_ptr())
         return self._addresses[-1]
 
@@ -77,17 +106,14 @@ class Watch:
         return False
 
     def is_unchanged(self) -> bool:
+        if len(self._table) != len(self._facts):
+            self._table = np.array(self._facts, np.int64)
         for function in self._repairs:
             function()
-        try:
-            return (
-                list(map(len, self._containers)) == self._lengths
-                and all(map(is_, map(getitem, self._mappings, self._keys), self._values))
-                and all(map(is_, chain.from_iterable(self._views), self._contents))
-                and list(map(Tensor.data_ptr, self._tensors)) == self._addresses
-                and all(map(_REQUIRES_GRAD, self._trained))
-                # torch numbers all hooks from one counter, so while that is unchanged no registry needs checking.
-                and (RemovableHandle.next_id == self._next_hook_id or not self._gained_a_hook())
-            )
-        except KeyError:
-            return False
+        return (
+            _facts_hold(self._table, self._cursor)
+            and [*map(Tensor.data_ptr, self._tensors)] == self._addresses
+            and all(map(_REQUIRES_GRAD, self._trained))
+            # torch numbers all hooks from one counter, so while that is unchanged no registry needs checking.
+            and (RemovableHandle.next_id == self._next_hook_id or not self._gained_a_hook())
+        )

@@ -91,7 +91,7 @@ class ActorCritic:
 def _bind_distribution(policy: Any, space: Any, n_features: int, watch: Watch) -> Distribution:
     allowlist.require_stock(policy.action_dist, _DISTRIBUTIONS, "the action distribution", watch)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return Categorical([space.n] if isinstance(space, spaces.Discrete) else space.nvec)
+        return Categorical([space.n] if isinstance(space, spaces.Discrete) else space.nvec.tolist())
     width = int(np.prod(space.shape))
     if isinstance(policy.action_dist, stock.StateDependentNoiseDistribution):
         return StateDependentNoise(policy.action_dist, policy.log_std, n_features, width, watch)

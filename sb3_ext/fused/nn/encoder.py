@@ -72,6 +72,8 @@ class Encoder:
         self._parts: dict[Any, _SpaceEncoder] = {key: _SpaceEncoder(part) for key, part in named_spaces(space)}
         self._only = self._parts.get(None)
         self.width = sum(part.width for part in self._parts.values())
+        self.applied_modules: list[nn.Module] = []
+        """The modules that the user's extractors apply. A class's new ``forward`` would change this list."""
         self.is_identity = isinstance(space, spaces.Box) and len(space.shape) == 1
 
     def extractor(self, extractor: nn.Module, watch: Watch) -> Network:
@@ -80,6 +82,7 @@ class Encoder:
             self._require_flattening(extractor, watch)
             return Network([], self.width, None, watch)
         modules = extractors.applied_modules(extractor, watch)
+        self.applied_modules += modules
         # This includes a Discrete observation, which a buffer hands to torch as a matrix with one row.
         if len(self._only.shape) != 1 and not isinstance(next(leaf_layers(modules, Watch()), None), nn.Flatten):
             raise Unsupported("the extractor does not flatten the observations first", "Start it with nn.Flatten()")

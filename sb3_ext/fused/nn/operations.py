@@ -6,6 +6,7 @@ import numpy as np
 
 from sb3_ext.fused.graph.capture import Graph
 from sb3_ext.fused.kernels import activations, arrays, products
+from sb3_ext.fused.kernels.simd import LANES
 
 NO_VECTOR, NO_MATRIX = np.empty(0, np.float32), np.empty((0, 0), np.float32)
 ELEMENT_WORK = 16
@@ -41,8 +42,9 @@ def multiply(
     """Return ``epilogue(a @ b + bias)``. With ``adds``, what ``out`` holds is added like the bias."""
     (rows, depth), columns = a.shape, b.shape[1]
     out = graph.empty(rows, columns) if out is None else out
-    _require_shape(b, (depth, columns)), _require_shape(out, (rows, columns))
-    work = rows * depth * max(columns, products.LANES)
+    _require_shape(b, (depth, columns))
+    _require_shape(out, (rows, columns))
+    work = rows * depth * max(columns, LANES)
     if min(rows, columns) <= _FEW and a.strides[1] == b.strides[0] == 4 and depth > _NARROW and not adds:
         biases = np.broadcast_to(bias if len(bias) else np.float32(0), out.shape)
         many, few, biases, result = (a, b.T, biases, out) if rows > columns else (b.T, a, biases.T, out.T)
@@ -53,7 +55,7 @@ def multiply(
         return copy(graph, multiply(graph, b.T, a.T).T, out)  # This way round, few vector lanes stay empty.
 
     by_rows = rows >= columns
-    parts = graph.split(rows, work, 12) if by_rows else graph.split(columns, work, products.LANES)
+    parts = graph.split(rows, work, 12) if by_rows else graph.split(columns, work, LANES)
     packs = max(a.strides) > _LONGEST_UNPACKED_STRIDE and columns >= 256 * (1 if by_rows else len(parts))
     calls = []
     for part in parts:

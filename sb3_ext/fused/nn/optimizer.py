@@ -82,7 +82,8 @@ class Optimizer:
             self._groups.append((group, np.array(rows, np.int64).reshape(-1, optimizers.MOMENTUM + 1)))
         # Callbacks may log `.grad`. It gets an alias, so that rebinding `.grad.data` cannot free the kernels' memory.
         expose = partial(_expose_gradients, self._weights, [gradient.detach() for gradient in self._gradients])
-        expose(), watch.repair(expose)
+        expose()
+        watch.repair(expose)
         self._table = np.concatenate([table for _, table in self._groups])
         watch.contents(self._optimizer.state)
         self._is_bound = True

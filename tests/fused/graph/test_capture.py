@@ -70,6 +70,6 @@ def test_the_cache_captures_once_for_each_shape_and_stays_small():
         return operations.add(graph, matrix, matrix)
 
     for rows in [1, 2, 1, 2, *range(3, 200)]:
-        assert graphs.run(doubled, [np.full((rows, 2), math.sqrt(rows))]) == pytest.approx(2 * math.sqrt(rows))
+        assert graphs.run(doubled, np.full((rows, 2), math.sqrt(rows))) == pytest.approx(2 * math.sqrt(rows))
     assert shapes == [(rows, 2) for rows in range(1, 200)]
     assert len(graphs._graphs) <= cache._MAX_GRAPHS

@@ -1,59 +1,53 @@
 """Where the fused backend's time goes, by sampling the stack every millisecond."""
 
+import linecache
 import signal
 import time
-from collections import Counter
+from collections import defaultdict
 from pathlib import Path
 from types import FrameType
 
-import numpy as np
-from threadpoolctl import threadpool_limits
+import torch
 
 from benchmarks.tables import Rows
 from benchmarks.workloads import WORKLOADS, make_model
 
-_PARTS = ("Environment", "Networks", "Optimiser", "Replay", "The rest")
-_FILES = {"network": "Networks", "optimizer": "Optimiser", "ring": "Replay", "replay": "Replay", "adapter": "Replay"}
+_PARTS = ("Environment", "Kernels", "torch's generator and options", "Stepping and checking envs", "The rest")
 
 
 def _part(frame: FrameType | None) -> str:
-    found = "The rest"
+    # A signal is handled when a call into C returns, so the innermost frame is still at that call.
+    line = "" if frame is None else linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+    if "runner.run(" in line or "next(preparations)" in line:
+        return _PARTS[1 if "runner" in line else 2]
     while frame is not None:
         path = Path(frame.f_code.co_filename)
-        if "gymnasium" in path.parts or path.stem == "monitor":
-            return "Environment"
-        if found == "The rest" and "sb3_ext" in path.parts:
-            found = "Networks" if frame.f_code.co_name == "act" else _FILES.get(path.stem, found)
+        if path.stem == "monitor":
+            return _PARTS[0]
+        if path.stem == "env_step":
+            return _PARTS[3]
         frame = frame.f_back
-    return found
-
-
-def _td3_products_seconds() -> float:
-    """An average TD3 update's 256 x 256 x 256 products, with nothing between them.
-
-    Targets take 3, the critics 2 forward and 4 back, and the actor 5 on every second update.
-    """
-    left, right, result = np.random.default_rng(0).random((3, 256, 256), np.float32)
-    start = time.perf_counter()
-    for _ in range(200):
-        np.dot(left, right.T, result)
-    return (time.perf_counter() - start) / 200 * 11.5
+    return _PARTS[4]
 
 
 def rows() -> Rows:
-    yield ["Workload", *_PARTS, "Step / products alone"]
+    yield ["Workload", *_PARTS]
+    torch.set_num_threads(1)
     for name, workload in WORKLOADS.items():
-        with threadpool_limits(1):
-            model, counts = make_model(workload, "fused", 1).learn(200), Counter[str]()
-            signal.signal(signal.SIGALRM, lambda _, frame, counts=counts: counts.update([_part(frame)]))
-            signal.setitimer(signal.ITIMER_REAL, 1e-3, 1e-3)
-            while counts.total() < (600 if "256" in name or name.startswith("SAC") else 2500):
-                model.learn(200, reset_num_timesteps=False)
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            ratios = []
-            for _ in range(7 if "256" in name else 0):
-                start = time.perf_counter()
-                model.learn(60, reset_num_timesteps=False)
-                ratios.append((time.perf_counter() - start) / 60 / _td3_products_seconds())
-        shares = [f"{counts[part] / counts.total():.0%}" for part in _PARTS]
-        yield [name, *shares, f"{np.median(ratios):.2f}" if ratios else ""]
+        model, seconds, last = make_model(workload, "fused", 1).learn(200), defaultdict[str, float](float), [0.0]
+
+        def sample(
+            _: int, frame: FrameType | None, seconds: dict[str, float] = seconds, last: list[float] = last
+        ) -> None:
+            """One call of the kernels may last for several ticks, so a sample stands for all the time since the last."""
+            now = time.perf_counter()
+            seconds[_part(frame)] += now - last[0]
+            last[0] = now
+
+        signal.signal(signal.SIGALRM, sample)
+        last[0] = time.perf_counter()
+        signal.setitimer(signal.ITIMER_REAL, 1e-3, 1e-3)
+        while (total := sum(list(seconds.values()))) < 3:
+            model.learn(200 if "256" in name or name.startswith("SAC") else 8192, reset_num_timesteps=False)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        yield [name, *(f"{seconds[part] / total:.0%}" for part in _PARTS)]

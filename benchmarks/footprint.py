@@ -7,10 +7,20 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from benchmarks.tables import Rows
-from benchmarks.workloads import WORKLOADS, make_model
+from benchmarks.workloads import VARIANTS, WORKLOADS, make_model
+
+_SHORT_ROLLOUT, _NO_WARM_UP = {"n_steps": 8, "batch_size": 4, "n_epochs": 1}, {"learning_starts": 2}
+_FIRST_UPDATE = {
+    "PPO, CartPole": _SHORT_ROLLOUT,
+    "PPO, Pendulum with gSDE": _SHORT_ROLLOUT,
+    "SAC, Pendulum": _NO_WARM_UP,
+    "DQN 64, CartPole": _NO_WARM_UP,
+}
+"""With these options, the first update comes at once."""
 
 
 def _fresh(name: str, contestant: str, steps: list[int], **environment: str) -> Any:
@@ -20,13 +30,16 @@ def _fresh(name: str, contestant: str, steps: list[int], **environment: str) -> 
 
 
 def cold_start() -> Rows:
-    """Seconds to construct a model, beyond what the torch backend takes."""
+    """Seconds to construct a model and make its first update, beyond what the torch backend takes."""
     yield ["Workload", "First use (s)", "Later processes (s)"]
-    for name in ("PPO, CartPole", "SAC, Pendulum"):
+    for name in _FIRST_UPDATE:
         with tempfile.TemporaryDirectory() as cache:
-            first, later = (_fresh(name, "fused", [], NUMBA_CACHE_DIR=cache)[0] for _ in range(2))
-        base = _fresh(name, "torch", [])[0]
-        yield [name, f"{first - base:.1f}", f"{later - base:.1f}"]
+            first = _fresh(name, "fused", [], NUMBA_CACHE_DIR=cache)[0]
+            pairs = [
+                [_fresh(name, each, [], NUMBA_CACHE_DIR=cache)[0] for each in ("fused", "torch")] for _ in range(3)
+            ]
+        base, later = median(base for _, base in pairs), median(ours - base for ours, base in pairs)
+        yield [name, f"{first - base:.1f}", f"{later:.1f}"]
 
 
 def memory() -> Rows:
@@ -52,7 +65,12 @@ def _measure(name: str, contestant: str, steps: list[int]) -> list[float]:
     import stable_baselines3  # noqa: F401  (Every contestant pays for this import.)
 
     start = time.perf_counter()
-    model = make_model(WORKLOADS[name], contestant, 1)
+    workload = (WORKLOADS | VARIANTS)[name]
+    if not steps:
+        workload = workload._replace(options=workload.options | _FIRST_UPDATE[name])
+    model = make_model(workload, contestant, 1)
+    if not steps:
+        model.learn(4)  # A kernel is compiled or loaded when it is first needed.
     results = [time.perf_counter() - start]
     for count in steps:
         model.learn(count, reset_num_timesteps=False)

@@ -6,7 +6,18 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from statistics import median
 
-from benchmarks import additions, breakdown, collection, command, earlier, footprint, release, rltools_peer, threads
+from benchmarks import (
+    additions,
+    breakdown,
+    collection,
+    command,
+    earlier,
+    footprint,
+    products,
+    release,
+    rltools_peer,
+    threads,
+)
 from benchmarks.tables import Rows, print_table, rate, ratio
 from benchmarks.worker import Worker, interleaved
 from benchmarks.workloads import IMAGE_WORKLOADS, WORKLOADS, matching
@@ -83,6 +94,7 @@ def main() -> None:
         "threads": lambda: threads.rows(earlier.export(options.against), options.against, options.rounds, options.only),
         "vector-env": lambda: vector_env(workers, options.rounds),
         "rltools": lambda: against_rltools(workers, options.peer_python, options.rounds, options.only),
+        "products": lambda: products.rows(options.rounds),
         "breakdown": breakdown.rows,
         "masks": lambda: additions.masks(options.rounds),
         "curiosity": lambda: additions.curiosity(options.rounds),

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
@@ -23,6 +22,8 @@ Ending: TypeAlias = tuple[int, int, Observations]
 _OVERRIDABLE = frozenset({"add", "get", "_get_samples", "compute_returns_and_advantage"})
 _METHODS = attrgetter(*_OVERRIDABLE)
 _SAMPLED = attrgetter("observations", "actions", "values", "log_probs", "advantages", "returns")
+_WRITTEN = attrgetter("observations", "actions", "rewards", "episode_starts", "values", "log_probs")
+_SMALL_STEP, _MOST_WAITING = 256, 128
 _ESTIMATES = ("values", "advantages", "returns")
 
 
@@ -44,14 +45,39 @@ def is_plain(buffer: RolloutBuffer) -> bool:
     )
 
 
-def writer(buffer: RolloutBuffer) -> Callable[..., None]:
-    """Return a function like ``buffer.add`` that takes values and log-probabilities as arrays."""
-    return partial(_write if is_plain(buffer) else _add, buffer)
+class Writer:
+    """Does what ``buffer.add`` does, but takes values and log-probabilities as arrays.
+
+    :param may_wait: nobody reads the buffer or changes a step's arrays before ``flush``, so that small steps can be
+        written many at a time
+    """
+
+    def __init__(self, buffer: RolloutBuffer, may_wait: bool) -> None:
+        self._buffer, self._is_plain, self._steps = buffer, is_plain(buffer), list[tuple[Any, ...]]()
+        is_small = type(buffer.observations) is np.ndarray and buffer.observations[0].size <= _SMALL_STEP
+        self._most_waiting = _MOST_WAITING if may_wait and self._is_plain and is_small else 0
+
+    def add(self, *step: Any) -> None:
+        """:param step: the observations, actions, rewards, episode starts, values and log-probabilities"""
+        if not self._most_waiting:
+            (_write if self._is_plain else _add)(self._buffer, *step)
+            return
+        self._steps.append(step)
+        if len(self._steps) == self._most_waiting:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._steps:
+            return
+        buffer, rows = self._buffer, slice(self._buffer.pos, self._buffer.pos + len(self._steps))
+        for storage, column in zip(_WRITTEN(buffer), zip(*self._steps, strict=True), strict=True):
+            storage[rows] = np.array(column).reshape(-1, *storage.shape[1:])
+        buffer.pos, buffer.full, self._steps = rows.stop, rows.stop == buffer.buffer_size, []
 
 
 def _add(buffer: RolloutBuffer, obs: Any, actions: np.ndarray, *scalars: np.ndarray) -> None:
     rewards, episode_starts, values, log_probs = scalars
-    tensors = (torch.tensor(array, device=buffer.device) for array in (values[:, None], log_probs))
+    tensors = (torch.as_tensor(array, device=buffer.device) for array in (values[:, None], log_probs))
     buffer.add(obs, actions[:, None] if actions.ndim == 1 else actions, rewards, episode_starts, *tensors)
 
 

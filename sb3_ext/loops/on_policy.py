@@ -147,7 +147,9 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
         stepper, calls_back = self._stepper_for(env), has_user_callback(callback)
         self._time_limits = []
         self._return_norm.start_rollout()
-        for_env, store = self._action_translator(), rollouts.writer(rollout_buffer)
+        # SB3's own callbacks read no tensor, and not the buffer.
+        is_unobserved = self._backend_choice.checks_rarely and self._backend_choice.engine is not None
+        for_env, writer = self._action_translator(), rollouts.Writer(rollout_buffer, is_unobserved)
         n_steps, biases, endings, resets, action_masks, bias = 0, [], [], {}, None, None
         while n_steps < n_rollout_steps:
             if self.use_sde and self.sde_sample_freq > 0 and n_steps % self.sde_sample_freq == 0:
@@ -167,12 +169,9 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
                 resets[n_steps], episode_starts = stepper.resets, dones | stepper.resets
 
             if calls_back:
-                if self._backend_choice.checks_rarely:  # SB3's own callbacks read no tensor.
-                    callback.update_locals(locals())
-                else:
-                    values, log_probs = values.copy(), log_probs.copy()  # The callback may keep them.
-                    callback.update_locals(self._with_tensors(locals()))
+                callback.update_locals(locals() if is_unobserved else self._with_tensors(locals()))
                 if not callback.on_step():
+                    writer.flush()
                     self._last_obs, self._last_episode_starts = new_obs, episode_starts
                     return False
             self._update_info_buffer(infos, dones)
@@ -180,10 +179,11 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
             if True in dones.tolist():
                 endings += (ended := [(n_steps, index, final) for index, final in final_observations(dones, infos)])
                 stored = self._bootstrap_time_limits(ended, rewards, infos)
-            store(self._last_obs, actions, stored, self._last_episode_starts, values, log_probs)
+            writer.add(self._last_obs, actions, stored, self._last_episode_starts, values, log_probs)
             self._last_obs, self._last_episode_starts = new_obs, episode_starts
             n_steps += 1
 
+        writer.flush()
         rollouts.mark_reset_steps(rollout_buffer, resets)
         self._extras = {"mask_bias": np.array(biases)} if self._masks.enabled else {}
         self._rnd.observe_rollout(rollout_buffer, endings)

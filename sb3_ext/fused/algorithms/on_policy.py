@@ -50,12 +50,6 @@ def _log(value: float, minibatch: int, column: np.ndarray) -> bool:
     return math.isfinite(value)
 
 
-@graph_kernel("void(f4[::1], f4, f4[::1], f4[:, ::1])")
-def _scale_and_copy(values: np.ndarray, scale: np.float32, log_probs: np.ndarray, results: np.ndarray) -> None:
-    for row in range(len(values)):
-        results[0, row], results[1, row] = scale * values[row], log_probs[row]
-
-
 class FusedOnPolicy(FusedEngine):
     _policies = (ActorCriticPolicy, MultiInputActorCriticPolicy)
     _mirrored_methods = ("_losses", "_minibatches", "_stops_early", "_engine", "_masked_module")
@@ -107,7 +101,6 @@ class FusedOnPolicy(FusedEngine):
         n_weights = sum(each.weight.numel() for each in self._networks.parameters)
         self._max_rows = min(_MAX_INPUTS_PER_CALL // self._encode.width, _MAX_WEIGHT_USES_PER_CALL // n_weights)
         self._settings: list[float] = []
-        self._value_scale: list[float] = []
         is_linear = isinstance(model.policy.value_net, nn.Linear)
         self._value_weights = [
             each.weight.detach().numpy() for each in self._networks.value_heads[0].parameters
@@ -145,21 +138,17 @@ class FusedOnPolicy(FusedEngine):
         actions = self._distribution.sample(graph, logits, latent)
         log_probs, entropies, _ = self._distribution.evaluate(graph, logits, latent, actions)
         require_valid(graph, log_probs, entropies)
-        # Other graphs run before these are stored, and may use the pool's memory.
-        results, scale = np.empty((2, len(inputs)), np.float32), graph.read(1, self._value_scale.pop)
-        graph.add(_scale_and_copy, values, scale, log_probs, results)
-        return actions.reshape(self._action_shape), *results
+        return actions.reshape(self._action_shape), values, log_probs
 
     def act(
         self, observations: Observations, value_scale: float, mask_bias: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The next call overwrites the values and the log-probabilities."""
-        self._value_scale[:] = (value_scale,)
         if mask_bias is None:
             actions, values, log_probs = self._graphs.run(self._act, self._encode(observations))
         else:
             actions, values, log_probs = self._graphs.run_on_all(self._act, (self._encode(observations), mask_bias))
-        return actions.astype(self._action_type), values, log_probs
+        scaled = values.copy() if value_scale == 1 else values * float(value_scale)
+        return actions.astype(self._action_type), scaled, log_probs.copy()
 
     def values(self, observations: Observations, head: int = 0) -> Any:
         return self._graphs.run(self._networks.values, self._encode(observations), head).copy()

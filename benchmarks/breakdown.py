@@ -39,7 +39,7 @@ def rows() -> Rows:
         def sample(
             _: int, frame: FrameType | None, seconds: dict[str, float] = seconds, last: list[float] = last
         ) -> None:
-            """One call of the kernels may last for several ticks, so a sample stands for all the time since the last."""
+            """A call of the kernels may last several ticks, so a sample stands for the time since the last."""
             now = time.perf_counter()
             seconds[_part(frame)] += now - last[0]
             last[0] = now

@@ -57,7 +57,7 @@ def draw_batch(
     return batch, getattr(samples, "indices", None) if hasattr(buffer, "update_priorities") else None
 
 
-def awaits_an_episode(buffer: Any) -> bool:
+def has_nothing_to_sample(buffer: Any) -> bool:
     """SB3's ``HerReplayBuffer`` samples only from episodes that have ended, and ours only from what is no reset."""
     if getattr(buffer, "_n_resets", 0):
         return not (buffer._priorities.total if buffer._priorities else reset_steps.count_transitions(buffer))

@@ -1,6 +1,5 @@
 """Helpers for SB3's rollout buffers, whose ``get`` flattens some arrays in place, env by env."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from operator import attrgetter, itemgetter
@@ -96,7 +95,7 @@ def flattened_array(buffer: RolloutBuffer, name: str) -> Any:
     return stored if buffer.generator_ready else map_parts(buffer.swap_and_flatten, stored)
 
 
-def reset_steps(buffer: RolloutBuffer) -> np.ndarray | None:
+def reset_flags(buffer: RolloutBuffer) -> np.ndarray | None:
     """Return ``(step, env)`` flags for the steps in which a vector env only reset, or ``None`` if there are none."""
     return getattr(buffer, "_is_reset", None)
 
@@ -116,24 +115,24 @@ def mark_reset_steps(buffer: RolloutBuffer, resets: dict[int, np.ndarray]) -> No
 
 
 def count_transitions(buffer: RolloutBuffer) -> int:
-    is_reset = reset_steps(buffer)
+    is_reset = reset_flags(buffer)
     return buffer.buffer_size * buffer.n_envs - (0 if is_reset is None else int(np.count_nonzero(is_reset)))
 
 
 def without_resets(buffer: RolloutBuffer, numbers: np.ndarray) -> np.ndarray:
     """Return the numbers that belong to transitions. They may be ``(step, env)``, or flattened by ``get``."""
-    if (is_reset := reset_steps(buffer)) is None:
+    if (is_reset := reset_flags(buffer)) is None:
         return numbers
     kept: np.ndarray = numbers[~is_reset] if numbers.shape == is_reset.shape else numbers.ravel()[~is_reset.T.ravel()]
     return kept
 
 
 def even_batch_size(buffer: RolloutBuffer, size: int) -> int:
-    """Reset steps would leave a last minibatch of any size, however small, so spread the shortfall over all of them."""
-    if reset_steps(buffer) is None:
+    """Reset steps would leave a last minibatch of any size. Shrink the size until that one is at least half full."""
+    if reset_flags(buffer) is None:
         return size
     count = count_transitions(buffer)
-    return math.ceil(count / math.ceil(count / size))
+    return next(each for each in range(min(size, count), 0, -1) if not 0 < count % each < each / 2)
 
 
 def shuffled_slots(buffer: RolloutBuffer) -> np.ndarray:
@@ -145,7 +144,7 @@ def shuffled_slots(buffer: RolloutBuffer) -> np.ndarray:
         )
     order = np.random.permutation(buffer.buffer_size * buffer.n_envs)
     slots = order if buffer.n_envs == 1 else order % buffer.buffer_size * buffer.n_envs + order // buffer.buffer_size
-    return slots if (is_reset := reset_steps(buffer)) is None else slots[~is_reset.take(slots)]
+    return slots if (is_reset := reset_flags(buffer)) is None else slots[~is_reset.take(slots)]
 
 
 def minibatches(

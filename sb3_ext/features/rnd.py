@@ -165,7 +165,7 @@ class OnPolicyRND(RND):
         self._rollout_bonuses = None
         if not self.enabled or not (count := rollouts.count_transitions(buffer)):
             return
-        model, is_reset = self.model, rollouts.reset_steps(buffer)
+        model, is_reset = self.model, rollouts.reset_flags(buffer)
         transitions = np.arange(count) if is_reset is None else np.flatnonzero(~is_reset)
         next_observations = map_parts(_one_step_later, buffer.observations, model._last_obs)
         for step, env, final in endings:
@@ -196,7 +196,7 @@ class OnPolicyRND(RND):
             return {}
         values = np.vstack([rollouts.evaluate_observations(buffer, self._values), self._values(self.model._last_obs)])
         discounts = self._gamma, float(self.model.gae_lambda)
-        advantages = bonus_sums.advantages(self._rollout_bonuses, values, *discounts, rollouts.reset_steps(buffer))
+        advantages = bonus_sums.advantages(self._rollout_bonuses, values, *discounts, rollouts.reset_flags(buffer))
         buffer.advantages = buffer.advantages + np.float32(self.model.rnd_coef) * advantages
         return {"bonus_targets": advantages + values[:-1]}
 

@@ -40,8 +40,11 @@ class EnvStepper:
         self._has_reset_steps = self.vector is not None and self.vector.has_reset_steps
         is_bare = env is self.vector and vars(env).keys().isdisjoint(("step", "step_async", "step_wait"))
         self._direct = self.vector if is_bare and self._has_reset_steps and not with_masks else None
-        self._normalize = None if engine is None or self._has_reset_steps else engine.step_normalizer(env)
-        if self._normalize is not None:
+        self._normalize = normalize = None if engine is None else engine.step_normalizer(env)
+        if normalize is not None and self._has_reset_steps:  # It must see the ends of episodes where SB3's would.
+            self._normalize, inner = None, vars(env)["venv"]
+            self._replacements.append(Replacement(env, "step_wait", lambda: normalize(*inner.step_wait())))
+        elif normalize is not None:
             self._inner = EnvStepper(vars(env)["venv"], for_replay=for_replay, with_masks=with_masks)
         self.resets: np.ndarray | None = None
         """Flags for the envs that the latest step only reset, or ``None`` if there are none."""

@@ -233,7 +233,7 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
         if not self._is_continuous:
             return self._offsets.actions_to_env(stored), stored
         if action_noise is not None:
-            stored = np.minimum(np.maximum(stored + action_noise(), -1), 1)
+            stored = np.minimum(np.maximum(stored + random_actions.noise(action_noise), -1), 1)
         return self.policy.unscale_action(stored), stored
 
     def _sample_irregular_action(
@@ -308,7 +308,7 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         """Take gradient steps on batches from the replay buffer."""
         engine, buffer = self._backend_choice.resolve(self, False), self._sampler.buffer()
-        if adapter.awaits_an_episode(buffer):
+        if adapter.has_nothing_to_sample(buffer):
             return
         if engine is None:
             engine = TorchOffPolicyEngine(self)

@@ -256,7 +256,7 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
             # Adding only the difference keeps what a callback did to the rewards.
             buffer.rewards[limit.step, limit.env] += self._time_limits[position].bootstrap - limit.bootstrap
         values = rollouts.evaluate_observations(buffer, self._values)
-        if (is_reset := rollouts.reset_steps(buffer)) is not None:
+        if (is_reset := rollouts.reset_flags(buffer)) is not None:
             values[is_reset] = 0
         with rollouts.estimates_by_step(buffer):
             buffer.values = values
@@ -310,7 +310,7 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
 
     def _log_rollout(self, engine: TorchOnPolicyEngine, buffer: RolloutBuffer) -> None:
         columns = [buffer.returns, buffer.advantages, buffer.returns - buffer.values, buffer.values, buffer.log_probs]
-        if rollouts.reset_steps(buffer) is not None:
+        if rollouts.reset_flags(buffer) is not None:
             columns = [rollouts.without_resets(buffer, column) for column in columns]
         (returns, advantages, _, values, log_probs), variances = engine.moments(columns)
         return_variance, advantage_variance, unexplained, *_ = variances

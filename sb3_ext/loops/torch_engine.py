@@ -89,7 +89,7 @@ class TorchOnPolicyEngine:
         self, buffer: RolloutBuffer, size: int, value_scale: float, extras: dict[str, np.ndarray]
     ) -> Iterator[Minibatch[Tensor]]:
         # `get` does not say which samples it drew, and would draw reset steps.
-        if extras or rollouts.reset_steps(buffer) is not None:
+        if extras or rollouts.reset_flags(buffer) is not None:
             for minibatch in rollouts.minibatches(buffer, size, value_scale, extras):
                 yield map_arrays(minibatch, buffer.to_torch)
             return

@@ -45,7 +45,8 @@ class VectorAttributes(VecEnv):
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         singles, chosen = self._singles_with(attr_name), self._chosen(indices)
-        if attr_name == "spec" and singles is not self.vector_env:
+        is_batched_or_wrapped = singles is not self.vector_env
+        if attr_name == "spec" and is_batched_or_wrapped:
             return [None] * len(chosen)  # An env made from the spec would lack the vector env's wrappers or its code.
         if singles is None:
             return [getattr(self._owner_of(attr_name), attr_name)] * len(chosen)

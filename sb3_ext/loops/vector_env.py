@@ -27,6 +27,7 @@ from sb3_ext.loops.vector_attributes import VectorAttributes
 
 AnyEnv: TypeAlias = GymEnv | VectorEnv
 
+_FINAL_KEYS = {"final_obs", "final_observation"}  # The second is that of Gymnasium before 1.0.
 _SAME_STEP = "gymnasium.make_vec(ID, n, 'sync', vector_kwargs={'autoreset_mode': 'SameStep'})"
 
 
@@ -113,14 +114,18 @@ class VectorAdapter(VectorAttributes):
     def _last_info(self, index: int, observations: Any, at_time_limit: bool) -> Info:
         info = info_of(self._batched, index, self.num_envs)
         if self.has_reset_steps:
-            if "final_obs" in info:
+            if keys := info.keys() & _FINAL_KEYS:
                 raise UsageError(
-                    "The vector env gives info['final_obs'], so it resets within the step that ends an episode. "
+                    f"The vector env gives info[{min(keys)!r}], so it resets within the step that ends an episode. "
                     "Set its metadata['autoreset_mode'] to gymnasium.vector.AutoresetMode.SAME_STEP."
                 )
             info[FINAL_OBSERVATION] = observation_of(observations, index)
         else:
-            final = info.pop("final_obs", None)
+            if (final := info.pop("final_obs", info.pop("final_observation", None))) is None and at_time_limit:
+                raise UsageError(
+                    "The vector env resets within the step that truncates an episode, and so must give the observation "
+                    "from before that reset in info['final_obs']."
+                )
             if "final_info" in info:  # The other entries are the reset's, except a vector wrapper's statistics.
                 summary = {"episode": info["episode"]} if is_episode_summary(info.get("episode")) else {}
                 info = {**(info["final_info"] or {}), **summary}
@@ -176,6 +181,17 @@ class VectorAdapter(VectorAttributes):
         self.vector_env.close()
 
 
+def as_vec_env(vector_env: VectorEnv) -> VecEnv:
+    """Return a Gymnasium vector env as an SB3 ``VecEnv``, for SB3's wrappers, ``evaluate_policy`` and ``EvalCallback``.
+
+    The classes of this package take either kind. Do not train SB3's own classes on the result, since they would
+    train on the steps that only reset an env.
+    """
+    if not isinstance(vector_env, VectorEnv):
+        raise UsageError(f"as_vec_env takes a gymnasium.vector.VectorEnv; got a {type(vector_env).__name__}.")
+    return VectorAdapter(vector_env)
+
+
 def adapter_in(env: VecEnv | None) -> VectorAdapter | None:
     base = None if env is None else env.unwrapped
     return base if isinstance(base, VectorAdapter) else None
@@ -203,7 +219,7 @@ def _autoreset_mode(env: VectorEnv) -> AutoresetMode:
         warnings.warn(
             f"{env} has no metadata['autoreset_mode'], so it is taken to follow Gymnasium's default: the step after an "
             "episode's end only resets that env. Set the entry to a gymnasium.vector.AutoresetMode.",
-            stacklevel=2,
+            stacklevel=1,
         )
         return AutoresetMode.NEXT_STEP
     try:

@@ -53,7 +53,7 @@ def test_every_transition_is_drawn_and_no_reset_step(ends, rows, prioritized, is
         buffer = pickle.loads(pickle.dumps(buffer))
         buffer._configure(3, 0.9, True, 0.3, 0.4, 1e-6)
     assert reset_steps.count_transitions(buffer) == len(real_slots(buffer))
-    assert adapter.awaits_an_episode(buffer) == (not real_slots(buffer))
+    assert adapter.has_nothing_to_sample(buffer) == (not real_slots(buffer))
     if real_slots(buffer):
         batch = buffer.sample(400)
         assert set(batch.indices) == real_slots(buffer)
@@ -64,7 +64,7 @@ def test_every_transition_is_drawn_and_no_reset_step(ends, rows, prioritized, is
 def test_no_sequence_holds_a_reset_step(ends, rows, is_reloaded):
     buffer = filled(sequences(rows), ends)
     buffer = pickle.loads(pickle.dumps(buffer)) if is_reloaded else buffer
-    if not adapter.awaits_an_episode(buffer):
+    if not adapter.has_nothing_to_sample(buffer):
         drawn = buffer.read(*buffer.draw(50), 1, 0.9, None)
         assert np.isfinite(drawn.steps.rewards).all()
         assert (drawn.observations >= 0).all()
@@ -104,7 +104,7 @@ def test_an_epoch_has_each_transition_of_a_rollout_once(flags, is_flattened, siz
         next(buffer.get())
     expected = np.flatnonzero(~is_reset).tolist()
     batches = list(rollouts.minibatches(buffer, rollouts.even_batch_size(buffer, size), 1.0, {}))
-    assert len(batches) == -(-len(expected) // size)
+    assert len(batches[0].actions) / 2 <= len(batches[-1].actions) <= len(batches[0].actions) <= size
     assert sorted(np.concatenate([batch.observations[:, 0] for batch in batches])) == expected
     assert sorted(rollouts.shuffled_slots(buffer)) == expected
     assert sorted(rollouts.without_resets(buffer, buffer.returns).ravel()) == expected

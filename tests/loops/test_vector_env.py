@@ -15,10 +15,12 @@ from stable_baselines3.common.buffers import ReplayBuffer, RolloutBuffer
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.noise import NormalActionNoise, VectorizedActionNoise
 from stable_baselines3.common.vec_env import VecMonitor, VecNormalize
 
-from sb3_ext import DoubleDQN, DualClipPPO, NonFiniteError, learn_resumably
-from sb3_ext.loops.vector_env import VectorAdapter
+from sb3_ext import DoubleDQN, DualClipPPO, NonFiniteError, as_vec_env, learn_resumably
+from sb3_ext.buffers import rollouts
+from sb3_ext.loops import random_actions
 from tests.support.algorithms import DOUBLE_DQN, DUAL_CLIP, HUBER_SAC, RECURRENT, Calling, assert_identical, weights
 from tests.support.envs import TORQUE
 from tests.support.vector_envs import KINDS, TIME, Counting, counting, length
@@ -46,7 +48,7 @@ def test_the_statistics_of_a_recorder_in_the_env_are_used():
 
 @pytest.mark.filterwarnings("ignore:The environment is already wrapped")
 def test_vec_monitor_changes_no_log():
-    monitored = VecMonitor(VectorAdapter(counting("batched")))
+    monitored = VecMonitor(as_vec_env(counting("batched")))
     assert summaries(DUAL_CLIP.make(monitored).learn(1)) == summaries(DUAL_CLIP.make(counting("batched")).learn(1))
 
 
@@ -57,7 +59,7 @@ def test_evaluation_sees_the_episodes_of_a_dummy_vec_env(kind):
         evaluate_policy(model, env, 9, return_episode_rewards=True) for env in (model.get_env(), counting("dummy"))
     )
     assert sorted(zip(*ours, strict=True)) == sorted(zip(*theirs, strict=True))
-    callback = EvalCallback(DUAL_CLIP.make(counting(kind)).get_env(), n_eval_episodes=9, eval_freq=16, verbose=0)
+    callback = EvalCallback(as_vec_env(counting(kind)), n_eval_episodes=9, eval_freq=16, verbose=0)
     model.learn(1, callback)
     assert callback.last_mean_reward == pytest.approx(np.mean(theirs[0]))
 
@@ -79,12 +81,17 @@ def test_a_callback_finds_an_info_for_each_env(subject, kind):
 
 @pytest.mark.parametrize("subject", [DUAL_CLIP, DOUBLE_DQN, HUBER_SAC, RECURRENT], ids=str)
 @pytest.mark.filterwarnings("ignore:The number of environments used is greater")
-def test_no_python_runs_for_each_env_at_each_step(subject, monkeypatch):
+@pytest.mark.parametrize("wrap", [as_vec_env, lambda envs: VecNormalize(as_vec_env(envs))], ids=["bare", "normalised"])
+def test_no_python_runs_for_each_env_at_each_step(subject, wrap, monkeypatch):
     monkeypatch.setattr("tests.support.vector_envs.length", lambda env, episode: np.where(env == 0, 2, 999))
+
+    if subject is RECURRENT:  # It runs on torch, which leaves VecNormalize to SB3.
+        wrap = as_vec_env
 
     def lines_run(count):
         options = {} if subject.on_policy else {"learning_starts": 4 * count, "gradient_steps": 0, "buffer_size": 9999}
-        model, lines = subject.make(counting("batched", count, subject.action_spaces[0]), **options).learn(1), []
+        options |= {"action_noise": NormalActionNoise(np.zeros(2), np.ones(2))} if subject is HUBER_SAC else {}
+        model, lines = subject.make(wrap(counting("batched", count, subject.action_spaces[0])), **options).learn(1), []
 
         def trace(frame, event, argument):
             lines.append(None)
@@ -138,7 +145,7 @@ def test_set_env_and_load_take_a_vector_env():
     assert (batch.next_observations[:, TIME] == batch.observations[:, TIME] + 1).all()
 
 
-@pytest.mark.parametrize("wrap", [lambda env: env, lambda env: VecNormalize(VectorAdapter(env))])
+@pytest.mark.parametrize("wrap", [lambda env: env, lambda env: VecNormalize(as_vec_env(env))])
 def test_a_reward_that_is_not_finite_stops_training(wrap):
     envs = vector.TransformReward(counting("batched"), lambda rewards: np.where(rewards > 5, np.inf, rewards))
     with pytest.raises(NonFiniteError, match="the reward is inf"):
@@ -146,7 +153,7 @@ def test_a_reward_that_is_not_finite_stops_training(wrap):
 
 
 def test_attributes_of_single_envs():
-    env = VectorAdapter(vector.ClipReward(counting("NextStep"), 0, 1))
+    env = as_vec_env(vector.ClipReward(counting("NextStep"), 0, 1))
     env.set_attr("episode", 6, indices=1)
     assert env.get_attr("episode") == [-1, 6, -1]
     assert env.env_method("reset", indices=[1])[0][0].tolist() == [1, 7, 0, 0]
@@ -217,3 +224,40 @@ def test_resuming_starts_new_episodes_and_says_so(subject, caplog):
         model = learn_resumably(subject.make(counting("batched")), 96, "run", steps)
     assert "new episodes start" in caplog.text
     assert model.num_timesteps == 96
+
+
+def test_a_same_step_env_must_give_its_final_observation_under_either_name():
+    def giving(name):
+        def step(actions):
+            *outcome, info = SyncVectorEnv.step(envs, actions)
+            return *outcome, {key.replace("final_obs", name): value for key, value in info.items()}
+
+        envs = counting("SameStep")
+        envs.step = step
+        return DUAL_CLIP.make(envs)
+
+    assert_identical(*(weights(giving(name).learn(1)) for name in ("final_obs", "final_observation")))
+    with pytest.raises(ValueError, match=r"info\['final_obs'\]"):
+        giving("other").learn(1)
+
+
+def test_as_vec_env_refuses_a_single_env():
+    with pytest.raises(ValueError, match="VectorEnv; got a Counting"):
+        as_vec_env(Counting(0, TORQUE))
+
+
+def test_noise_for_many_envs_is_what_each_would_draw():
+    noise = VectorizedActionNoise(NormalActionNoise(np.array([0, 5.0]), np.array([1, 0.1])), 6)
+    found = random_actions.noise(noise)
+    np.random.seed(0)
+    np.testing.assert_array_equal(found, noise(), strict=True)
+
+
+@pytest.mark.parametrize("size", [1, 2, 64, 9000])
+def test_the_last_minibatch_is_at_least_half_full(size):
+    buffer = RolloutBuffer(1, TORQUE, TORQUE, n_envs=8192)
+    for count in [*range(1, 200), *range(7800, 8192)]:
+        rollouts.mark_reset_steps(buffer, {0: np.arange(8192) >= count})
+        chosen = rollouts.even_batch_size(buffer, size)
+        assert min(size, count) / 2 <= chosen <= size
+        assert (count % chosen or chosen) >= chosen / 2

@@ -5,7 +5,7 @@ import io
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -13,6 +13,7 @@ import numba
 from numba.core import event
 from numba.core.caching import IndexDataCacheFile
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -92,6 +93,12 @@ def _shared_source_stamp() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
+def _load(files: Any, signature: Any, context: Any) -> Any:
+    """Numba's own method first imports all that compiling needs, which takes longer than loading every kernel."""
+    rtsys.initialize(context)
+    return files._load_overload(signature, context)
+
+
 def _compile(dispatcher: Any, signature: str) -> None:
     with suppress(RuntimeError, OSError):  # No cache folder is writable, or the install has no source files.
         shared_stamp = _shared_source_stamp()
@@ -99,6 +106,7 @@ def _compile(dispatcher: Any, signature: str) -> None:
         files, names = dispatcher._cache, dispatcher._cache._impl
         stamp = names.locator.get_source_stamp(), shared_stamp
         files._cache_file = _CheckedFiles(files.cache_path, names.filename_base, stamp)
+        files.load_overload = partial(_load, files)
     try:
         dispatcher.compile(signature)
     except Exception:  # An intact cache file may name a module that has since moved.

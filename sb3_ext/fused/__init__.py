@@ -35,5 +35,5 @@ def build_engine(model: Any) -> Any:
                 raise
             except Exception as error:
                 # The engines use private parts of torch, NumPy and Numba, which a new release may change.
-                raise Unsupported(f"building the fused engine failed with {error!r}", "Upgrade sb3-ext") from error
+                raise Unsupported(f"building the fused engine failed with {error!r}", "upgrade sb3-ext") from error
     raise NoGain(f"{type(model).__name__} has no fused engine")

@@ -4,10 +4,10 @@
 class Unsupported(Exception):
     """The fused backend would not compute what torch does for this model. The message says why.
 
-    :param cure: a sentence, without its full stop, that tells the user how to avoid this
+    :param cure: it ends the sentence "To use the faster fused backend, ..."
     """
 
-    def __init__(self, reason: str, cure: str = "Undo that") -> None:
+    def __init__(self, reason: str, cure: str = "undo that") -> None:
         super().__init__(reason)
         self.cure = cure
 

@@ -22,6 +22,10 @@ def is_stock(env: Any) -> bool:
     statistics = [vars(env)[name] for name in ("obs_rms", "ret_rms") if name in vars(env)]
     if any(type(each) is not RunningMeanStd for each in statistics):
         return False
+    if any(np.ndim(getattr(env, name)) for name in ("clip_obs", "clip_reward", "epsilon", "gamma")):
+        return False
+    if len(statistics) > 1 and np.shape(statistics[0].mean) != env.observation_space.shape:
+        return False
     updates = [method for each in statistics for method in (each.update, each.update_from_moments)]
     return not any(map(is_foreign, [*(getattr(env, name) for name in _METHODS), *updates]))
 

@@ -65,4 +65,4 @@ def require_numpys_draws() -> None:
     ours, theirs, slots = np.random.MT19937(0), np.random.RandomState(np.random.MT19937(0)), np.empty(16, np.int64)
     _draw(*_addresses(ours), 1000, 3, slots)
     if not np.array_equal(slots, theirs.randint(0, 1000, 16) * 3 + theirs.randint(0, 3, 16)):
-        raise Unsupported("this NumPy draws random integers in another way than the kernels do", "Upgrade sb3-ext")
+        raise Unsupported("this NumPy draws random integers in another way than the kernels do", "upgrade sb3-ext")

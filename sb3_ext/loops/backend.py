@@ -14,8 +14,8 @@ Backend: TypeAlias = Literal["auto", "torch", "fused"]
 
 _RARE_CHECK_INTERVAL = 32
 _NOTICE = (
-    "%s uses the torch backend, because %s. %s to use the faster fused backend, or pass backend='torch' to hide this "
-    "notice."
+    "%s uses the torch backend, because %s. To use the faster fused backend, %s. To hide this notice, pass "
+    "backend='torch'."
 )
 
 logger = logging.getLogger("sb3_ext")

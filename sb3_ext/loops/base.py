@@ -16,7 +16,7 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv
 from typing_extensions import Self
 
-from sb3_ext._errors import NonFiniteError, require_finite
+from sb3_ext._errors import NonFiniteError, reporting_nan_outputs, require_finite
 from sb3_ext._options import Default, Number, check_names, check_values, copy_dicts, rules_of, without_numpy_scalars
 from sb3_ext.buffers.infos import existing, is_episode_summary
 from sb3_ext.features.action_masks import ActionMasks
@@ -242,7 +242,7 @@ class Loop(SaveLoad):
         if (engine := self._fused_engine(acting=True)) is not None and engine.gsde is not None:
             engine.gsde.reset_noise(n_envs)
             return
-        with torch.no_grad():
+        with torch.no_grad(), reporting_nan_outputs():
             getattr(self, "actor", self.policy).reset_noise(n_envs)  # type: ignore[operator]
 
     def _batch_size_of(self, observation: Observations) -> int | None:

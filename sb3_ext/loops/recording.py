@@ -10,9 +10,11 @@ from sb3_ext._patches import is_foreign
 
 @lru_cache(maxsize=64)
 def _exclusions(record: Any, *names: str) -> dict[str, tuple[str, ...]] | None:
-    """Return the outputs from which each key is excluded, or ``None`` if the user's own ``record`` must be called."""
+    """Return the outputs from which each key is excluded, or ``None`` if ``record`` must be called for each."""
     excluded = {"n_updates": "tensorboard", **dict.fromkeys(names)}
-    return None if is_foreign(record) else {f"train/{name}": Logger.to_tuple(each) for name, each in excluded.items()}
+    if is_foreign(record) or "n_updates" in names:
+        return None
+    return {f"train/{name}": Logger.to_tuple(each) for name, each in excluded.items()}
 
 
 def record_training(logger: Logger, n_updates: int, values: dict[str, Any]) -> None:

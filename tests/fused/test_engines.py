@@ -5,8 +5,10 @@ import gc
 import signal
 import threading
 import time
+import tracemalloc
 import weakref
 
+import numpy as np
 import pytest
 import torch
 
@@ -49,7 +51,8 @@ def test_predicting_in_inference_mode_does_not_break_training(subject):
 def test_a_replaced_engine_frees_its_memory_at_once(subject):
     """A script may load weights again and again, and a reference cycle would let the engines' memory pile up."""
     model = subject.make(backend="fused").learn(16)
-    graphs = [weakref.ref(graph) for graph, *_ in model._backend_choice.engine._graphs._graphs.values()]
+    caches = (getattr(model._backend_choice.engine, name) for name in ("_graphs", "_update_graphs"))
+    graphs = [weakref.ref(graph) for cache in caches for graph, *_ in cache._graphs.values()]
     gc.disable()
     try:
         model.set_parameters(copy.deepcopy(model.get_parameters()))
@@ -57,6 +60,19 @@ def test_a_replaced_engine_frees_its_memory_at_once(subject):
         assert [reference() for reference in graphs] == [None] * max(len(graphs), 2)
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("subject", [DUAL_CLIP, HUBER_SAC], ids=str)
+def test_predicting_on_large_batches_keeps_little_memory(subject):
+    model = subject.make(backend="fused", policy_kwargs={"net_arch": [256, 256]})
+    model.predict(VECTOR.sample())
+    tracemalloc.start()
+    try:
+        for rows in (50_000, *range(5000, 12_000, 700)):
+            model.predict(np.zeros((rows, 3)))
+            assert tracemalloc.get_traced_memory()[0] < 36e6
+    finally:
+        tracemalloc.stop()
 
 
 def test_gradients_come_back_after_a_callback_has_cleared_them():

@@ -11,7 +11,7 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_ext.fused import normalization
-from tests.support.algorithms import DUAL_CLIP, HUBER_TD3
+from tests.support.algorithms import DUAL_CLIP, HUBER_TD3, assert_agree, weights
 from tests.support.envs import MIXED, Noise, several
 
 pytestmark = pytest.mark.quick
@@ -55,3 +55,10 @@ def test_a_users_method_is_called(subject, cls, name, monkeypatch):
 
 def test_dicts_are_left_to_sb3():
     assert not normalization.is_stock(VecNormalize(several(lambda: Noise(MIXED), 1), norm_obs_keys=["position"]))
+
+
+@pytest.mark.parametrize("subject", [DUAL_CLIP, HUBER_TD3], ids=str)
+def test_a_limit_for_each_entry_is_left_to_sb3(subject):
+    envs = (VecNormalize(several(subject.env, 2), clip_obs=np.array([5, 0.5, 2])) for _ in range(2))
+    models = (subject.make(env, backend=each).learn(32) for env, each in zip(envs, ("fused", "torch"), strict=True))
+    assert_agree(*map(weights, models))

@@ -44,7 +44,7 @@ def test_an_engine_that_fails_to_build_is_reported_once(monkeypatch, caplog):
     monkeypatch.delattr(np.random, "get_bit_generator")
     model = HUBER_TD3.make().learn(12).learn(12)
     (notice,) = caplog.messages
-    assert notice.startswith(f"HuberTD3 uses the torch backend, because {model.backend_reason}. Upgrade")
+    assert notice.startswith(f"HuberTD3 uses the torch backend, because {model.backend_reason}. To use")
 
 
 def test_a_model_trains_as_on_torch_when_numpy_draws_otherwise(monkeypatch):

@@ -52,16 +52,18 @@ def test_a_fallback_is_logged_once_with_its_cure(caplog):
     model.predict(VECTOR.sample())
     assert model.active_backend == "torch"
     assert caplog.messages == [
-        "DualClipPPO uses the torch backend, because a layer is a Softsign, which has no fused form. Use Linear, "
-        "LayerNorm, ReLU, Tanh, LeakyReLU, ELU, GELU, SiLU and Mish layers to use the faster fused backend, or pass "
-        "backend='torch' to hide this notice."
+        "DualClipPPO uses the torch backend, because a layer is a Softsign, which has no fused form. To use the "
+        "faster fused backend, use only Linear, LayerNorm, ReLU, Tanh, LeakyReLU, ELU, GELU, SiLU and Mish layers. To "
+        "hide this notice, pass backend='torch'."
     ]
 
 
 def test_nothing_is_logged_where_the_user_can_gain_nothing(caplog):
     images = DUAL_CLIP.make(DUAL_CLIP.env(IMAGE), policy="CnnPolicy")
     asked = DUAL_CLIP.make(backend="torch", policy_kwargs={"activation_fn": nn.Softsign})
-    assert [model.learn(1).active_backend for model in (images, asked, RECURRENT.make())] == ["torch"] * 3
+    floats = DUAL_CLIP.env(gymnasium.spaces.Box(0, 1, (3, 36, 36)))
+    scaled = DUAL_CLIP.make(floats, policy="CnnPolicy", policy_kwargs={"normalize_images": False})
+    assert [model.learn(1).active_backend for model in (images, scaled, asked, RECURRENT.make())] == ["torch"] * 4
     assert not caplog.messages
 
 
@@ -78,7 +80,7 @@ def test_a_small_mlp_that_auto_put_on_a_gpu_is_logged(options, is_logged, is_loa
         model = DUAL_CLIP.cls.load("model", device=options.get("device", "auto"))
     model.device = torch.device("cuda")  # The choice of backend reads no more than this.
     assert model.backend_reason == "the model is on cuda, not the CPU"
-    assert ["Pass device='cpu'" in message for message in caplog.messages] == [True] * is_logged
+    assert ["pass device='cpu'" in message for message in caplog.messages] == [True] * is_logged
 
 
 @pytest.mark.parametrize("subject", without(SUBJECTS, *PRESETS), ids=str)
@@ -86,3 +88,10 @@ def test_a_further_learn_keeps_the_captured_graphs(subject):
     model = subject.make().learn(16).learn(16)
     engine = model._backend_choice.engine
     assert model.learn(16)._backend_choice.engine is engine
+
+
+def test_torchs_scheduler_is_named(caplog):
+    model = DUAL_CLIP.make()
+    torch.optim.lr_scheduler.StepLR(model.policy.optimizer, 1)
+    assert model.active_backend == "torch"
+    assert "pass a schedule as learning_rate" in caplog.text

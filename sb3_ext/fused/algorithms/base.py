@@ -25,6 +25,7 @@ from sb3_ext.fused.nn.optimizer import Optimizer
 from sb3_ext.fused.nn.rnd import FusedRND
 
 _LARGEST_SMALL_WEIGHT = 512 * 512
+_MAX_ACTING_BYTES = 32 << 20
 
 
 class FusedEngine(ABC):
@@ -48,10 +49,13 @@ class FusedEngine(ABC):
         """:param algorithm: the model's class or the base of it that this engine was written for"""
         self._model, self._n_threads = model, torch.get_num_threads()
         self._acting, self._training = Watch(), Watch()
-        self._encode, self._graphs = Encoder(model.observation_space), GraphCache()
+        self._encode = Encoder(model.observation_space)
+        self._graphs, self._update_graphs = GraphCache(_MAX_ACTING_BYTES), GraphCache()
+        if any(isinstance(module, nn.Conv2d) for module in model.policy.modules()):
+            raise NoGain("the policy has convolutions")
         _require_cpu(model)
         if numba.config.DISABLE_JIT:
-            raise Unsupported("NUMBA_DISABLE_JIT is set", "Unset it")
+            raise Unsupported("NUMBA_DISABLE_JIT is set", "unset it")
         self._action_width = math.prod(model.action_space.shape)
         digests.require_unchanged(model, algorithm, self.source_digests(algorithm))
         self._training.length(vars(model))
@@ -107,7 +111,7 @@ def _require_cpu(model: Any) -> None:
     if model.device.type != "cpu":
         is_small = max(weight.numel() for weight in model.policy.parameters()) <= _LARGEST_SMALL_WEIGHT
         obstacle = Unsupported if is_small and model._chose_device else NoGain
-        raise obstacle(f"the model is on {model.device}, not the CPU", "Pass device='cpu'")
+        raise obstacle(f"the model is on {model.device}, not the CPU", "pass device='cpu'")
 
 
 def _try_a_graph() -> None:

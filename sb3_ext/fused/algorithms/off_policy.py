@@ -77,9 +77,9 @@ class FusedOffPolicy(FusedEngine):
 
     def update(self, drawn: Any) -> tuple[dict[str, float], np.ndarray]:
         if self._reader is not None and drawn is self._reader.unread:
-            logs, errors = self._graphs.run_in_place(self._read_and_update, drawn, self._settings())
+            logs, errors = self._update_graphs.run_in_place(self._read_and_update, drawn, self._settings())
         else:
-            logs, errors = self._graphs.run_on_all(self._capture_update, self._arrays(drawn), self._settings())
+            logs, errors = self._update_graphs.run_on_all(self._capture_update, self._arrays(drawn), self._settings())
         return dict(zip(logs, map(np.ndarray.item, logs.values()))), errors  # noqa: B905
 
     def _read_and_update(self, graph: Graph, *given: Any) -> Update:
@@ -97,10 +97,11 @@ class FusedOffPolicy(FusedEngine):
     def reader(self, buffer: ReplayBuffer, size: int, normalizer: VecNormalize | None) -> replay.Reader | None:
         """Return the kernels' reader for this buffer, or ``None`` if its arrays need more than they do."""
         if self._reading != (buffer, size, normalizer):
+            if self._reading is None or self._reading[::2] != (buffer, normalizer):
+                self._training.entries(vars(buffer), *replay.ARRAY_NAMES)
+                self._training.length(*(vars(each) for each in (buffer, normalizer) if each is not None))
             self._reading = buffer, size, normalizer
             self._reader = replay.Reader(buffer, size, normalizer) if self._can_read(buffer, normalizer) else None
-            self._training.entries(vars(buffer), *replay.ARRAY_NAMES)
-            self._training.length(*(vars(each) for each in (buffer, normalizer) if each is not None))
         return self._reader
 
     def _can_read(self, buffer: ReplayBuffer, normalizer: VecNormalize | None) -> bool:

@@ -55,6 +55,7 @@ class FusedOnPolicy(FusedEngine):
     _mirrored_methods = ("_losses", "_minibatches", "_stops_early", "_engine", "_masked_module")
     _mirrored_code = (
         *FusedEngine._mirrored_code,
+        "buffers.rollouts:_write",
         "features.rnd:OnPolicyRND._values",
         "features.rnd:OnPolicyRND.head_optimizers",
         "features.rnd:OnPolicyRND.add_value_loss",
@@ -81,7 +82,7 @@ class FusedOnPolicy(FusedEngine):
         model, watch = self._model, self._acting
         if not rollouts.is_plain(model.rollout_buffer):
             kind = type(model.rollout_buffer).__name__
-            raise Unsupported(f"the rollout buffer is a custom {kind}", "Leave rollout_buffer_class out")
+            raise Unsupported(f"the rollout buffer is a custom {kind}", "leave rollout_buffer_class out")
         watch.entries(vars(model), "rollout_buffer")
         watch.length(vars(model.rollout_buffer))
         bonus_head = model._curiosity.value_head if self.rnd else None
@@ -197,7 +198,7 @@ class FusedOnPolicy(FusedEngine):
         for rows, repeats in ((slice(count * size), count), (slice(count * size, None), int(left_over > 0))):
             if repeats:
                 part = [each if each is None else each[rows] for each in fields] if count and left_over else fields
-                names, table, last = self._graphs.run_on_all(
+                names, table, last = self._update_graphs.run_on_all(
                     self._capture_update, part, (repeats, *variant), repeats=repeats
                 )
                 losses += [dict(zip(names, row, strict=True)) for row in table[: int(last[0]) + 1].tolist()]

@@ -8,6 +8,7 @@ from stable_baselines3.sac.policies import Actor
 from sb3_ext.functional.observations import Observations
 from sb3_ext.fused.algorithms.base import all_finite
 from sb3_ext.fused.algorithms.off_policy import FusedOffPolicy
+from sb3_ext.fused.errors import Unsupported
 from sb3_ext.fused.graph.capture import Graph, Scalar
 from sb3_ext.fused.kernels import arrays
 from sb3_ext.fused.nn.optimizer import PolyakUpdate
@@ -34,6 +35,9 @@ class FusedContinuousSAC(FusedSACBase):
     def _bind(self) -> None:
         super()._bind()
         actor, extractor = self._member("actor", (Actor,), self._acting)
+        if bool(self._model.use_sde) != bool(actor.use_sde):
+            raise Unsupported("model.use_sde differs from that of its actor")
+        self._training.entries(vars(self._model), "use_sde")
         self._actor = SquashedActor(actor, extractor, self._action_width, self._acting)
         self.gsde = self._actor.gsde
         self._critics = self._continuous_critics("critic")

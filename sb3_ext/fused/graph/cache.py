@@ -1,5 +1,6 @@
 """Calling a function through the graph that was captured for the shapes of its arguments."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from itertools import repeat
 from typing import Any
@@ -10,12 +11,13 @@ from sb3_ext.fused.graph.capture import Graph
 from sb3_ext.fused.graph.memory import MemoryPool
 
 _MAX_GRAPHS = 48
-_MAX_KEPT_BYTES = 1 << 30
 
 
 class GraphCache:
-    def __init__(self) -> None:
-        self._pool = MemoryPool()
+    """:param max_bytes: the most memory that is kept between calls. A graph that needs more is captured each time."""
+
+    def __init__(self, max_bytes: float = math.inf) -> None:
+        self._pool, self._max_bytes, self._input_bytes = MemoryPool(), max_bytes, 0
         self._graphs: dict[Hashable, tuple[Graph, Any, Any]] = {}
 
     def run(self, capture: Callable[..., Any], inputs: np.ndarray, *settings: Hashable) -> Any:
@@ -50,10 +52,13 @@ class GraphCache:
         return outputs
 
     def _capture(self, key: Hashable, capture: Any, inputs: Any, settings: Any) -> tuple[Graph, Any, Any]:
-        if len(self._graphs) >= _MAX_GRAPHS or self._pool.n_bytes > _MAX_KEPT_BYTES:
-            self._graphs.clear()  # The sizes keep changing, or a huge batch has passed.
         graph = Graph(self._pool)
-        self._graphs[key] = captured = graph, inputs, capture(graph, *inputs, *settings)
+        captured = graph, inputs, capture(graph, *inputs, *settings)
+        input_bytes = sum(each.nbytes for each in inputs if each is not None)
+        if len(self._graphs) >= _MAX_GRAPHS or self._pool.n_bytes + self._input_bytes + input_bytes > self._max_bytes:
+            self._graphs, self._input_bytes = {}, 0  # The sizes keep changing, or this batch is huge.
+        if self._pool.n_bytes + input_bytes <= self._max_bytes:
+            self._graphs[key], self._input_bytes = captured, self._input_bytes + input_bytes
         return captured
 
 

@@ -32,7 +32,7 @@ class MemoryPool:
                 del self._blocks[index]
                 break
         if block is None:
-            block = np.empty(needed, np.uint8)
+            block = np.empty(needed + needed // 8, np.uint8)  # A slightly larger batch then fits too.
         # Since its own base is no array, NumPy makes this vector the base of all its views.
         vector = np.frombuffer(block.data, np.float32, size, -block.ctypes.data % CACHE_LINE)
         self._blocks.append((weakref.ref(block), weakref.ref(vector)))

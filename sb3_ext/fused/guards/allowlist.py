@@ -19,14 +19,14 @@ def require_stock(obj: Any, classes: Collection[type], what: str, watch: Watch, 
     """Require that the object is of exactly one of the classes, and that none of its methods has been replaced."""
     cls = type(obj)
     if cls not in classes:
-        names = " or ".join(dict.fromkeys(each.__name__ for each in classes))
-        raise Unsupported(f"{what} is a {cls.__name__}, which has no fused form", cure or f"Use {names}")
+        names = ", ".join(dict.fromkeys(each.__name__ for each in classes))
+        raise Unsupported(f"{what} is a {cls.__name__}, which has no fused form", cure or f"use one of these: {names}")
     patched = [name for name, value in vars(obj).items() if _shadows_method(cls, name, value)]
     for base in cls.__mro__:
         if base not in (object, nn.Module):
             patched += [name for name, value in vars(base).items() if is_foreign(value)]
     if patched:
-        raise Unsupported(f"{cls.__name__}.{patched[0]} is overridden", "Remove the override")
+        raise Unsupported(f"{cls.__name__}.{patched[0]} is overridden", "remove the override")
     watch.length(vars(obj))
     watch.entries(vars(obj), *(name for name, value in vars(obj).items() if Offsets.installed(value)))
 
@@ -56,7 +56,7 @@ def require_no_global_hooks(watch: Watch) -> None:
 
 def require_no_hooks(registries: list[Any], reason: str, watch: Watch) -> None:
     if any(registries):
-        raise Unsupported(reason, "Remove the hook")
+        raise Unsupported(reason, "remove the hook")
     watch.no_hooks(registries)
 
 
@@ -65,7 +65,7 @@ def address(tensor: Tensor, shape: tuple[int, ...], watch: Watch) -> int:
     if tensor.device.type != "cpu":
         raise Unsupported(f"the model is on {tensor.device}, not the CPU")
     if tensor.dtype != torch.float32:
-        raise Unsupported(f"the weights are {tensor.dtype}, not float32", "Call model.policy.float()")
+        raise Unsupported(f"the weights are {tensor.dtype}, not float32", "call model.policy.float()")
     if type(tensor) not in (Tensor, nn.Parameter) or tensor.layout != torch.strided or not tensor.is_contiguous():
         raise Unsupported("a weight is not a plain contiguous tensor")
     if tensor.shape != shape:

@@ -29,7 +29,7 @@ _Name: TypeAlias = tuple[Any, str]
 
 # Both backends call these methods, so a change to one needs no change to an engine.
 _SHARED_METHODS = {"_fused_engine", "_entropy_target", "_learns_temperature", "_explores_at_random", "_random_actions"}
-_RESTORE = "Restore the package's source"
+_RESTORE = "restore the package's source"
 _IGNORED_FIELDS = {"annotation", "returns", "type_comment", "kind", "ctx"}
 
 
@@ -55,7 +55,7 @@ def _require_no_override(owner: Any, base: type, digests: dict[str, str]) -> Non
         method = inspect.getattr_static(type(owner), name, None)
         is_shadowed = callable(method) and name in vars(owner)
         if is_shadowed or is_foreign(method) or method is not inspect.getattr_static(base, name, None):
-            raise Unsupported(f"{type(owner).__name__}.{name} is overridden", "Remove the override")
+            raise Unsupported(f"{type(owner).__name__}.{name} is overridden", "remove the override")
 
 
 def compute(algorithm: type, methods: Iterable[str], code: Iterable[str], classes: Iterable[type]) -> dict[str, str]:

@@ -29,7 +29,7 @@ _ALLOWED = (
 )
 _CALLS = ("CALL", "CALL_FUNCTION", "CALL_METHOD")
 _MAY_OVERRIDE = ("__init__", "forward", "extra_repr")
-_CURE = "Put all its layers in one nn.Sequential, and let forward return that module's output"
+_CURE = "let forward(self, observations) only return the output of one nn.Sequential"
 
 
 def applied_modules(extractor: nn.Module, watch: Watch) -> list[nn.Module]:
@@ -37,7 +37,7 @@ def applied_modules(extractor: nn.Module, watch: Watch) -> list[nn.Module]:
     cls = type(extractor)
     overridden = [name for name in _methods(extractor) if name not in _MAY_OVERRIDE and hasattr(nn.Module, name)]
     if overridden or "forward" in vars(extractor):
-        raise Unsupported(f"{cls.__name__}.{(overridden or ['forward'])[0]} is overridden", "Remove the override")
+        raise Unsupported(f"{cls.__name__}.{(overridden or ['forward'])[0]} is overridden", "remove the override")
     allowlist.watch_module(extractor, "the extractor", watch)
     watch.length(vars(extractor))
     if (names := _applied_names(inspect.getattr_static(cls, "forward"), extractor)) is None:

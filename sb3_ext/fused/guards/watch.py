@@ -88,9 +88,11 @@ class Watch:
         self._addresses.append(tensor.data_ptr())
         return self._addresses[-1]
 
-    def trained(self, weights: list[Tensor]) -> None:
-        """Watch that the weights stay unfrozen and get no hooks."""
+    def trained(self, weights: list[Tensor]) -> bool:
+        """Watch that the weights stay unfrozen and get no hooks. Return whether all are new to this watch."""
+        are_new = set(map(id, self._trained)).isdisjoint(map(id, weights))
         self._trained += weights
+        return are_new
 
     def no_hooks(self, registries: list[Sized]) -> None:
         self._hook_registries += registries

@@ -83,15 +83,17 @@ class Encoder:
             return Network([], self.width, None, watch)
         modules = extractors.applied_modules(extractor, watch)
         self.applied_modules += modules
+        if isinstance(self._only.space, spaces.Box) and not self._only.shape:
+            raise Unsupported("the extractor is given single numbers", "give the observation space the shape (1,)")
         # This includes a Discrete observation, which a buffer hands to torch as a matrix with one row.
         if len(self._only.shape) != 1 and not isinstance(next(leaf_layers(modules, Watch()), None), nn.Flatten):
-            raise Unsupported("the extractor does not flatten the observations first", "Start it with nn.Flatten()")
+            raise Unsupported("the extractor does not flatten the observations first", "start it with nn.Flatten()")
         return Network(modules, self.width, None, watch)
 
     def _require_flattening(self, extractor: nn.Module, watch: Watch) -> None:
         """Refuse an extractor that does more than flatten the parts and join them in this order."""
         expected = (FlattenExtractor, ExtFlattenExtractor) if self._only else (CombinedExtractor, ExtCombinedExtractor)
-        cure = "Leave features_extractor_class out, or flatten the Dict with gymnasium.wrappers.FlattenObservation"
+        cure = "leave features_extractor_class out, or flatten the Dict with gymnasium.wrappers.FlattenObservation"
         allowlist.require_module(extractor, expected, "the extractor", watch, cure)
         for member in list(extractor.modules())[1:]:
             allowlist.require_module(member, (nn.Flatten, nn.ModuleDict), "a part of the extractor", watch)

@@ -25,11 +25,11 @@ def leaf_layers(modules: Iterable[nn.Module], watch: Watch, *linear: type) -> It
     """Yield the layers of nested ``Sequential`` modules, once each has passed the allowlist."""
     for module in modules:
         known = nn.Sequential, nn.Identity, nn.Flatten, nn.LayerNorm, nn.Linear, *linear, *ACTIVATIONS
-        cure = "Use Linear, LayerNorm, ReLU, Tanh, LeakyReLU, ELU, GELU, SiLU and Mish layers"
+        cure = "use only Linear, LayerNorm, ReLU, Tanh, LeakyReLU, ELU, GELU, SiLU and Mish layers"
         allowlist.require_module(module, known, "a layer", watch, cure)
         watch.entries(vars(module), *_SETTINGS)
         if isinstance(module, nn.Flatten) and (module.start_dim, module.end_dim) != (1, -1):
-            raise Unsupported("a Flatten layer does not flatten each whole observation", "Use nn.Flatten()")
+            raise Unsupported("a Flatten layer does not flatten each whole observation", "use nn.Flatten()")
         if isinstance(module, nn.Sequential):
             yield from leaf_layers(module, watch, *linear)
         elif not isinstance(module, nn.Identity):
@@ -94,14 +94,14 @@ class Network:
                 if not self.layers or self._activations[-1] is not NO_EPILOGUE:
                     if getattr(module, "inplace", False):
                         raise Unsupported(
-                            "an in-place activation overwrites values that are in use", "Drop inplace=True"
+                            "an in-place activation overwrites values that are in use", "drop inplace=True"
                         )
                     self._append(Identity(self.n_out))
                 self._activations[-1] = ACTIVATIONS[type(module)](module)
         if not self.layers:
             self._append(Identity(n_in))
         if n_out not in (None, self.n_out):
-            raise Unsupported(f"a network has {self.n_out} outputs, where {n_out} are needed")
+            raise Unsupported(f"a network's number of outputs is {self.n_out}, and not {n_out}")
         self.parameters = [parameter for layer in self.layers for parameter in layer.parameters]
 
     def _append(self, layer: Layer) -> None:

@@ -22,6 +22,7 @@ from sb3_ext.fused.nn.layers import Trainable
 from sb3_ext.fused.nn.operations import ELEMENT_WORK
 
 _UNSUPPORTED_FLAGS = ("amsgrad", "maximize", "capturable", "differentiable")
+_UNTIE = "give each network layers of its own"
 _GRAD = attrgetter("grad")
 _ADAM_SETTINGS = itemgetter("lr", "eps", "weight_decay", "decoupled_weight_decay")
 _RMSPROP_SETTINGS = itemgetter("lr", "alpha", "momentum", "eps", "weight_decay")
@@ -38,6 +39,8 @@ class Optimizer:
         idle: Sequence[Trainable] = (),
     ) -> None:
         """:param idle: parameters that the optimiser may hold too, but that get no gradient from its loss"""
+        if hasattr(vars(optimizer).get("step"), "_wrapped_by_lr_sched"):
+            raise Unsupported("the optimiser has one of torch's schedulers", "pass a schedule as learning_rate instead")
         allowlist.require_stock(optimizer, (Adam, AdamW, RMSprop, RMSpropTFLike), "the optimiser", watch)
         hooks = [optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks]
         hooks += [_global_optimizer_pre_hooks, _global_optimizer_post_hooks]
@@ -46,7 +49,7 @@ class Optimizer:
         watch.contents(optimizer.param_groups)
         for group in optimizer.param_groups:
             if flags := [flag for flag in _UNSUPPORTED_FLAGS if group.get(flag)]:
-                raise Unsupported(f"the optimiser has {flags[0]}=True", "Leave that option out")
+                raise Unsupported(f"the optimiser has {flags[0]}=True", "leave that option out")
             watch.entries(group, "params", "momentum", "centered", *_UNSUPPORTED_FLAGS)
             watch.length(group["params"])
 
@@ -54,19 +57,20 @@ class Optimizer:
         self._weights = [parameter.weight for parameter in parameters]
         self._gradients = [parameter.gradient for parameter in parameters]
         if any(has_hook(weight) or not weight.requires_grad for weight in self._weights):
-            raise Unsupported("a parameter is frozen, or has a hook", "Unfreeze it, or remove the hook,")
-        watch.trained(self._weights)
+            raise Unsupported("a parameter is frozen, or has a hook", "unfreeze it, or remove the hook")
         skipped = {id(each.weight) for each in idle}
         held = [weight for group in optimizer.param_groups for weight in group["params"] if id(weight) not in skipped]
         if sorted(map(id, held)) != sorted(map(id, self._weights)) or len(set(map(id, held))) < len(held):
             raise Unsupported(
                 "the optimiser does not hold each of the network's parameters exactly once",
-                "Remove any unused or repeated layers",
+                "remove any unused or repeated layers",
             )
         for weight in held:
             for name, state in optimizer.state.get(weight, {}).items():
                 if isinstance(state, Tensor):
                     allowlist.address(state, () if name == "step" else weight.shape, Watch())
+        if not watch.trained(self._weights):
+            raise Unsupported("two optimisers train the same weights", _UNTIE)
         self._watch, self._is_bound = watch, False
         self._like_tensorflow, self._new_steps = isinstance(optimizer, RMSpropTFLike), np.zeros(1, np.float32)
 
@@ -157,6 +161,8 @@ class PolyakUpdate:
         self._watch = Watch()
         addresses = ([allowlist.address(each, each.shape, self._watch) for each in both] for both in (ours, theirs))
         self._table = np.array([[weight.numel() for weight in ours], *addresses], np.int64).T.copy()
+        if not set(self._table[:, 1].tolist()).isdisjoint(self._table[:, 2].tolist()):
+            raise Unsupported("a target network shares weights with its source", _UNTIE)
 
     def __call__(self, graph: Graph, tau: Scalar) -> None:
         graph.add_parallel(optimizers.polyak, ((part, tau) for part in _split(graph, self._table)))

@@ -59,7 +59,7 @@ def test_arrays_share_memory_only_once_every_view_is_dropped(requests):
         assert not any(np.shares_memory(array, other) for other in held.values())
         held[place] = array.T[:, 1].reshape(-1)  # Only a view of a view is kept.
         del array
-    assert graph._pool.n_bytes <= 6 * sum(8 * size + CACHE_LINE for size in {size for size, _ in requests})
+    assert graph._pool.n_bytes <= 7 * sum(8 * size + CACHE_LINE for size in {size for size, _ in requests})
 
 
 def test_the_cache_captures_once_for_each_shape_and_stays_small():

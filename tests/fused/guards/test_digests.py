@@ -71,7 +71,7 @@ def test_a_replaced_function_trains_on_torch_and_says_why(subject, holder, name,
     assert distance(weights(model), before) > 0
     assert name in model.learn(1).backend_reason
     (notice,) = caplog.messages
-    assert notice.startswith(f"{subject} uses the torch backend, because {model.backend_reason}. Re")
+    assert notice.startswith(f"{subject} uses the torch backend, because {model.backend_reason}. To use")
     with pytest.raises(ValueError, match=f"backend='fused' cannot be used: .*{name}"):
         subject.make(backend="fused")
 

@@ -7,7 +7,15 @@ from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
-from tests.support.algorithms import DUAL_CLIP, HUBER_TD3, Calling, assert_agree, learned_state
+from tests.support.algorithms import (
+    ACTOR_CRITICS,
+    DUAL_CLIP,
+    HUBER_SAC,
+    HUBER_TD3,
+    Calling,
+    assert_agree,
+    learned_state,
+)
 from tests.support.envs import MIXED, VECTOR
 
 pytestmark = pytest.mark.quick
@@ -113,6 +121,7 @@ def sequential(*layers, width=3):
         (VECTOR, [lambda: nn.Flatten(0)], "does not flatten each whole observation"),
         (spaces.Box(-1, 1, (1, 3)), [lambda: nn.Linear(3, 3), nn.Flatten], "does not flatten the observations first"),
         (spaces.Discrete(3), [lambda: nn.Linear(3, 3)], "does not flatten the observations first"),
+        (spaces.Box(-1, 1, ()), [nn.Flatten, lambda: nn.Linear(1, 3)], "given single numbers"),
         (MIXED, [lambda: nn.Linear(3, 3)], "the extractor is a Mine"),
     ],
 )
@@ -137,3 +146,21 @@ def test_flattened_observations(subject, space):
     np.testing.assert_allclose(
         *(each.predict(observation, deterministic=True)[0] for each in (ours, theirs)), atol=1e-5
     )
+
+
+@pytest.mark.parametrize("subject", ACTOR_CRITICS, ids=str)
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_one_encoder_in_every_network_stays_on_torch(subject, is_shared):
+    encoder = nn.Linear(3, 3)
+    networks = {"features_extractor_class": sequential(lambda: encoder), "share_features_extractor": is_shared}
+    reason = subject.make(policy_kwargs=networks).backend_reason
+    assert reason == (
+        "a target network shares weights with its source" if is_shared else "two optimisers train the same weights"
+    )
+
+
+def test_a_critic_that_also_trains_the_actors_extractor_stays_on_torch():
+    networks = {"features_extractor_class": sequential(lambda: nn.Linear(3, 3)), "share_features_extractor": True}
+    critic = (model := HUBER_SAC.make(policy_kwargs=networks)).critic
+    critic.share_features_extractor, critic.optimizer = False, torch.optim.Adam(critic.parameters())
+    assert model.backend_reason == "two optimisers train the same weights"

@@ -9,6 +9,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from stable_baselines3.common.distributions import StateDependentNoiseDistribution
 
+from sb3_ext import NonFiniteError
 from sb3_ext.fused.graph.capture import Graph
 from sb3_ext.fused.guards.watch import Watch
 from sb3_ext.fused.nn.gsde import StateDependentNoise
@@ -78,3 +79,18 @@ def test_sde_sample_freq(frequency, draws):
     seen = []
     model.learn(16, Calling(lambda self: seen.append(self.model.policy.action_dist.exploration_mat)))
     assert len({matrix.sum().item() for matrix in seen}) == draws
+
+
+@pytest.mark.quick
+def test_switching_gsde_off_on_the_model_alone_moves_sac_to_torch():
+    model = HUBER_SAC.make(use_sde=True).learn(12)
+    model.use_sde = False
+    assert model.backend_reason == "model.use_sde differs from that of its actor"
+
+
+@pytest.mark.quick
+def test_a_nan_in_log_std_stops_training(backend):
+    model = DUAL_CLIP.make(DUAL_CLIP.env(action_space=TORQUE), use_sde=True, backend=backend)
+    model.policy.log_std.data[0] = np.nan
+    with pytest.raises(NonFiniteError, match="not a valid distribution"):
+        model.learn(1)

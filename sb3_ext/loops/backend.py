@@ -12,7 +12,7 @@ from sb3_ext.fused import NoGain, Unsupported, build_engine
 
 Backend: TypeAlias = Literal["auto", "torch", "fused"]
 
-_RARE_CHECK_INTERVAL = 32
+RARE_CHECK_INTERVAL = 32
 _NOTICE = (
     "%s uses the torch backend, because %s. To use the faster fused backend, %s. To hide this notice, pass "
     "backend='torch'."
@@ -54,6 +54,11 @@ class BackendChoice:
         finally:
             self.checks_rarely, self._unchecked_calls = before, 0
 
+    def examine(self, model: Any) -> Any:
+        """Do what ``resolve`` does, and look for changes even if that is not due."""
+        self._unchecked_calls = 0
+        return self.resolve(model, acting=False)
+
     def resolve(self, model: Any, acting: bool) -> Any:
         """Return the fused engine to use, or ``None`` for torch.
 
@@ -64,7 +69,7 @@ class BackendChoice:
                 self._unchecked_calls -= 1
                 return self.engine
             if self.checks_rarely:
-                self._unchecked_calls, acting = _RARE_CHECK_INTERVAL - 1, False
+                self._unchecked_calls, acting = RARE_CHECK_INTERVAL - 1, False
             if self.engine is None or self.engine.is_current(acting):
                 return self.engine
         earlier = self.engine

@@ -5,7 +5,6 @@ from abc import abstractmethod
 from copy import deepcopy
 from functools import cached_property, partial
 from pathlib import Path
-from statistics import fmean
 from typing import Any, ClassVar
 
 import numpy as np
@@ -25,12 +24,12 @@ from sb3_ext.buffers.batches import UpdateResult
 from sb3_ext.buffers.replay import ExtReplayBuffer
 from sb3_ext.features.rnd import OffPolicyRND
 from sb3_ext.functional.observations import put
-from sb3_ext.loops import random_actions, raw_steps
+from sb3_ext.loops import random_actions, raw_steps, steady_state
 from sb3_ext.loops.base import Loop
 from sb3_ext.loops.callbacks import has_user_callback
 from sb3_ext.loops.env_step import EnvStepper, final_observations
 from sb3_ext.loops.model_zip import ModelZip
-from sb3_ext.loops.recording import record_training
+from sb3_ext.loops.recording import averages, record_training
 from sb3_ext.loops.replay_setup import stock_n_step_corrections
 from sb3_ext.loops.samplers import Sampler
 from sb3_ext.loops.save_load import writing
@@ -164,6 +163,7 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
         # Callbacks read the local variables, so these keep the names that SB3 gives them.
         if self.policy.training:
             self.policy.set_training_mode(False)
+        steady_state.run(self, callback, log_interval)
         if self.use_sde:
             self._reset_noise(env.num_envs)
         callback.on_rollout_start()
@@ -230,6 +230,10 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
             return actions, stored if self._is_continuous else self._offsets.actions_to_network(stored)
         else:
             stored = self._explore(engine)
+        return self._with_noise(stored, action_noise)
+
+    def _with_noise(self, stored: np.ndarray, action_noise: ActionNoise | None) -> tuple[np.ndarray, np.ndarray]:
+        """Return the actions for the env, and those for the replay buffer."""
         if not self._is_continuous:
             return self._offsets.actions_to_env(stored), stored
         if action_noise is not None:
@@ -334,7 +338,7 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
             detach_distributions(self.policy)
         if self.prioritized_replay:
             self.logger.record("train/prioritized_replay_beta", buffer.beta)  # type: ignore[attr-defined]
-        record_training(self.logger, self._n_updates, history[0] if len(history) == 1 else _averages(history))
+        record_training(self.logger, self._n_updates, history[0] if len(history) == 1 else averages(history))
 
     def _apply_critic_rate(self, progress_remaining: float | None = None) -> float | None:
         if self.critic_learning_rate is None:
@@ -350,9 +354,3 @@ def _reset_action_noise(noise: ActionNoise | None, env_indices: list[int]) -> No
         noise.reset(indices=env_indices)
     elif noise is not None:
         noise.reset()
-
-
-def _averages(history: list[dict[str, float]]) -> dict[str, float]:
-    """Return each entry's mean over the updates that logged it."""
-    names = {name: None for logs in history for name in logs}
-    return {name: fmean(logs[name] for logs in history if name in logs) for name in names}

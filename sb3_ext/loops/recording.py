@@ -1,6 +1,7 @@
 """Recording several values with SB3's logger at once, as the loops do after every update."""
 
 from functools import lru_cache
+from statistics import fmean
 from typing import Any
 
 from stable_baselines3.common.logger import Logger
@@ -26,3 +27,9 @@ def record_training(logger: Logger, n_updates: int, values: dict[str, Any]) -> N
     logger.record("train/n_updates", n_updates, exclude="tensorboard")
     for name, value in values.items():
         logger.record(f"train/{name}", value)
+
+
+def averages(history: list[dict[str, float]]) -> dict[str, float]:
+    """Return each entry's mean over the updates that logged it."""
+    names = {name: None for logs in history for name in logs}
+    return {name: fmean(logs[name] for logs in history if name in logs) for name in names}

@@ -145,6 +145,15 @@ def _transpose_block(_: Any, source: Any, stride: Any, strip: Any) -> Any:
     return numba.void(numba.int64, numba.int64, numba.int64), generate
 
 
+@helper()
+def _prefetch_strip(b: np.ndarray, start: int, column: int, line: int) -> None:
+    """Start to fetch a few cache lines of the strip that comes next. A strip's tiles between them fetch all of it."""
+    if b.strides[1] == 4:
+        _prefetch_tile(strip_at(b, start + line, column))
+    else:
+        _prefetch_tile((strip_at(b, start, column + line // 16)[0] + line % 16 * 64, 64))
+
+
 @helper(inline=False)
 def _pack(depth: int, lanes: int, source: int, depth_stride: int, lane_stride: int, strip: int) -> None:
     """Copy a matrix of up to ``LANES`` columns to contiguous memory, padded with zeros. One stride must be 4."""
@@ -216,6 +225,8 @@ def blocked_product(
                             left = panel + 4 * (row % _PANEL_ROWS), 4
                         if prefetches:
                             _prefetch_tile(strip_at(out, top + row, column))
+                            if column + LANES < n_columns:
+                                _prefetch_strip(b, start, column + LANES, row)
                             if len(saved):
                                 _prefetch_tile(strip_at(saved, top + row, column))
                         rows = _multiply_tile(height - row, depth, left, step, right, tiles + n_done * _STRIP_STRIDE)

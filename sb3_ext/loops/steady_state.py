@@ -45,7 +45,7 @@ def run(model: Any, callback: BaseCallback, log_interval: int | None) -> None:
         return
     model._schedules.follow()
     add = buffer.add if type(buffer) is ExtReplayBuffer else partial(ring.append, buffer)
-    step, noise, rate, unrecorded = model._stepper.step, model.action_noise, None, {}
+    step, noise, rate, unrecorded = model._stepper.step, model.action_noise, None, dict[str, float]()
 
     def record() -> None:
         if unrecorded:

@@ -24,7 +24,7 @@ from sb3_ext.fused.graph.entry import graph_kernel
 from sb3_ext.fused.kernels import advantages, arrays, policy_gradient
 from sb3_ext.fused.nn import operations
 from sb3_ext.fused.nn.actor_critic import ActorCritic
-from sb3_ext.fused.nn.distributions import require_valid
+from sb3_ext.fused.nn.distributions import Categorical, require_valid
 from sb3_ext.fused.nn.gsde import StateDependentNoise
 from sb3_ext.fused.nn.optimizer import Optimizer
 
@@ -96,16 +96,12 @@ class FusedOnPolicy(FusedEngine):
                 Optimizer(model._head_optimizer, self._networks.value_heads[1].parameters, self._training)
             )
         self._action_shape = (-1, *model.action_space.shape)
-        self._action_type = (
-            np.int64 if isinstance(model.action_space, spaces.Discrete | spaces.MultiDiscrete) else np.float32
-        )
+        self._action_type = np.int64 if isinstance(self._distribution, Categorical) else np.float32
         n_weights = sum(each.weight.numel() for each in self._networks.parameters)
         self._max_rows = min(_MAX_INPUTS_PER_CALL // self._encode.width, _MAX_WEIGHT_USES_PER_CALL // n_weights)
         self._settings: list[float] = []
-        is_linear = isinstance(model.policy.value_net, nn.Linear)
-        self._value_weights = [
-            each.weight.detach().numpy() for each in self._networks.value_heads[0].parameters
-        ] * is_linear
+        rescaled = self._networks.value_heads[0].parameters if isinstance(model.policy.value_net, nn.Linear) else []
+        self._value_weights = [each.weight.detach().numpy() for each in rescaled]
 
     def set_training_mode(self, mode: bool) -> None:
         vars(self._model.policy)["training"] = mode  # No layer on the allowlist has a mode.
@@ -126,12 +122,9 @@ class FusedOnPolicy(FusedEngine):
         actions, space = chosen.reshape(self._action_shape).astype(self._action_type), self._model.action_space
         if not isinstance(space, spaces.Box):
             return actions
-        policy = self._model.policy
-        return (
-            policy.unscale_action(actions)
-            if policy.squash_output
-            else np.minimum(np.maximum(actions, space.low), space.high)
-        )
+        if self._model.policy.squash_output:
+            return self._model.policy.unscale_action(actions)
+        return np.minimum(np.maximum(actions, space.low), space.high)
 
     def _act(self, graph: Graph, inputs: np.ndarray, bias: np.ndarray | None = None) -> tuple[np.ndarray, ...]:
         latent, logits, (values,), _ = self._networks.forward(graph, inputs)
@@ -177,15 +170,15 @@ class FusedOnPolicy(FusedEngine):
             weight /= divisor
 
     def moments(self, columns: list[np.ndarray]) -> Any:
-        advantages.moments(
-            np.array(columns, np.float64).reshape(len(columns), -1), results := np.empty((2, len(columns)))
-        )
+        results = np.empty((2, len(columns)))
+        advantages.moments(np.array(columns, np.float64).reshape(len(columns), -1), results)
         return results.tolist()
 
     def mean_std(self) -> float | None:
         if (log_std := self._distribution.log_std) is None:
             return None
-        return float(np.exp(log_std).sum()) / log_std.size
+        with np.errstate(over="ignore"):  # The next step reports a policy that has diverged.
+            return float(np.exp(log_std).sum()) / log_std.size
 
     def samples_per_update(self, batch_size: int) -> int:
         return batch_size * max(self._max_rows // batch_size, 1)
@@ -239,9 +232,8 @@ class FusedOnPolicy(FusedEngine):
         for column, (name, value) in zip(table.T, logs.items(), strict=True):
             graph.add(_log, value, graph.iteration, column, on_stop=partial(_refuse, value, f"train/{name}"))
         self._stop_early(graph, logs)
-        backward(
-            *evaluation.backward(objective.grads, graph.add(arrays.add_scaled, 0, -1 / size, ent_coef)), value_grads
-        )
+        entropy_grad = graph.add(arrays.add_scaled, 0, -1 / size, ent_coef)
+        backward(*evaluation.backward(objective.grads, entropy_grad), value_grads)
         for optimizer, limit in zip(self._optimizers[:n_heads], (max_grad_norm, math.inf), strict=False):
             optimizer.step(graph, "train/loss", limit)
         return list(logs), table, graph.iteration

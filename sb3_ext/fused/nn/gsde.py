@@ -41,7 +41,8 @@ class StateDependentNoise(Distribution):
         for name, shape in (("exploration_mat", stds.shape), ("exploration_matrices", (n_envs, *stds.shape))):
             weights = np.empty(shape, np.float32)
             setattr(self._stock, name, torch.from_numpy(weights).normal_())
-            weights *= stds
+            with np.errstate(over="ignore"):  # The next step reports a policy that has diverged.
+                weights *= stds
 
     def _matrices(self, rows: int) -> tuple[int, int]:
         """Return the address and the stride of the transposed exploration matrices that SB3 would use for a batch."""

@@ -17,7 +17,7 @@ _PARTS = ("Environment", "Kernels", "torch's generator and options", "Stepping a
 
 def _part(frame: FrameType | None) -> str:
     # A signal is handled when a call into C returns, so the innermost frame is still at that call.
-    line = "" if frame is None else linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+    line = "" if frame is None else linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0)
     if "runner.run(" in line or "next(preparations)" in line:
         return _PARTS[1 if "runner" in line else 2]
     while frame is not None:

@@ -10,9 +10,9 @@ import numpy as np
 from sb3_ext.fused.graph import runner
 
 ALONE = np.empty(0, np.int64)
-_WINDOW = 0.06  # The cores' use is judged over this many seconds of runs.
-_LEAST_USE = 0.75
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
+_WINDOW = 0.12  # The cores' use is judged over this many seconds of runs.
+_LEAST_USE = 0.7  # Three threads on two cores get 0.67 each. Alone, a helper that wakes late may get under 0.8.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 
 
 class Helpers:

@@ -100,9 +100,9 @@ def test_a_forked_process_starts_its_own_helpers(helped_runs):
 def test_the_helpers_pause_for_longer_each_time_that_they_share_cores(monkeypatch):
     monkeypatch.setattr(threads.time, "perf_counter", lambda: 100.0)
     helpers, pauses = threads.Helpers(), []
-    helpers._observe(0.1, 0.095)
+    helpers._observe(0.2, 0.15)
     assert helpers._paused_until == 0
     for _ in range(8):
-        helpers._observe(0.1, 0.05)
+        helpers._observe(0.2, 0.13)
         pauses.append(helpers._paused_until - 100)
-    assert pauses == pytest.approx([0.1, 0.2, 0.4, 0.8, 1.6, 3, 3, 3])
+    assert pauses == pytest.approx([0.1, 0.2, 0.4, 0.8, 1.6, 2, 2, 2])

@@ -29,7 +29,7 @@ class PassiveCallback(EventCallback):
             self.callback.on_training_end()
 
 
-def has_user_callback(callback: BaseCallback) -> bool:
+def may_read_locals(callback: BaseCallback) -> bool:
     """Return whether there is a callback that may read the collectors' local variables."""
     relays = type(callback) is ConvertCallback or PassiveCallback in type(callback).__mro__  # An ABC's check is slow.
     return not relays or callback.callback is not None  # type: ignore[attr-defined]

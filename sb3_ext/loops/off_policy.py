@@ -26,7 +26,7 @@ from sb3_ext.features.rnd import OffPolicyRND
 from sb3_ext.functional.observations import put
 from sb3_ext.loops import random_actions, raw_steps, steady_state
 from sb3_ext.loops.base import Loop
-from sb3_ext.loops.callbacks import has_user_callback
+from sb3_ext.loops.callbacks import may_read_locals
 from sb3_ext.loops.env_step import EnvStepper, final_observations
 from sb3_ext.loops.model_zip import ModelZip
 from sb3_ext.loops.recording import averages, record_training
@@ -168,7 +168,7 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
             self._reset_noise(env.num_envs)
         callback.on_rollout_start()
 
-        stepper, calls_back = self._stepper_for(env), has_user_callback(callback)
+        stepper, calls_back = self._stepper_for(env), may_read_locals(callback)
         num_collected_steps = num_collected_episodes = 0
         continue_training = True
         while continue_training and should_collect_more_steps(train_freq, num_collected_steps, num_collected_episodes):

@@ -25,7 +25,7 @@ from sb3_ext.features.rnd import OnPolicyRND
 from sb3_ext.functional.observations import Observations, map_parts
 from sb3_ext.functional.policy_gradient import standardize
 from sb3_ext.loops.base import Loop
-from sb3_ext.loops.callbacks import has_user_callback
+from sb3_ext.loops.callbacks import may_read_locals
 from sb3_ext.loops.env_step import final_observations
 from sb3_ext.loops.model_zip import ModelZip
 from sb3_ext.loops.recording import record_training
@@ -144,7 +144,7 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
             self._reset_noise(env.num_envs)
         callback.on_rollout_start()
 
-        stepper, calls_back = self._stepper_for(env), has_user_callback(callback)
+        stepper, calls_back = self._stepper_for(env), may_read_locals(callback)
         self._time_limits = []
         self._return_norm.start_rollout()
         # SB3's own callbacks read no tensor, and not the buffer.

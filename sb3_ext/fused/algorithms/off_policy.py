@@ -63,7 +63,7 @@ class FusedOffPolicy(FusedEngine):
         allowlist.require_module(member, classes, f"the {name}", watch)
         return member, self._encode.extractor(member.features_extractor, watch)
 
-    def _continuous_critics(self, name: str) -> Critics:
+    def _continuous_critics(self, name: str, *, is_trained: bool = False) -> Critics:
         (critic, extractor), watch = self._member(name, (ContinuousCritic,), self._training), self._training
         watch.entries(vars(critic), "q_networks")
         watch.contents(critic.q_networks)
@@ -71,7 +71,7 @@ class FusedOffPolicy(FusedEngine):
         if list(critic.q_networks) != [child for child in critic.children() if child is not critic.features_extractor]:
             raise Unsupported(f"the {name}'s q_networks are not its submodules in their order")
         critics = Critics(extractor, critic.q_networks, self._action_width, 1, watch)
-        if name == "critic":
+        if is_trained:
             critics.bind_optimizer(critic, not critic.share_features_extractor, watch)
         return critics
 

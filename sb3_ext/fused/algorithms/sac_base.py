@@ -40,7 +40,7 @@ class FusedContinuousSAC(FusedSACBase):
         self._training.entries(vars(self._model), "use_sde")
         self._actor = SquashedActor(actor, extractor, self._action_width, self._acting)
         self.gsde = self._actor.gsde
-        self._critics = self._continuous_critics("critic")
+        self._critics = self._continuous_critics("critic", is_trained=True)
         self._actor_optimizer = self._optimizer(actor, self._actor.parameters)
 
     def _act(self, graph: Graph, inputs: np.ndarray, deterministic: bool) -> np.ndarray:

@@ -32,7 +32,7 @@ class FusedTD3(FusedOffPolicy):
         model = self._model
         self._extractor, self._actor = self._bind_actor("actor", self._acting)
         self._target_extractor, self._actor_target = self._bind_actor("actor_target", self._training)
-        self._critics = self._continuous_critics("critic")
+        self._critics = self._continuous_critics("critic", is_trained=True)
         self._critic_targets = self._continuous_critics("critic_target")
         self._actor_optimizer = self._optimizer(model.actor, parameters_of([self._extractor, self._actor]))
         pairs = (model.critic, model.critic_target), (model.actor, model.actor_target)

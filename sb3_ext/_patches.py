@@ -21,6 +21,11 @@ def is_foreign(method: Any) -> bool:
     return module.partition(".")[0] not in _LIBRARIES or is_foreign(getattr(method, "__wrapped__", None))
 
 
+def is_patched(cls: type) -> bool:
+    """Return whether the class or one of its bases has a method of the user's."""
+    return any(is_foreign(member) for base in cls.__mro__ for member in vars(base).values())
+
+
 @lru_cache(maxsize=32)
 def any_foreign(*methods: Any) -> bool:
     """Return whether any of the methods is the user's code. The result is cached, so it is cheap at every step."""

@@ -18,6 +18,7 @@ from typing_extensions import Self
 
 from sb3_ext._errors import NonFiniteError, reporting_nan_outputs, require_finite
 from sb3_ext._options import Default, Number, check_names, check_values, copy_dicts, rules_of, without_numpy_scalars
+from sb3_ext._patches import is_patched
 from sb3_ext.buffers.infos import existing, is_episode_summary
 from sb3_ext.features.action_masks import ActionMasks
 from sb3_ext.features.part import Part
@@ -320,7 +321,7 @@ class Loop(SaveLoad):
         """Return whether one of the model's methods may be the user's code."""
         cls = type(self)
         is_subclass = not cls.__module__.startswith("sb3_ext.")
-        return is_subclass or any(callable(getattr(cls, name, None)) for name in vars(self))
+        return is_subclass or is_patched(cls) or any(callable(getattr(cls, name, None)) for name in vars(self))
 
     def _setup_learn(
         self,

@@ -4,7 +4,7 @@ from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ConvertCallback, EventCallback
 
-from sb3_ext._patches import is_foreign
+from sb3_ext._patches import is_foreign, is_patched
 
 
 class PassiveCallback(EventCallback):
@@ -43,7 +43,6 @@ def runs_user_code(callback: Any) -> bool:
         return runs_user_code(callback.callback)
     if type(callback).__module__ != BaseCallback.__module__:
         return True
-    members = [value for owner in (callback, *type(callback).__mro__) for value in vars(owner).values()]
     children: list[Any] = callback.callbacks if isinstance(callback, CallbackList) else []
     children = [*children, *(getattr(callback, name, None) for name in ("callback", "callback_on_new_best"))]
-    return any(map(is_foreign, members)) or runs_user_code(children)
+    return any(map(is_foreign, vars(callback).values())) or is_patched(type(callback)) or runs_user_code(children)

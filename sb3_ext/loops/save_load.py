@@ -44,13 +44,9 @@ class SaveLoad(BaseAlgorithm):
     _seeded_generators: RngState | None = None
 
     @classmethod
-    @cache
     def _options(cls) -> dict[str, Option]:
         """Return every option that the constructor takes, with those that it forwards to its SB3 parent."""
-        ours = [base for base in cls.__mro__ if issubclass(base, SaveLoad)]
-        parent = next(base for base in cls.__mro__ if base.__module__.startswith("stable_baselines3."))
-        # The arguments of SB3's abstract classes, such as `support_multi_env`, are not for users.
-        return declared_options(ours if ".common." in parent.__module__ else [*ours, parent])
+        return _options_of(cls)
 
     @classmethod
     def _options_marked(cls, mark: str) -> list[str]:
@@ -178,3 +174,11 @@ class SaveLoad(BaseAlgorithm):
         if self._seeded_generators is not None:
             self._seeded_generators.restore()
             self._seeded_generators = None
+
+
+@cache  # As a method, the cache's wrapper would count as a patch of the user's.
+def _options_of(cls: type) -> dict[str, Option]:
+    ours = [base for base in cls.__mro__ if issubclass(base, SaveLoad)]
+    parent = next(base for base in cls.__mro__ if base.__module__.startswith("stable_baselines3."))
+    # The arguments of SB3's abstract classes, such as `support_multi_env`, are not for users.
+    return declared_options(ours if ".common." in parent.__module__ else [*ours, parent])

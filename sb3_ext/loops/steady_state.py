@@ -43,42 +43,29 @@ def run(model: Any, callback: BaseCallback, log_interval: int | None) -> None:
     engine, buffer, normalizer = model._backend_choice.examine(model), model._sampler.buffer(), model._vec_normalize_env
     if engine is None or (reader := engine.reader(buffer, model.batch_size, normalizer)) is None:
         return
-    model._schedules.follow()
     add = buffer.add if type(buffer) is ExtReplayBuffer else partial(ring.append, buffer)
-    step, noise, rate, unrecorded = model._stepper.step, model.action_noise, None, dict[str, float]()
+    step, noise, optimizers = model._stepper.step, model.action_noise, model._optimizers()
+    for _ in range(count):
+        for _ in range(n_steps):
+            actions, stored = model._with_noise(model._explore(engine), noise)
+            new_obs, rewards, dones, infos = step(actions)
+            model.num_timesteps += n_envs
+            model._update_info_buffer(infos, dones)
+            if (has_ended := True in dones.tolist()) or normalizer is not None:
+                model._store_transition(buffer, stored, new_obs, rewards, dones, infos)
+            else:
+                add(model._last_obs, new_obs, stored, rewards, dones, infos)
+                model._last_original_obs, model._last_obs = model._last_obs, new_obs
+            model._update_current_progress_remaining(model.num_timesteps, model._total_timesteps)
+            model._on_step()
+            for index in dones.nonzero()[0].tolist() if has_ended else ():
+                model._end_episode(index, noise, log_interval)
 
-    def record() -> None:
-        if unrecorded:
-            model.logger.record("train/learning_rate", rate)
-            record_training(model.logger, model._n_updates, unrecorded)
-            unrecorded.clear()
-
-    try:
-        for _ in range(count):
-            for _ in range(n_steps):
-                actions, stored = model._with_noise(model._explore(engine), noise)
-                new_obs, rewards, dones, infos = step(actions)
-                model.num_timesteps += n_envs
-                model._update_info_buffer(infos, dones)
-                if (has_ended := True in dones.tolist()) or normalizer is not None:
-                    model._store_transition(buffer, stored, new_obs, rewards, dones, infos)
-                else:
-                    add(model._last_obs, new_obs, stored, rewards, dones, infos)
-                    model._last_original_obs, model._last_obs = model._last_obs, new_obs
-                model._update_current_progress_remaining(model.num_timesteps, model._total_timesteps)
-                model._on_step()
-                for index in dones.nonzero()[0].tolist() if has_ended else ():
-                    record()
-                    model._end_episode(index, noise, log_interval)
-
-            if rate != (rate := float(model.lr_schedule(model._current_progress_remaining))):
-                model._update_learning_rate(model._optimizers())
-            history = []
-            for _ in range(n_updates):
-                model._n_updates += 1
-                batch, _ = reader.draw(model.gamma, False)
-                history.append(engine.update(batch)[0])
-                model._after_update(batch, history[-1])
-            unrecorded |= averages(history) if n_updates > 1 else history[0]
-    finally:
-        record()
+        model._update_learning_rate(optimizers)
+        history = []
+        for _ in range(n_updates):
+            model._n_updates += 1
+            batch, _ = reader.draw(model.gamma, False)
+            history.append(engine.update(batch)[0])
+            model._after_update(batch, history[-1])
+        record_training(model.logger, model._n_updates, averages(history) if n_updates > 1 else history[0])

@@ -1,6 +1,7 @@
 """The tighter loop of off-policy training gives what the general one does."""
 
 import copy
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,9 +11,11 @@ from stable_baselines3.common.logger import KVWriter, Logger
 from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_ext.loops import steady_state
 from sb3_ext.loops.off_policy import OffPolicyLoop
 from tests.support.algorithms import (
     CONTINUOUS,
+    EVERY_CLASS,
     HUBER_TD3,
     OFF_POLICY,
     PRESETS,
@@ -63,8 +66,45 @@ def test_weights_buffer_and_logs(subject, options, n_envs, normalized, steps):
 
 @pytest.mark.quick
 def test_it_takes_most_steps_of_a_plain_training(monkeypatch):
-    calls, sample = [], OffPolicyLoop._sample_action
-    model = HUBER_TD3.make(backend="fused")
-    monkeypatch.setattr(OffPolicyLoop, "_sample_action", lambda *given: calls.append(1) or sample(*given))
-    assert model.learn(200).num_timesteps == 200
-    assert len(calls) < 20
+    record = Mock(wraps=steady_state.record_training)
+    monkeypatch.setattr(steady_state, "record_training", record)
+    assert HUBER_TD3.make(backend="fused").learn(200).num_timesteps == 200
+    assert record.call_count > 170
+
+
+@pytest.mark.parametrize("name", ["train", "collect_rollouts", "_sample_action", "_store_transition"])
+def test_a_method_patched_on_the_class_gets_every_call(monkeypatch, name):
+    calls, method = [], getattr(OffPolicyLoop, name)
+
+    def patched(model, *args, **kwargs):
+        calls.append(model.num_timesteps)
+        return method(model, *args, **kwargs)
+
+    monkeypatch.setattr(OffPolicyLoop, name, patched)
+    HUBER_TD3.make(backend="fused", learning_starts=0).learn(100)
+    assert len(calls) == 100
+
+
+@pytest.mark.parametrize("subject", EVERY_CLASS, ids=str)
+def test_no_class_of_ours_counts_as_patched(subject):
+    assert not subject.make()._is_customised()
+
+
+def test_a_schedule_and_a_logger_see_the_same_calls():
+    def seen(callback):
+        events = []
+
+        class Listening(Logger):
+            def record(self, key, value, exclude=None):
+                if key.startswith("train/"):
+                    events.append((key, value))
+                super().record(key, value, exclude)
+
+        model = HUBER_TD3.make(
+            backend="fused", learning_rate=lambda left: events.append(left) or 1 / (999 + len(events))
+        )
+        model.set_logger(Listening(None, []))
+        model.learn(100, callback)
+        return events
+
+    assert seen(None) == seen(Calling())

@@ -6,8 +6,8 @@ from importlib import import_module
 from typing import Any
 
 from sb3_ext.config.catalogue import shipped_folder
-from sb3_ext.config.options import read_schedule
 from sb3_ext.config.registry import OURS
+from sb3_ext.loops.schedules import read_schedule
 
 __all__ = ["register"]
 

@@ -5,7 +5,7 @@ Those with a ``Default`` are ours. The rest go on to SB3, and a test compares th
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import torch
 from stable_baselines3.common.buffers import ReplayBuffer, RolloutBuffer
@@ -14,6 +14,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from typing_extensions import TypedDict
 
 from sb3_ext._options import ADDITION, COUNT, FIXED, FLAG, FRACTION, LIMIT, NON_NEGATIVE, POSITIVE, Default, Number
+from sb3_ext.functional.critics import LOSS_ADJUSTED
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,17 @@ LEARNING_STARTS = Number(infinite=True)
 GRADIENT_STEPS = Number(at_least=-1, whole=True)
 
 
+class PriorityKind:
+    def allows(self, value: Any) -> bool:
+        return value == LOSS_ADJUSTED if isinstance(value, str) else FLAG.allows(value)
+
+    def __str__(self) -> str:
+        return f"True, False or {LOSS_ADJUSTED!r}"
+
+
 class CommonKwargs(TypedDict, total=False):
+    normalize_observations: Annotated[bool, FLAG, ADDITION, FIXED, Default(False)]
+    layer_norm: Annotated[bool, FLAG, ADDITION, FIXED, Default(False)]
     gamma: Annotated[float, FRACTION]
     tensorboard_log: str | None
     policy_kwargs: dict[str, Any] | None
@@ -67,6 +78,7 @@ class RNDKwargs(TypedDict, total=False):
 
 
 class OnPolicyKwargs(CommonKwargs, StatsKwargs, MaskKwargs, total=False):
+    normalize_actions: Annotated[bool, FLAG, ADDITION, FIXED, Default(False)]
     learning_rate: Annotated[float | Schedule, NON_NEGATIVE]
     n_steps: Annotated[int, COUNT]
     gae_lambda: Annotated[float, FRACTION]
@@ -98,7 +110,8 @@ class ReplayKwargs(CommonKwargs, RNDKwargs, total=False):
     replay_buffer_class: type[ReplayBuffer] | None
     replay_buffer_kwargs: dict[str, Any] | None
     optimize_memory_usage: bool
-    prioritized_replay: Annotated[bool, FLAG, ADDITION, Default(False)]
+    normalize_returns: Annotated[bool, FLAG, ADDITION, Default(False)]
+    prioritized_replay: Annotated[bool | Literal["loss-adjusted"], PriorityKind(), ADDITION, Default(False)]
     prioritized_replay_alpha: Annotated[float, FRACTION, Default(0.6)]
     prioritized_replay_beta0: Annotated[float, FRACTION, Default(0.4)]
     prioritized_replay_eps: Annotated[float, POSITIVE, Default(1e-6)]

@@ -9,7 +9,7 @@ from stable_baselines3.sac.policies import SACPolicy
 from torch import Tensor
 from typing_extensions import Unpack
 
-from sb3_ext._options import ADDITION, NON_NEGATIVE, POSITIVE
+from sb3_ext._options import ADDITION, COUNT, NON_NEGATIVE, POSITIVE
 from sb3_ext.algorithms.kwargs import SACKwargs
 from sb3_ext.algorithms.sac_base import ContinuousSACBase
 from sb3_ext.buffers.batches import Batch, UpdateResult
@@ -24,6 +24,8 @@ class HuberSAC(ContinuousSACBase, SAC):
 
     Takes all of ``stable_baselines3.SAC``'s arguments as keywords, with its defaults, ``rnd_coef`` and the
     ``prioritized_replay`` options. ``huber_delta``, ``critic_learning_rate`` and ``backend`` are as in ``HuberTD3``.
+
+    :param policy_delay: the critics' gradient steps for each step of the actor and the temperature
     """
 
     _loads = ("HuberSAC", "SAC")
@@ -35,18 +37,24 @@ class HuberSAC(ContinuousSACBase, SAC):
         *,
         huber_delta: Annotated[float | None, POSITIVE, ADDITION] = 10.0,
         critic_learning_rate: Annotated[float | Schedule | None, NON_NEGATIVE, ADDITION] = None,
+        policy_delay: Annotated[int, COUNT] = 1,
         backend: Backend = "auto",
         **kwargs: Unpack[SACKwargs],
     ) -> None:
         self.huber_delta = huber_delta
         self.critic_learning_rate = critic_learning_rate
+        self.policy_delay = policy_delay
         self.backend = backend
         super().__init__(policy, env, **self._sb3_kwargs(kwargs))
 
     def _update(self, batch: Batch[Tensor]) -> UpdateResult:
         temperature = self._temperature()
-        actions, log_probs = self._sample_with_fresh_noise(batch.observations)
-        logs = {"ent_coef": temperature, **self._adjust_temperature(-log_probs, self._entropy_target())}
+        logs = {"ent_coef": temperature}
+        if self.use_sde:
+            self.actor.reset_noise()
+        if updates_actor := self._n_updates % self.policy_delay == 0:
+            actions, log_probs = self.actor.action_log_prob(batch.observations)
+            logs |= self._adjust_temperature(-log_probs, self._entropy_target())
 
         with torch.no_grad():
             next_actions, next_log_probs = self.actor.action_log_prob(batch.next_observations)
@@ -56,8 +64,9 @@ class HuberSAC(ContinuousSACBase, SAC):
         loss = critic_loss(errors, batch.weights, self.huber_delta, squared_scale=0.5)
         logs["critic_loss"] = optimizer_step(self.critic.optimizer, loss, "critic loss")
 
-        loss = (temperature * log_probs - smallest(self.critic(batch.observations, actions))).mean()
-        logs["actor_loss"] = optimizer_step(self.actor.optimizer, loss, "actor loss")
+        if updates_actor:
+            loss = (temperature * log_probs - smallest(self.critic(batch.observations, actions))).mean()
+            logs["actor_loss"] = optimizer_step(self.actor.optimizer, loss, "actor loss")
         if self._n_updates % self.target_update_interval == 0:
             polyak_update(self.critic, self.critic_target, self.tau)
         return UpdateResult(logs, errors)

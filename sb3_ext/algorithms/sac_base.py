@@ -4,7 +4,6 @@ import math
 from typing import Any, ClassVar
 
 import torch
-from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.sac.policies import Actor
 from torch import Tensor
 
@@ -95,9 +94,3 @@ class ContinuousSACBase(SACBase):
         if self.target_entropy == "auto":
             return -float(math.prod(self.action_space.shape or ()))
         return float(self.target_entropy)
-
-    def _sample_with_fresh_noise(self, observations: PyTorchObs) -> tuple[Tensor, Tensor]:
-        """Return actions and their log-probabilities, both with gradients."""
-        if self.use_sde:
-            self.actor.reset_noise()
-        return self.actor.action_log_prob(observations)

@@ -70,7 +70,9 @@ class ValueSAC(ContinuousSACBase):
 
     def _update(self, batch: Batch[Tensor]) -> UpdateResult:
         temperature = self._temperature()
-        actions, log_probs = self._sample_with_fresh_noise(batch.observations)
+        if self.use_sde:
+            self.actor.reset_noise()
+        actions, log_probs = self.actor.action_log_prob(batch.observations)
         logs = {"ent_coef": temperature, **self._adjust_temperature(-log_probs, self._entropy_target())}
 
         with torch.no_grad():

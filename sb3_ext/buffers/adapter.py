@@ -1,7 +1,8 @@
 """A common interface to any replay buffer: ours, SB3's or a user's."""
 
 import warnings
-from operator import attrgetter
+from collections.abc import Iterator
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,12 @@ from sb3_ext._patches import any_foreign
 from sb3_ext.buffers import masks, reset_steps, ring
 from sb3_ext.buffers.batches import Batch
 from sb3_ext.buffers.replay import ExtReplayBuffer
+from sb3_ext.functional.observations import map_parts
 
 _PLAIN_CLASSES = (ReplayBuffer, DictReplayBuffer, ExtReplayBuffer)
 _OVERRIDABLE = frozenset({"add", "sample", "_get_samples"})
 _METHODS = attrgetter(*_OVERRIDABLE)
+_BLOCK_ROWS = 256
 
 
 def is_plain(buffer: ReplayBuffer) -> bool:
@@ -66,6 +69,21 @@ def has_nothing_to_sample(buffer: Any) -> bool:
 
 def as_array(part: np.ndarray | Tensor) -> np.ndarray:
     return part.detach().cpu().numpy() if isinstance(part, Tensor) else part
+
+
+def stored_steps(buffer: ReplayBuffer, normalizer: VecNormalize | None) -> Iterator[tuple[Any, ...]]:
+    """Yield observations, rewards, ends of episodes and reset flags, oldest first, in blocks of ``(row, env, ...)``."""
+    rows = (np.arange(buffer.size()) + buffer.pos * buffer.full) % buffer.buffer_size
+    for block in (rows[start : start + _BLOCK_ROWS] for start in range(0, len(rows), _BLOCK_ROWS)):
+        observations: Any = map_parts(itemgetter(block), buffer.observations)
+        rewards, dones, is_reset = buffer.rewards[block], buffer.dones[block] != 0, getattr(buffer, "_is_reset", None)
+        if normalizer is not None:
+            observations, rewards = normalizer.normalize_obs(observations), normalizer.normalize_reward(rewards)
+        yield observations, rewards, dones, np.zeros_like(dones) if is_reset is None else is_reset[block]
+
+
+def has_hindsight(buffer: ReplayBuffer) -> bool:
+    return isinstance(buffer, HerReplayBuffer) or getattr(buffer, "_hindsight", None) is not None
 
 
 def describe_goals(buffer: ReplayBuffer) -> str:

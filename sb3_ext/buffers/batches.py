@@ -44,7 +44,7 @@ class UpdateResult(NamedTuple):
     logs: dict[str, float]
     """They are recorded under ``train/``."""
     errors: Tensor
-    """The TD errors, ``(critics, batch)``, before weights and any Huber loss. Their mean magnitude sets priorities."""
+    """The TD errors, ``(critics, batch)``, before weights and any Huber loss. They set the priorities."""
 
 
 class Minibatch(NamedTuple, Generic[Array]):

@@ -21,6 +21,9 @@ VersionFlag = Annotated[bool, typer.Option("--version", callback=_print_version,
 Algo = Annotated[str, typer.Argument(help="An algorithm in any spelling, such as dual-clip-ppo. See `list`.")]
 EnvId = Annotated[str, typer.Argument(help="A Gymnasium id, such as CartPole-v1, or module:Env-v0.")]
 Run = Annotated[Path, typer.Argument(help="A folder made by train.")]
+Recommended = Annotated[
+    bool, typer.Option("--recommended", help="Start from the algorithm's recipe, and not from the shipped config.")
+]
 ConfigFile = Annotated[
     Path | None, typer.Option("--config", help="A file in RL Zoo's dialect; by default the shipped one.")
 ]

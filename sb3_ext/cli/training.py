@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from sb3_ext import runs
-from sb3_ext.cli.shared import Algo, ConfigFile, EnvId, Overrides, Run, Timesteps, stdout_to_stderr
+from sb3_ext.cli.shared import Algo, ConfigFile, EnvId, Overrides, Recommended, Run, Timesteps, stdout_to_stderr
 
 app = typer.Typer()
 
@@ -15,6 +15,7 @@ app = typer.Typer()
 def train(
     algo: Algo,
     env: EnvId,
+    recommended: Recommended = False,
     config: ConfigFile = None,
     overrides: Overrides = None,
     timesteps: Timesteps = None,
@@ -26,6 +27,7 @@ def train(
         folder = runs.train(
             algo,
             env,
+            recommended=recommended,
             config=config,
             overrides=overrides or (),
             timesteps=timesteps,

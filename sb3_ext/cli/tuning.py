@@ -14,7 +14,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from sb3_ext import tuning
-from sb3_ext.cli.shared import Algo, ConfigFile, EnvId, Timesteps, stdout_to_stderr
+from sb3_ext.cli.shared import Algo, ConfigFile, EnvId, Recommended, Timesteps, stdout_to_stderr
 
 app = typer.Typer()
 
@@ -76,6 +76,7 @@ def tune(
     workers: Workers = 1,
     time_limit: TimeLimit = None,
     timesteps: Timesteps = None,
+    recommended: Recommended = False,
     config: ConfigFile = None,
     overrides: Pins = None,
     space: SpaceFile = None,
@@ -102,11 +103,16 @@ def tune(
 
 
 @app.command()
-def space(algo: Algo, space: SpaceFile = None, overrides: Pins = None) -> None:
+def space(
+    algo: Algo,
+    recommended: Annotated[bool, typer.Option("--recommended", help="Take the space around the recipe.")] = False,
+    space: SpaceFile = None,
+    overrides: Pins = None,
+) -> None:
     """Print a search space as JSON, for `optuna ask --search-space`."""
     from optuna.distributions import distribution_to_json
 
-    distributions = tuning.search_space(algo, space=space, overrides=overrides or ())
+    distributions = tuning.search_space(algo, recommended=recommended, space=space, overrides=overrides or ())
     lines = (f"  {json.dumps(name)}: {distribution_to_json(each)}" for name, each in distributions.items())
     print("{", ",\n".join(lines), "}", sep="\n")
 
@@ -119,6 +125,7 @@ def trial(
     storage: Annotated[str, _STORAGE],
     study_name: Annotated[str, typer.Option(help="The study that was asked.")],
     timesteps: Timesteps = None,
+    recommended: Recommended = False,
     config: ConfigFile = None,
     overrides: Pins = None,
     pruner: Pruner = None,

@@ -4,6 +4,7 @@ import logging
 import re
 import reprlib
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -20,6 +21,8 @@ from sb3_ext.config.plain_data import as_plain_data
 from sb3_ext.config.registry import Algorithm, find_algorithm
 from sb3_ext.config.settings import Normalize, Settings
 from sb3_ext.config.yaml_io import MAX_DEPTH, Document, parse_document, read_document
+from sb3_ext.recipes import RECIPES
+from sb3_ext.recipes.recipe import Recipe, constant_values
 
 Overrides: TypeAlias = Mapping[str, Any] | Iterable[str]
 """Values by dotted key, or ``KEY=VALUE`` texts."""
@@ -27,15 +30,49 @@ Overrides: TypeAlias = Mapping[str, Any] | Iterable[str]
 logger = logging.getLogger("sb3_ext")
 
 
-def load_config(algo: str, env_id: str, path: str | Path | None = None, *overrides: Overrides) -> Config:
-    """Load the config in ``path``, or else the shipped one. A later override wins over an earlier one."""
+def load_config(
+    algo: str, env_id: str, path: str | Path | None = None, *overrides: Overrides, recommended: bool = False
+) -> Config:
+    """Load the config in ``path``, or else the shipped one. A later override wins over an earlier one.
+
+    :param recommended: start from the recipe's constant values, and not from the shipped config.
+        ``runs.recommended.with_task_values`` adds the others.
+    """
     algorithm = find_algorithm(algo)
-    document = shipped_document(algorithm) if path is None else read_document(Path(path))
-    entry = _entry_for(algorithm, env_id, document, is_shipped=path is None)
+    recipe = recipe_of(algorithm) if recommended else {}
+    if path is not None:
+        document = read_document(Path(path))
+    else:
+        document = Document({"default": {}}, f"The recipe of {algo}") if recipe else shipped_document(algorithm)
+    entry = _entry_for(algorithm, env_id, document, is_shipped=path is None, has_recipe=recommended)
     parse_expressions(entry)
+    _add_constant_values(entry, recipe)
     for each in overrides:
         override(entry, each)
     return checked_config(algorithm, env_id, entry)
+
+
+def recipe_of(algorithm: Algorithm) -> Recipe:
+    algorithm.require_recipe()
+    return RECIPES[algorithm.class_name]
+
+
+def _add_constant_values(entry: Document, recipe: Recipe) -> None:
+    """Give the entry those of the recipe's values that it lacks, and that do not depend on the env."""
+    for key, value in deepcopy(constant_values(recipe)).items():
+        outer, _, inner = key.partition(".")
+        if not inner:
+            entry.data.setdefault(key, value)
+        elif isinstance(nested := entry.data.get(outer) or {}, dict):
+            entry.data[outer] = {inner: value} | nested
+
+
+def with_values(base: Config, values: Mapping[str, Any], places: Mapping[str, str]) -> Config:
+    """Return the config with these values set by dotted key. Errors name a value's file and line from ``places``."""
+    entry = Document(deepcopy(base.entry()), base.origin.source, dict(base.origin.places))
+    override(entry, values)
+    entry.places |= {tuple(name.split(".")): places[name] for name in values if name in places}
+    return checked_config(base.algorithm, base.env_id, entry)
 
 
 def stored_config(document: Document) -> Config:
@@ -63,7 +100,9 @@ def entries_of(algorithm: Algorithm, document: Document) -> dict[str, Document]:
     return {"default": replace(document)}
 
 
-def _entry_for(algorithm: Algorithm, env_id: str, document: Document, *, is_shipped: bool) -> Document:
+def _entry_for(
+    algorithm: Algorithm, env_id: str, document: Document, *, is_shipped: bool, has_recipe: bool
+) -> Document:
     spec, entries = env_ids.find_env(env_id), entries_of(algorithm, document)
     if (header := read_header(document)) and header[0] != algorithm:
         logger.warning("%s was written for %s, and is used for %s.", document.source, header[0].name, algorithm.name)
@@ -84,7 +123,7 @@ def _entry_for(algorithm: Algorithm, env_id: str, document: Document, *, is_ship
         advice = f"To use it for {spec.id}, rename its entry to that."
         raise document.error((header[1],), f"This config was written for {header[1]}. {advice}")
     missing = f"No config is shipped for {algorithm.name} on" if is_shipped else f"{document.source} has no entry for"
-    logger.warning("%s %s, so the defaults apply.", missing, spec.id)
+    logger.warning("%s %s, so the %s apply.", missing, spec.id, "recommended settings" if has_recipe else "defaults")
     return Document({}, f"The defaults of {algorithm.name}")
 
 

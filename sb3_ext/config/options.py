@@ -1,16 +1,14 @@
 """Checking the algorithm's options in a config, and turning them into the constructor's arguments."""
 
 import inspect
-import math
 import reprlib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 from stable_baselines3 import SAC
-from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_ext._errors import OptionError, UsageError, suggestion
 from sb3_ext._options import COUNT, FRACTION, NO_DEFAULT, Number, Option, Rule, check_values, declared_options, rules_of
@@ -19,6 +17,7 @@ from sb3_ext.config.imports import find_class
 from sb3_ext.config.registry import Algorithm, find_algorithm
 from sb3_ext.config.settings import Settings
 from sb3_ext.config.yaml_io import TOO_LARGE, Document, Keys, is_too_large
+from sb3_ext.loops.schedules import read_schedule
 
 _SET_BY_THE_RUN = {
     "tensorboard_log": "Write `tensorboard: true`, and the logs go into the run's folder.",
@@ -168,18 +167,6 @@ def _adapter(annotation: Any) -> TypeAdapter[Any]:
 
 def _plain(value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
-
-
-def read_schedule(name: str, text: str) -> Callable[[float], float] | None:
-    """Parse ``lin_X`` or ``lin_X_Y``. Return ``None`` for a number that was written in quotes."""
-    with suppress(ValueError):
-        float(text)
-        return None
-    kind, *ends = text.split("_")
-    with suppress(ValueError):
-        if kind == "lin" and len(ends) in (1, 2) and all(math.isfinite(float(end)) for end in ends):
-            return LinearSchedule(float(ends[0]), float(ends[1]) if ends[1:] else 0.0, 1.0)
-    raise UsageError(f"{name} must be a number, lin_X (from X down to 0) or lin_X_Y (from X to Y); got {text!r}.")
 
 
 def as_arguments(

@@ -21,6 +21,12 @@ class Algorithm(NamedTuple):
             raise UsageError(f"{self.name} needs sb3-contrib: pip install 'sb3-ext[contrib]'")
         return getattr(import_module(self.package), self.class_name)
 
+    def require_recipe(self) -> None:
+        if self.rules_from is not None:
+            raise UsageError(
+                f"{self.name} is not a class of sb3-ext, and so has no recommended settings. {self.rules_from} has."
+            )
+
     def is_off_policy(self) -> bool:
         from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm  # It imports torch.
 

@@ -1,4 +1,4 @@
-"""Return normalisation: the critic learns returns divided by their running standard deviation."""
+"""On-policy return normalisation: the critic learns returns divided by their running standard deviation."""
 
 import warnings
 from typing import Any
@@ -63,13 +63,4 @@ class ReturnNorm(Part):
                 f"This critic learned returns divided by {Moments(*self._moments).scale:.3g}. With "
                 "normalize_returns=False its values are off by that factor until it has relearned them.",
                 stacklevel=4,
-            )
-
-    def warn_if_rewards_are_normalized(self) -> None:
-        normalizer = self.model.get_vec_normalize_env()
-        if self.enabled and normalizer is not None and normalizer.norm_reward:
-            warnings.warn(
-                "normalize_returns=True scales the critic's targets, and VecNormalize(norm_reward=True) scales the "
-                "rewards as well. One is enough: pass norm_reward=False, or normalize_returns=False.",
-                stacklevel=7,
             )

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from sb3_ext._errors import OptionError
 from sb3_ext.buffers import adapter, ring, rollouts
-from sb3_ext.buffers.batches import Batch, Minibatch, map_transitions
+from sb3_ext.buffers.batches import Batch, EncodedBatch, Minibatch, map_transitions
 from sb3_ext.features import bonus_sums
 from sb3_ext.features.part import Part, Saved
 from sb3_ext.functional.moments import Moments
@@ -71,6 +71,10 @@ class RND(Part):
     def _gamma(self) -> float:
         return min(float(self.model.gamma), _LARGEST_GAMMA)
 
+    def _inputs(self, observations: Observations) -> np.ndarray:
+        """RND's own whitening has an epsilon and works in float32, so it starts from what the policy's networks see."""
+        return self.networks.flatten(self.model._observation_norm.normalized(observations))
+
     def _prediction_errors(self, inputs: np.ndarray, *, fit: bool = False) -> np.ndarray:
         """Return the raw bonuses. With ``fit``, the predictor then takes a step to minimise their mean."""
         if (engine := self.model._fused_engine()) is not None:
@@ -113,10 +117,10 @@ class OffPolicyRND(RND):
         """
         if resets is not None and resets.all():
             return
-        inputs = self.networks.flatten(observations)
+        inputs = self._inputs(observations)
         n_envs = len(inputs)
         for index, final in finals:
-            inputs[index] = self.networks.flatten(map_parts(lambda part: np.asarray(part)[None], final))
+            inputs[index] = self._inputs(map_parts(lambda part: np.asarray(part)[None], final))
         # The statistics move slowly, and a block of small observations costs little more than a single one.
         waiting = len(self._waiting_inputs) + inputs.size
         if resets is None and waiting < min(_BLOCK_SIZE, self._moments[0] // 4):
@@ -135,7 +139,8 @@ class OffPolicyRND(RND):
 
     def add_bonus(self, drawn: Any) -> Any:
         """Add the bonus to the rewards of what a sampler drew, and train the predictor on it."""
-        inputs = self.networks.flatten(map_parts(adapter.as_array, drawn.next_observations))
+        flatten = self.networks.flatten if type(drawn) is EncodedBatch else self._inputs  # That one is normalised.
+        inputs = flatten(map_parts(adapter.as_array, drawn.next_observations))
         bonuses = self.model.rnd_coef * self._bonuses(self._prediction_errors(inputs, fit=True))
 
         def add(batch: Batch[Any]) -> Batch[Any]:
@@ -172,7 +177,7 @@ class OnPolicyRND(RND):
             put(next_observations, (step, env), final)
 
         def inputs(slots: np.ndarray) -> np.ndarray:
-            return self.networks.flatten(ring.take(next_observations, slots))
+            return self._inputs(ring.take(next_observations, slots))
 
         chunks = _split(transitions, rollouts.CHUNK_SIZE)
         for chunk in chunks:

@@ -7,6 +7,9 @@ from torch import Tensor
 
 from sb3_ext.functional.shapes import require_same_shape
 
+LOSS_ADJUSTED = "loss-adjusted"
+"""The value of ``prioritized_replay`` for the priorities of Fujimoto, Meger and Precup (2020)."""
+
 
 def huber(error: Tensor, delta: float) -> Tensor:
     """Return ``error² / 2`` up to ``delta``, and a straight line of slope ``delta`` beyond it (Huber, 1964)."""

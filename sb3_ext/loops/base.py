@@ -1,5 +1,6 @@
 """What the on-policy and off-policy loops share: options, parts, the backend, ``predict`` and ``learn``."""
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -16,27 +17,33 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv
 from typing_extensions import Self
 
-from sb3_ext._errors import NonFiniteError, reporting_nan_outputs, require_finite
+from sb3_ext._errors import NonFiniteError, OptionError, reporting_nan_outputs, require_finite
 from sb3_ext._options import Default, Number, check_names, check_values, copy_dicts, rules_of, without_numpy_scalars
 from sb3_ext._patches import is_patched
 from sb3_ext.buffers.infos import existing, is_episode_summary
 from sb3_ext.features.action_masks import ActionMasks
+from sb3_ext.features.observation_norm import ObservationNorm
 from sb3_ext.features.part import Part
 from sb3_ext.features.rnd import RND
+from sb3_ext.features.scale_check import ScaleCheck, warn_if_normalized_twice
 from sb3_ext.functional.observations import Observations, named_parts
 from sb3_ext.loops.backend import Backend, BackendChoice, device_for
 from sb3_ext.loops.callbacks import runs_user_code
 from sb3_ext.loops.env_step import EnvStepper
 from sb3_ext.loops.model_zip import ModelZip, existing_file, warn_of_dropped_statistics
+from sb3_ext.loops.recommended import EnvSource, build_recommended
 from sb3_ext.loops.save_load import SaveLoad
 from sb3_ext.loops.schedules import Schedules, progress_remaining
 from sb3_ext.loops.spaces import check_action_kind, check_extractor, check_spaces, check_squashed_actions
 from sb3_ext.loops.threads import PolicyLock, predict_with_copy
 from sb3_ext.loops.vector_env import AnyEnv, VectorAdapter, adapter_in
 from sb3_ext.policies.extractors import extractor_of, widen_observation_space, widened, with_fitting_extractor
+from sb3_ext.policies.layer_norm import insert_layer_norms
+from sb3_ext.policies.normalization import install_normalizer
 from sb3_ext.policies.offsets import Offsets
 
 _ENDLESS = 2**53  # A call for more steps, as in `learn(math.inf)`, is one that a callback will stop.
+_BUILT_IN = ("normalize_observations", "normalize_actions", "layer_norm")
 
 
 class Loop(SaveLoad):
@@ -49,9 +56,13 @@ class Loop(SaveLoad):
 
     backend: Backend
     gamma: float
+    normalize_observations: bool
+    normalize_returns: bool
+    layer_norm: bool
     # A class that does not take these options has them switched off.
     use_action_masks = False
     rnd_coef = 0.0
+    normalize_actions = False
 
     _rnd: RND
     _stepper: EnvStepper | None = None
@@ -59,7 +70,21 @@ class Loop(SaveLoad):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._masks, self._schedules, self._policy_lock = ActionMasks(self), Schedules(self), PolicyLock()
+        self._observation_norm, self._scale_check = ObservationNorm(self), ScaleCheck(self)
         super().__init__(*args, **kwargs)
+
+    @classmethod
+    def recommended(cls, env: EnvSource, *, seed: int | None = None, **options: Any) -> Self:
+        """Return a model whose policy, number of envs and settings are chosen to learn with no tuning, in any units.
+
+        The settings depend only on the env's spaces. They may improve from one release to the next.
+
+        :param env: an id, a class or a factory, from which several envs are made; or an env or a ``VecEnv`` to use
+        :param options: they override the recipe's: any of the constructor's keywords, ``policy`` and ``n_envs``.
+            ``policy_kwargs`` is merged with the recipe's.
+        """
+        model: Self = build_recommended(cls, env, seed, options)
+        return model
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Give a copied or unpickled model its own parts, and make it choose its own backend."""
@@ -83,9 +108,13 @@ class Loop(SaveLoad):
             env = VectorAdapter(env)
         # SB3's wrappers fail on some spaces, so this comes first. SB3 converts an env of the old Gym package.
         if isinstance(env, gymnasium.Env | VecEnv):
-            check_action_kind(env.action_space, cls._action_kinds, cls.__name__)
-            check_spaces(env.observation_space, env.action_space)
+            cls._check_env_spaces(env)
         return super()._wrap_env(env, verbose, monitor_wrapper)
+
+    @classmethod
+    def _check_env_spaces(cls, env: gymnasium.Env[Any, Any] | VecEnv) -> None:
+        check_action_kind(env.action_space, cls._action_kinds, cls.__name__)
+        check_spaces(env.observation_space, env.action_space)
 
     def _setup_model(self) -> None:
         # `load` sets options after the constructor, so only this method sees them all.
@@ -99,6 +128,11 @@ class Loop(SaveLoad):
         self._schedules.forget()
         self._offsets = Offsets(self.observation_space, self.action_space)
         self._offsets.install(self.policy)
+        if self.normalize_actions and isinstance(self.action_space, gymnasium.spaces.Box):
+            self._offsets.install_action_scaling(self.policy)
+        if self.normalize_observations:
+            install_normalizer(self.policy, self.observation_space)
+        self._built_with = {name: getattr(self, name) for name in _BUILT_IN}
         self._backend_choice = BackendChoice()
         if self.backend == "fused":
             self._fused_engine()
@@ -123,6 +157,8 @@ class Loop(SaveLoad):
         """Build networks and buffers. SB3's come first, so that a seed gives the weights that it gives in SB3."""
         with self._fitting_spaces():
             super()._setup_model()  # type: ignore[safe-super]
+        if self.layer_norm and not insert_layer_norms(self.policy):
+            warnings.warn("layer_norm=True has no effect, since the policy has no hidden linear layer.", stacklevel=2)
         if self._rnd.is_built:
             self._rnd.build()
 
@@ -173,7 +209,7 @@ class Loop(SaveLoad):
 
     def _excluded_save_params(self) -> list[str]:
         parts = [name for name, value in vars(self).items() if isinstance(value, Part)]
-        own = ["backend", "_backend_choice", "_offsets", "_stepper", "_policy_lock", "_chose_device"]
+        own = ["backend", "_backend_choice", "_offsets", "_stepper", "_policy_lock", "_chose_device", "_built_with"]
         return [*super()._excluded_save_params(), *parts, *own]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
@@ -292,6 +328,7 @@ class Loop(SaveLoad):
         try:
             with checks:
                 yield
+            self._scale_check.stop()
         except NonFiniteError as error:
             self._last_obs = None  # The envs have moved on, so a further `learn` must reset them.
             error.args = (f"Training stopped after {self.num_timesteps} steps: {error}. The weights are unharmed.",)
@@ -337,13 +374,18 @@ class Loop(SaveLoad):
         if (vector := adapter_in(self.env)) is not None and not vector.has_started:
             self._last_obs = None
         resets_envs = reset_num_timesteps or self._last_obs is None
+        for name in (name for name, value in self._built_with.items() if getattr(self, name) != value):
+            raise OptionError(f"{name} cannot be changed, since the policy was built with {self._built_with[name]}.")
+        warn_if_normalized_twice(self)
         self._before_learning(resets_envs)
+        self._scale_check.start()
         stepper = self._stepper = self._new_stepper(self.env)
         with stepper.resetting():
             started = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
             if resets_envs:
                 self._last_obs = stepper.checked_copy_of_reset(self._last_obs)
-        if (total := started[0]) < _ENDLESS:
+        self._fit_to_budget(total := started[0])
+        if total < _ENDLESS:
             self._schedules.warn_if_exhausted(self._step_size_schedules(), self._update_steps(total), total)
         return started
 
@@ -359,6 +401,9 @@ class Loop(SaveLoad):
                 self.ep_info_buffer.append(info["episode"])  # type: ignore[union-attr]
             if "is_success" in info and info["is_success"] is not None and dones is not None and dones[index]:
                 self.ep_success_buffer.append(info["is_success"])  # type: ignore[union-attr]
+
+    def _fit_to_budget(self, total_timesteps: int) -> None:
+        """Set what depends on the step count at which this call of ``learn`` will end."""
 
     def _before_learning(self, resets_envs: bool) -> None:
         """Check and prepare what one call of ``learn`` needs."""

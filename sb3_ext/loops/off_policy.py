@@ -1,6 +1,7 @@
 """The off-policy loop: act and store, then sample, update and log."""
 
 import io
+import warnings
 from abc import abstractmethod
 from copy import deepcopy
 from functools import cached_property, partial
@@ -22,13 +23,16 @@ from sb3_ext._errors import OptionError, reporting_nan_outputs
 from sb3_ext.buffers import adapter, reset_steps, ring
 from sb3_ext.buffers.batches import UpdateResult
 from sb3_ext.buffers.replay import ExtReplayBuffer
+from sb3_ext.features.reward_scaling import RewardScaling
 from sb3_ext.features.rnd import OffPolicyRND
+from sb3_ext.functional.critics import LOSS_ADJUSTED
 from sb3_ext.functional.observations import put
 from sb3_ext.loops import random_actions, raw_steps, steady_state
 from sb3_ext.loops.base import Loop
 from sb3_ext.loops.callbacks import may_read_locals
 from sb3_ext.loops.env_step import EnvStepper, final_observations
 from sb3_ext.loops.model_zip import ModelZip
+from sb3_ext.loops.recommended import BudgetWarmUp
 from sb3_ext.loops.recording import averages, record_training
 from sb3_ext.loops.replay_setup import stock_n_step_corrections
 from sb3_ext.loops.samplers import Sampler
@@ -48,12 +52,13 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
 
     critic: Any
     critic_learning_rate: Any = None
-    prioritized_replay: bool
+    prioritized_replay: bool | str
     _is_curious: bool
     _rnd: OffPolicyRND
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._rnd, self._sampler = OffPolicyRND(self), self._sampler_class(self)
+        self._reward_scaling, self._warm_up = RewardScaling(self), BudgetWarmUp(self)
         super().__init__(*args, **kwargs)
 
     @abstractmethod
@@ -74,6 +79,12 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
     def _check_options(self) -> None:
         super()._check_options()
         self._check_schedule("critic_learning_rate")
+        if self.prioritized_replay == LOSS_ADJUSTED and getattr(self, "huber_delta", None) is None:
+            lack = "Set huber_delta" if hasattr(self, "huber_delta") else f"{type(self).__name__} has none"
+            raise OptionError(
+                f"prioritized_replay={LOSS_ADJUSTED!r} needs a Huber loss, which stands in for importance weights. "
+                f"{lack}. Otherwise pass prioritized_replay=True."
+            )
         if isinstance(self.train_freq, list):  # JSON and YAML have no tuples.
             self.train_freq = tuple(self.train_freq)
         self._convert_train_freq()
@@ -121,6 +132,15 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_is_continuous"]
 
+    def _apply_changes(self, saved_zip: ModelZip, changes: dict[str, Any]) -> None:
+        super()._apply_changes(saved_zip, changes)
+        if self._n_updates and bool(self.normalize_returns) != bool(saved_zip.entries.get("normalize_returns")):
+            warnings.warn(
+                f"With normalize_returns={self.normalize_returns}, values are in other units than those that this "
+                "model learned, until it has relearned them.",
+                stacklevel=3,
+            )
+
     @classmethod
     def _corrections(cls, saved_zip: ModelZip) -> dict[str, Any]:
         return stock_n_step_corrections(saved_zip) if saved_zip.is_stock else {}
@@ -137,6 +157,33 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
             raise ValueError(f"The replay buffer was filled by {buffer.n_envs} envs, and this model has {self.n_envs}.")
         if resets_envs:
             adapter.end_episodes(buffer)
+            self._reward_scaling.end_episodes()
+        self._start_statistics()
+
+    def _fit_to_budget(self, total_timesteps: int) -> None:
+        self._warm_up.start(total_timesteps)
+
+    def _start_statistics(self) -> None:
+        """Statistics that are still empty take in what was stored before: demonstrations, or a loaded buffer."""
+        self._observation_norm.pools_goals = adapter.has_hindsight(self._sampler.buffer())
+        observes, scales = self._observation_norm.lacks_samples(), self._reward_scaling.lacks_samples()
+        for buffer in self._sampler.sources() if observes or scales else ():
+            for observations, *steps in adapter.stored_steps(buffer, self._vec_normalize_env):
+                if observes:
+                    self._observation_norm.observe(observations, steps[2])
+                for step in zip(*steps, strict=True) if scales else ():
+                    self._reward_scaling.observe(*step)
+            if scales:
+                self._reward_scaling.end_episodes()
+
+    def _observe_step(self, rewards: np.ndarray, dones: np.ndarray, resets: np.ndarray | None = None) -> None:
+        """Add the step that is about to be stored to the statistics."""
+        if self.normalize_observations:
+            self._observation_norm.observe(self._last_obs, resets)  # type: ignore[arg-type]
+        if self.normalize_returns:
+            self._reward_scaling.observe(rewards, dones, resets)
+        if self._scale_check.remaining_steps:
+            self._scale_check.observe(self._last_obs, rewards, dones)  # type: ignore[arg-type]
 
     def _new_stepper(self, env: VecEnv) -> EnvStepper:
         return EnvStepper(env, for_replay=True, with_masks=self._masks.enabled, engine=self._backend_choice.engine)
@@ -187,7 +234,8 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
                 # Even if it stops training, the envs have taken this step, so it is stored.
                 continue_training = bool(callback.on_step())
             self._update_info_buffer(infos, dones)
-            if (resets := stepper.resets) is None:
+            self._observe_step(rewards, dones, resets := stepper.resets)
+            if resets is None:
                 self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)
             else:
                 with reset_steps.marking(replay_buffer, resets):
@@ -314,6 +362,8 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
         engine, buffer = self._backend_choice.resolve(self, False), self._sampler.buffer()
         if adapter.has_nothing_to_sample(buffer):
             return
+        if not self._n_updates:
+            self._start_statistics()
         if engine is None:
             engine = TorchOffPolicyEngine(self)
             self.policy.set_training_mode(True)
@@ -336,8 +386,10 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
 
         if self._backend_choice.engine is None:
             detach_distributions(self.policy)
-        if self.prioritized_replay:
+        if self.prioritized_replay and self.prioritized_replay != LOSS_ADJUSTED:
             self.logger.record("train/prioritized_replay_beta", buffer.beta)  # type: ignore[attr-defined]
+        if self.normalize_returns:
+            self.logger.record("train/return_scale", self._reward_scaling.scale())
         record_training(self.logger, self._n_updates, history[0] if len(history) == 1 else averages(history))
 
     def _apply_critic_rate(self, progress_remaining: float | None = None) -> float | None:

@@ -35,6 +35,8 @@ from sb3_ext.loops.torch_engine import TorchOnPolicyEngine, detach_distributions
 from sb3_ext.loops.vector_env import has_reset_steps, refusal
 from sb3_ext.policies.offsets import stored_action_space
 
+_LEAST_FIRST_SAMPLES, _LEAST_FIRST_STEPS = 256, 16
+
 
 class OnPolicyLoop(Loop, OnPolicyAlgorithm):
     """An algorithm supplies ``_losses`` and ``_log_losses``.
@@ -45,7 +47,6 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
     _action_kinds = SUPPORTED
 
     normalize_advantage: bool
-    normalize_returns: bool
     recompute_advantage = False
     schedule_per_minibatch = False
     _rnd: OnPolicyRND
@@ -108,7 +109,6 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
             raise OptionError(f"{option} cannot work with a custom {type(self.rollout_buffer).__name__}.")
         if has_reset_steps(self.env):
             self._check_reset_steps_are_skipped()
-        self._return_norm.warn_if_rewards_are_normalized()
 
     def _check_reset_steps_are_skipped(self) -> None:
         if not rollouts.is_plain(self.rollout_buffer):
@@ -139,6 +139,9 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
         assert self._last_obs is not None
         assert self._last_episode_starts is not None
         self._engine(acting=True).set_training_mode(False)
+        self._observation_norm.observe_held_rollout()  # A subclass's `train` may not have done so.
+        if self._observation_norm.lacks_samples():
+            self._start_statistics(env)
         rollout_buffer.reset()
         if self.use_sde:
             self._reset_noise(env.num_envs)
@@ -175,6 +178,8 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
                     self._last_obs, self._last_episode_starts = new_obs, episode_starts
                     return False
             self._update_info_buffer(infos, dones)
+            if self._scale_check.remaining_steps:
+                self._scale_check.observe(self._last_obs, rewards, dones)
             stored = rewards
             if True in dones.tolist():
                 endings += (ended := [(n_steps, index, final) for index, final in final_observations(dones, infos)])
@@ -186,6 +191,7 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
         writer.flush()
         rollouts.mark_reset_steps(rollout_buffer, resets)
         self._extras = {"mask_bias": np.array(biases)} if self._masks.enabled else {}
+        self._observation_norm.hold_rollout(rollout_buffer)
         self._rnd.observe_rollout(rollout_buffer, endings)
         values = self._estimate_advantages(rollout_buffer)
         if calls_back:
@@ -193,10 +199,25 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
         callback.on_rollout_end()
         return True
 
+    def _start_statistics(self, env: VecEnv) -> None:
+        """Take steps that are neither counted nor trained on, since the first rollout needs observation statistics."""
+        assert self._last_obs is not None
+        stepper, for_env = self._stepper_for(env), self._action_translator()
+        for _ in range(max(_LEAST_FIRST_SAMPLES // env.num_envs, _LEAST_FIRST_STEPS)):
+            if self.use_sde:
+                self._reset_noise(env.num_envs)
+            actions = self._engine(acting=True).act(self._last_obs, 1.0, self._masks.bias(self._masks.read(env)))[0]
+            new_obs, _, dones, _ = stepper.step(for_env(actions))
+            self._observation_norm.observe(self._last_obs, stepper.resets)
+            self._last_obs = new_obs
+            self._last_episode_starts = dones if stepper.resets is None else dones | stepper.resets
+
     def _action_translator(self) -> Callable[[np.ndarray], np.ndarray]:
         """Return the function that clips, unscales or shifts the policy's actions for the env."""
         if not isinstance(space := self.action_space, spaces.Box):
             return self._offsets.actions_to_env
+        if self.policy.squash_output and not self._offsets.is_irregular_box:
+            return self.policy.unscale_action
         if self.policy.squash_output:
             return lambda actions: self._offsets.actions_to_env(self.policy.unscale_action(actions))
         if self._offsets.is_irregular_box:
@@ -296,6 +317,7 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
         self._log_losses(epochs, settings)
         self._log_rollout(engine, buffer)
         self._return_norm.update_scale(engine, buffer.values)
+        self._observation_norm.observe_held_rollout()
 
     def _minibatch_progress(self, count: int) -> list[float]:
         """Return even steps from the last rollout's progress to this one's, which SB3 would use throughout."""

@@ -19,6 +19,7 @@ from sb3_ext.buffers import adapter
 from sb3_ext.buffers.memory import require_memory
 from sb3_ext.buffers.replay import ExtReplayBuffer
 from sb3_ext.features.part import Part
+from sb3_ext.functional.critics import LOSS_ADJUSTED
 from sb3_ext.loops.model_zip import ModelZip, existing_file
 from sb3_ext.loops.vector_env import has_reset_steps, refusal
 from sb3_ext.policies.offsets import stored_action_space
@@ -58,7 +59,8 @@ class ReplaySetup(Part):
             kwargs["env"] = self._env_for_hindsight()
         if issubclass(buffer_class, ExtReplayBuffer):
             for name, option in _SETTINGS.items():
-                if kwargs.setdefault(name, getattr(model, option)) != getattr(model, option):
+                value = bool(model.prioritized_replay) if name == "prioritized" else getattr(model, option)
+                if kwargs.setdefault(name, value) != value:
                     raise OptionError(f"Give the model {option}, in place of replay_buffer_kwargs[{name!r}].")
         else:
             self._check_other_buffer(buffer_class, kwargs)
@@ -101,8 +103,8 @@ class ReplaySetup(Part):
             raise OptionError(refusal(subject, "Leave replay_buffer_class out, subclass sb3_ext.ExtReplayBuffer"))
         if asked := [name for name in ("prioritized_replay", "use_action_masks") if getattr(self.model, name)]:
             raise OptionError(
-                f"{asked[0]}=True cannot work with this {buffer_class.__name__}, which does its own sampling. "
-                "Leave replay_buffer_class out, or subclass sb3_ext.ExtReplayBuffer."
+                f"{asked[0]}={getattr(self.model, asked[0])!r} cannot work with this {buffer_class.__name__}, which "
+                "does its own sampling. Leave replay_buffer_class out, or subclass sb3_ext.ExtReplayBuffer."
             )
 
     def _is_stock_n_step(self, buffer: ReplayBuffer) -> bool:
@@ -124,12 +126,17 @@ class ReplaySetup(Part):
                 return buffer
             buffer = model.replay_buffer = ExtReplayBuffer._from_stock(buffer)
         model._masks.allocate(buffer)
-        alpha, eps = model.prioritized_replay_alpha, model.prioritized_replay_eps
-        buffer._configure(model.n_steps, model.gamma, model.prioritized_replay, alpha, self._beta(), eps)
+        priorities = bool(model.prioritized_replay), model.prioritized_replay_alpha, self._beta(), self._eps()
+        buffer._configure(model.n_steps, model.gamma, *priorities)
         buffer._first_sampled_at = math.inf  # This model will update the priorities, so the buffer need not warn.
         return buffer
 
+    def _eps(self) -> float:
+        return 0.0 if self.model.prioritized_replay == LOSS_ADJUSTED else float(self.model.prioritized_replay_eps)
+
     def _beta(self) -> float:
+        if self.model.prioritized_replay == LOSS_ADJUSTED:  # Every importance weight is then 1.
+            return 0.0
         return float(1 - (1 - self.model.prioritized_replay_beta0) * self.model._current_progress_remaining)
 
     @contextmanager

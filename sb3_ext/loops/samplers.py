@@ -10,6 +10,7 @@ from sb3_ext.buffers import adapter
 from sb3_ext.buffers.replay import ExtReplayBuffer
 from sb3_ext.demonstrations import batches
 from sb3_ext.demonstrations.checking import as_buffer
+from sb3_ext.functional.critics import LOSS_ADJUSTED
 from sb3_ext.functional.windows import sequence_errors
 from sb3_ext.loops.replay_setup import ReplaySetup
 
@@ -17,21 +18,30 @@ from sb3_ext.loops.replay_setup import ReplaySetup
 class Sampler(ReplaySetup):
     """Draws a ``Batch`` of transitions, uniformly or by priority, from any kind of replay buffer."""
 
+    def sources(self) -> list[ReplayBuffer]:
+        """Return the buffers that batches are drawn from."""
+        return [self.buffer()]
+
     def draw(self, size: int) -> Any:
         model = self.model
         buffer, normalizer, masked = model.replay_buffer, model._vec_normalize_env, model.use_action_masks
         engine = model._backend_choice.engine
         # Where the stored arrays need no processing, the fused backend reads the same samples with a kernel.
         if engine is not None and not masked and (reader := engine.reader(buffer, size, normalizer)):
-            batch, self._indices = reader.draw(model.gamma, reads=model._is_curious)
-        else:
-            batch, self._indices = adapter.draw_batch(buffer, size, model.gamma, normalizer, masked=masked)
-        return batch
+            batch, self._indices = reader.draw(model.gamma, model._reward_scaling.scale(), reads=model._is_curious)
+            return batch
+        batch, self._indices = adapter.draw_batch(buffer, size, model.gamma, normalizer, masked=masked)
+        return model._reward_scaling.applied_to(batch)
 
     def update_priorities(self, errors: np.ndarray) -> None:
         """:param errors: the absolute TD error of each sample of the last batch"""
         if self._indices is not None:
-            self.model.replay_buffer.update_priorities(self._indices, errors)
+            self.model.replay_buffer.update_priorities(self._indices, self._for_priorities(errors))
+
+    def _for_priorities(self, errors: np.ndarray) -> np.ndarray:
+        """Loss-adjusted priorities are kept relative to that of ``huber_delta``, so that the smallest is always 1."""
+        model = self.model
+        return np.maximum(errors / model.huber_delta, 1) if model.prioritized_replay == LOSS_ADJUSTED else errors
 
 
 class SequenceSampler(Sampler):
@@ -60,12 +70,12 @@ class SequenceSampler(Sampler):
         self._indices, weights = buffer.draw(size)
         sequences = buffer.read(self._indices, weights, model.burn_in, model.gamma, model._vec_normalize_env)
         self._is_real = sequences.is_real
-        return sequences
+        return model._reward_scaling.applied_to(sequences)
 
     def update_priorities(self, errors: np.ndarray) -> None:
         if self.model.prioritized_replay:
-            per_sequence = sequence_errors(errors, self._is_real)
-            self.model.replay_buffer.update_priorities(self._indices, per_sequence, self.model.prioritized_replay_eps)
+            per_sequence = sequence_errors(self._for_priorities(errors), self._is_real)
+            self.model.replay_buffer.update_priorities(self._indices, per_sequence, self._eps())
 
 
 class DemonstrationSampler(Sampler):
@@ -96,8 +106,11 @@ class DemonstrationSampler(Sampler):
         if masked and own._expert._masks is None:
             raise OptionError("use_action_masks=True cannot train on demonstrations that were read without masks.")
         alpha, bonus = model.prioritized_replay_alpha, model.demo_priority_bonus
-        own._expert._configure(model.n_steps, model.gamma, model.prioritized_replay, alpha, own.beta, bonus)
+        own._expert._configure(model.n_steps, model.gamma, own._prioritized, alpha, own.beta, bonus)
         return own._expert
+
+    def sources(self) -> list[ReplayBuffer]:
+        return [self.expert_buffer(), self.buffer()]
 
     def _is_new(self, given: Any) -> bool:
         is_same_name = isinstance(given, str) and isinstance(self.source, str) and given == self.source
@@ -107,9 +120,10 @@ class DemonstrationSampler(Sampler):
         model = self.model
         self._buffers = [self.expert_buffer(), model.replay_buffer]
         self._slots, weights = batches.draw(self._buffers[0], self._buffers[1], size, model._expert_share())
-        return batches.read(self._buffers, self._slots, weights, model._vec_normalize_env, model.use_action_masks)
+        drawn = batches.read(self._buffers, self._slots, weights, model._vec_normalize_env, model.use_action_masks)
+        return model._reward_scaling.applied_to(drawn)
 
     def update_priorities(self, errors: np.ndarray) -> None:
-        parts = np.split(errors, [len(self._slots[0])])
+        parts = np.split(self._for_priorities(errors), [len(self._slots[0])])
         for buffer, slots, part in zip(self._buffers, self._slots, parts, strict=True):
             buffer.update_priorities(slots, part)

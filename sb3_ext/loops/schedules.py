@@ -1,11 +1,16 @@
-"""Keeping schedules in step with their options, and warning of a call of ``learn`` that starts at a schedule's end."""
+"""Reading schedules, keeping them in step with their options, and warning of a ``learn`` that starts at one's end."""
 
+import math
 import warnings
+from collections.abc import Callable
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
+from stable_baselines3.common.utils import LinearSchedule
 
+from sb3_ext._errors import UsageError
 from sb3_ext.features.part import Part
 
 _LEAST_SHARE = 0.05
@@ -15,6 +20,18 @@ _MOST_POINTS = 100
 def progress_remaining(num_timesteps: int, total_timesteps: int) -> float:
     """Return 1 at the start of training and 0 at its end, and never a number outside those."""
     return min(1.0, max(0.0, 1.0 - num_timesteps / max(total_timesteps, 1)))
+
+
+def read_schedule(name: str, text: str) -> Callable[[float], float] | None:
+    """Parse ``lin_X`` or ``lin_X_Y``. Return ``None`` for a number that was written in quotes."""
+    with suppress(ValueError):
+        float(text)
+        return None
+    kind, *ends = text.split("_")
+    with suppress(ValueError):
+        if kind == "lin" and len(ends) in (1, 2) and all(math.isfinite(float(end)) for end in ends):
+            return LinearSchedule(float(ends[0]), float(ends[1]) if ends[1:] else 0.0, 1.0)
+    raise UsageError(f"{name} must be a number, lin_X (from X down to 0) or lin_X_Y (from X to Y); got {text!r}.")
 
 
 class Schedules(Part):

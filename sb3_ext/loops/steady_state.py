@@ -45,12 +45,15 @@ def run(model: Any, callback: BaseCallback, log_interval: int | None) -> None:
         return
     add = buffer.add if type(buffer) is ExtReplayBuffer else partial(ring.append, buffer)
     step, noise, optimizers = model._stepper.step, model.action_noise, model._optimizers()
+    observes = model.normalize_observations or model.normalize_returns or model._scale_check.remaining_steps
     for _ in range(count):
         for _ in range(n_steps):
             actions, stored = model._with_noise(model._explore(engine), noise)
             new_obs, rewards, dones, infos = step(actions)
             model.num_timesteps += n_envs
             model._update_info_buffer(infos, dones)
+            if observes:
+                model._observe_step(rewards, dones)
             if (has_ended := True in dones.tolist()) or normalizer is not None:
                 model._store_transition(buffer, stored, new_obs, rewards, dones, infos)
             else:
@@ -62,10 +65,12 @@ def run(model: Any, callback: BaseCallback, log_interval: int | None) -> None:
                 model._end_episode(index, noise, log_interval)
 
         model._update_learning_rate(optimizers)
-        history = []
+        history, return_scale = [], 1.0
+        if model.normalize_returns:
+            model.logger.record("train/return_scale", return_scale := model._reward_scaling.scale())
         for _ in range(n_updates):
             model._n_updates += 1
-            batch, _ = reader.draw(model.gamma, False)
+            batch, _ = reader.draw(model.gamma, return_scale, False)
             history.append(engine.update(batch)[0])
             model._after_update(batch, history[-1])
         record_training(model.logger, model._n_updates, averages(history) if n_updates > 1 else history[0])

@@ -19,6 +19,7 @@ from torch.distributions import Distribution
 from sb3_ext._errors import reporting_nan_outputs, require_finite
 from sb3_ext.buffers import adapter, rollouts
 from sb3_ext.buffers.batches import Batch, Minibatch, map_arrays, map_transitions
+from sb3_ext.functional.critics import LOSS_ADJUSTED
 from sb3_ext.functional.observations import Observations
 from sb3_ext.functional.optimization import clip_gradients, take_step
 
@@ -28,10 +29,11 @@ class TorchOffPolicyEngine:
         self._model = model
 
     def update(self, drawn: Any) -> tuple[dict[str, float], np.ndarray]:
-        """Take one gradient step. Return the logs, and each sample's absolute TD error, averaged over the critics."""
+        """Take one gradient step. Return the logs, and each sample's absolute TD error, as its priority needs it."""
         with reporting_nan_outputs():
             logs, errors = self._model._update(map_transitions(drawn, self._tensors))
-        return logs, adapter.as_array(errors.detach().abs().mean(dim=0))
+        reduce: Any = Tensor.amax if self._model.prioritized_replay == LOSS_ADJUSTED else Tensor.mean
+        return logs, adapter.as_array(reduce(errors.detach().abs(), dim=0))
 
     def _tensors(self, arrays: Batch[Any]) -> Batch[Tensor]:
         batch: Batch[Tensor] = map_arrays(arrays, partial(torch.as_tensor, device=self._model.device))

@@ -15,6 +15,9 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_ext.functional.observations import named_parts
 
+UNSCALED_BOUND = 1e30
+"""A bound beyond this only stands for "no limit", so ``normalize_actions`` leaves its dimension as it is."""
+
 
 def start_of(space: spaces.Space[Any]) -> np.ndarray | None:
     """Return the lowest value of a discrete space, or ``None`` if that is 0 or the space is not discrete."""
@@ -89,6 +92,17 @@ class Offsets:
             vars(policy)["predict"] = partial(self._predict, policy)
         if self.is_irregular_box:
             vars(policy).update(scale_action=partial(self._scale), unscale_action=partial(self._unscale))
+
+    def install_action_scaling(self, policy: BasePolicy) -> None:
+        """Make an on-policy policy act in [-1, 1]. SB3 calls ``unscale_action`` for one that squashes its output."""
+        is_scaled = np.maximum(-self._low, self._high) <= UNSCALED_BOUND
+        low, high = np.where(is_scaled, self._low, -1), np.where(is_scaled, self._high, 1)
+        dtype = np.float64 if self.is_irregular_box else policy.action_space.dtype
+        arrays = (np.asarray(each, dtype) for each in ((high - low) / 2, (high + low) / 2, self._low, self._high))
+        vars(policy).update(_squash_output=True, unscale_action=partial(self._unscale_and_clip, *arrays))
+
+    def _unscale_and_clip(self, half_range: Any, center: Any, low: Any, high: Any, action: np.ndarray) -> Any:
+        return np.minimum(np.maximum(action * half_range + center, low), high)
 
     @staticmethod
     def installed(method: Any) -> bool:

@@ -11,7 +11,6 @@ from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise, NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 from stable_baselines3.common.vec_env import VecEnv
@@ -21,6 +20,7 @@ from sb3_ext.config.config import Config
 from sb3_ext.config.imports import find_class
 from sb3_ext.config.options import as_arguments, located, options_for
 from sb3_ext.loops.off_policy import OffPolicyLoop
+from sb3_ext.recipes.recipe import policy_name
 from sb3_ext.runs.environments import ARGUMENT_ERRORS, reporting_setting_errors, resolve_calls
 from sb3_ext.runs.evaluation import uses_action_masks
 
@@ -40,9 +40,7 @@ def with_defaults(config: Config, env: VecEnv) -> Config:
 
 
 def _default_policy(config: Config, space: spaces.Space[Any]) -> str:
-    kind = "MultiInput" if isinstance(space, spaces.Dict) else "Cnn" if is_image_space(space) else "Mlp"
-    aliases: list[str] = list(config.algorithm.load_class().policy_aliases)
-    return next((alias for alias in aliases if alias.startswith(kind)), aliases[0])
+    return policy_name(space, list(config.algorithm.load_class().policy_aliases))
 
 
 def make_model(config: Config, env: VecEnv, **replaced: Any) -> Any:

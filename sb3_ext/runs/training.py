@@ -26,6 +26,7 @@ from sb3_ext.runs.model_factory import make_callbacks
 from sb3_ext.runs.model_files import save_model
 from sb3_ext.runs.preparation import check_evaluation_env, prepared, reporting_first_resets
 from sb3_ext.runs.progress import showing_progress
+from sb3_ext.runs.recommended import with_task_values
 
 _INPUT_ERRORS = (AssertionError, RuntimeError, TypeError, ValueError, ZeroDivisionError, OverflowError, MemoryError)
 
@@ -36,6 +37,7 @@ def train(
     algo: str,
     env: str,
     *,
+    recommended: bool = False,
     config: str | Path | None = None,
     overrides: Overrides = (),
     timesteps: int | None = None,
@@ -47,6 +49,7 @@ def train(
 
     :param algo: an algorithm in any spelling, such as ``"dual-clip-ppo"``
     :param env: a Gymnasium id, or ``"module:Env-v0"``
+    :param recommended: start from the algorithm's recipe, and not from the shipped config. ``config`` goes on top.
     :param config: a file in RL Zoo's dialect; by default the shipped one
     :param overrides: changes to it, as ``{"policy_kwargs.net_arch": [64]}`` or ``["gamma=0.98"]``
     :param timesteps: in place of the config's ``n_timesteps``
@@ -55,7 +58,8 @@ def train(
     :raises UsageError: for a mistake in any of these, before anything is created
     """
     given = {name: value for name, value in {"n_timesteps": timesteps, "seed": seed}.items() if value is not None}
-    return start_run(load_config(algo, env, config, overrides, given), out, progress_bar=progress_bar)
+    loaded = load_config(algo, env, config, overrides, given, recommended=recommended)
+    return start_run(with_task_values(loaded) if recommended else loaded, out, progress_bar=progress_bar)
 
 
 def resume(run: str | Path, *, progress_bar: bool = False) -> Path:

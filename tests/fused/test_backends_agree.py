@@ -34,13 +34,15 @@ from tests.support.kernels import ACTIVATIONS, Layered
 FLAG = [False, True]
 RND = {"rnd_coef": [0, 0.5]}
 MASKS = {"use_action_masks": FLAG}
+NETWORKS = {"normalize_observations": FLAG, "normalize_returns": FLAG, "layer_norm": FLAG}
 ON_POLICY = {
+    **NETWORKS,
+    "normalize_actions": FLAG,
     "gamma": [0.99, 0.5],
     "gae_lambda": [1, 0.9],
     "ent_coef": [0, 0.1],
     "vf_coef": [0.5, 2],
     "normalize_advantage": FLAG,
-    "normalize_returns": FLAG,
     "max_grad_norm": [0.5, 99],
 }
 PPO = {
@@ -56,6 +58,7 @@ PPO = {
     "target_kl": [None, 1e-5],
 }
 OFF_POLICY = {
+    **NETWORKS,
     **RND,
     "gamma": [0.99, 0.5],
     "n_steps": [1, 3],
@@ -67,11 +70,12 @@ OFF_POLICY = {
     "tau": [0.1, 1],
     "buffer_size": [12, 300],
 }
-CRITICS = {**OFF_POLICY, "huber_delta": [None, 0.5], "critic_learning_rate": [None, 2e-3]}
+HUBER = {"huber_delta": [None, 0.5], "prioritized_replay": [*FLAG, "loss-adjusted"]}
+CRITICS = {**OFF_POLICY, **HUBER, "critic_learning_rate": [None, 2e-3]}
 SOFT = {**CRITICS, "ent_coef": ["auto", 0.3], "target_update_interval": [1, 3], "target_entropy": ["auto", 0.5]}
 Q_LEARNING = {**OFF_POLICY, **MASKS, "double_q": FLAG, "dueling": FLAG, "noisy": FLAG}
 Q_LEARNING |= {"max_grad_norm": [0.1, 10], "target_update_interval": [3, 6]}
-DOUBLE_DQN = {**Q_LEARNING, "huber_delta": [None, 0.5]}
+DOUBLE_DQN = {**Q_LEARNING, **HUBER}
 CATEGORICAL = {**Q_LEARNING, "n_atoms": [2, 11], "min_probability": [0, 0.08], "v_min": [-10, -20], "v_max": [10, 30]}
 NOISE = {"action_noise": [None, NormalActionNoise(np.zeros(2), np.ones(2))]}
 TARGET_NOISE = {"target_policy_noise": [0.2, 1], "target_noise_clip": [0.1, 9]}
@@ -88,7 +92,7 @@ OPTIONS = {
     "HuberTD3": {**CRITICS, **NOISE, "policy_delay": [1, 3], **TARGET_NOISE},
     "HuberDDPG": {**CRITICS, **NOISE},
     "DiscreteSAC": {**SOFT, **MASKS, "critic_reduction": ["min", "mean"], "target_entropy_ratio": [0.2, 0.9]},
-    "HuberSAC": {**SOFT, **NOISE},
+    "HuberSAC": {**SOFT, **NOISE, "policy_delay": [1, 3]},
     "ValueSAC": {**SOFT, **NOISE, "reward_scale": [1, 5]},
     "DoubleDQN": DOUBLE_DQN,
     "CategoricalDQN": CATEGORICAL,
@@ -116,6 +120,7 @@ def test_every_option_is_compared(subject):
     assert rules_of(subject.cls._options()).keys() - SHARED_OPTIONS <= OPTIONS[str(subject)].keys()
 
 
+@pytest.mark.filterwarnings("ignore:layer_norm=True has no effect", "ignore:normalize_observations=True normalises")
 @pytest.mark.parametrize("subject", FUSED, ids=str)
 @settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(data=st.data(), n_envs=st.integers(1, 3), normalised=st.booleans())
@@ -125,6 +130,8 @@ def test_weights_optimiser_state_and_logs(subject, data, n_envs, normalised):
     options = {name: data.draw(st.sampled_from(values), name) for name, values in OPTIONS[str(subject)].items()}
     if isinstance(action_space, spaces.Box):
         options.pop("use_action_masks", None)
+    if options.get("prioritized_replay") == "loss-adjusted":
+        options["huber_delta"] = 0.5
     if options.get("clip_range_vf"):
         options["value_clip"] = None
     make_env = partial(Restricted if options.get("use_action_masks") else Noise, space, action_space)

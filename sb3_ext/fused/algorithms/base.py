@@ -21,6 +21,7 @@ from sb3_ext.fused.guards.watch import Watch
 from sb3_ext.fused.nn.encoder import Encoder
 from sb3_ext.fused.nn.gsde import StateDependentNoise
 from sb3_ext.fused.nn.layers import Trainable
+from sb3_ext.fused.nn.normalizer import Normalizer
 from sb3_ext.fused.nn.optimizer import Optimizer
 from sb3_ext.fused.nn.rnd import FusedRND
 
@@ -37,10 +38,13 @@ class FusedEngine(ABC):
     """The model's methods whose work the engine does. Whatever they call in this package counts too."""
     _mirrored_code: ClassVar[tuple[str, ...]] = (
         "features.action_masks:ActionMasks.applied",
+        "features.observation_norm:add_rows",
         "features.rnd:RND._prediction_errors",
         "policies.curiosity:RNDNetworks",
         "policies.extractors:ExtCombinedExtractor.forward",
         "policies.extractors:ExtFlattenExtractor.forward",
+        "policies.normalization:NormalizesObservations.extract_features",
+        "policies.normalization:ObservationNormalizer.forward",
         "policies.offsets:Offsets._obs_to_tensor",
     )
     """The other classes and functions whose work the engine does."""
@@ -49,7 +53,8 @@ class FusedEngine(ABC):
         """:param algorithm: the model's class or the base of it that this engine was written for"""
         self._model, self._n_threads = model, torch.get_num_threads()
         self._acting, self._training = Watch(), Watch()
-        self._encode = Encoder(model.observation_space)
+        self.normalizer = Normalizer(model.policy, self._acting)
+        self._encode = Encoder(model.observation_space, self.normalizer)
         self._graphs, self._update_graphs = GraphCache(_MAX_ACTING_BYTES), GraphCache()
         if any(isinstance(module, nn.Conv2d) for module in model.policy.modules()):
             raise NoGain("the policy has convolutions")
@@ -61,6 +66,7 @@ class FusedEngine(ABC):
         self._training.length(vars(model))
         allowlist.require_no_global_hooks(self._acting)
         allowlist.require_module(model.policy, self._policies, "the policy", self._acting)
+        self.normalizer.require_shared(model.policy, "policy")
         self._acting.entries(vars(model), "policy")
         self._training.entries(vars(model), "_rnd", "_masks", "_offsets")
         self.rnd = FusedRND(model, self._training) if model._rnd.is_built else None

@@ -20,9 +20,10 @@ from sb3_ext.fused.guards import allowlist
 from sb3_ext.fused.guards.watch import Watch
 from sb3_ext.fused.nn.critics import Critics
 from sb3_ext.fused.nn.network import Network
+from sb3_ext.policies.normalization import normalizer_of
 
 Update = tuple[dict[str, Scalar], np.ndarray]
-"""The logs, and each sample's absolute TD error, averaged over the critics."""
+"""The logs, and each sample's absolute TD error, as its priority needs it."""
 
 
 class FusedOffPolicy(FusedEngine):
@@ -32,6 +33,7 @@ class FusedOffPolicy(FusedEngine):
         "loops.off_policy:TorchOffPolicyEngine",
         "loops.off_policy:_OUR_PREDICT",
         "buffers.adapter:draw_batch",
+        "features.reward_scaling:RewardScaling.applied_to",
         "buffers.replay:ExtReplayBuffer._sample_slots",
         "buffers.replay:ExtReplayBuffer._read_transitions",
     )
@@ -61,6 +63,7 @@ class FusedOffPolicy(FusedEngine):
             raise Unsupported(f"model.{name} is not model.policy.{name}")
         self._training.entries(vars(self._model), name)
         allowlist.require_module(member, classes, f"the {name}", watch)
+        self.normalizer.require_shared(member, name)
         return member, self._encode.extractor(member.features_extractor, watch)
 
     def _continuous_critics(self, name: str, *, is_trained: bool = False) -> Critics:
@@ -68,7 +71,8 @@ class FusedOffPolicy(FusedEngine):
         watch.entries(vars(critic), "q_networks")
         watch.contents(critic.q_networks)
         # torch evaluates the list, but moves the targets in the order of the submodules.
-        if list(critic.q_networks) != [child for child in critic.children() if child is not critic.features_extractor]:
+        others = critic.features_extractor, normalizer_of(critic)
+        if list(critic.q_networks) != [child for child in critic.children() if child not in others]:
             raise Unsupported(f"the {name}'s q_networks are not its submodules in their order")
         critics = Critics(extractor, critic.q_networks, self._action_width, 1, watch)
         if is_trained:
@@ -101,12 +105,16 @@ class FusedOffPolicy(FusedEngine):
                 self._training.entries(vars(buffer), *replay.ARRAY_NAMES)
                 self._training.length(*(vars(each) for each in (buffer, normalizer) if each is not None))
             self._reading = buffer, size, normalizer
-            self._reader = replay.Reader(buffer, size, normalizer) if self._can_read(buffer, normalizer) else None
+            self._reader, statistics = None, self.normalizer.parts.get(None)
+            if self._can_read(buffer, normalizer):
+                self._reader = replay.Reader(buffer, size, normalizer, statistics and statistics[1:])
         return self._reader
 
     def _can_read(self, buffer: ReplayBuffer, normalizer: VecNormalize | None) -> bool:
         widths = self._encode.width, self._action_width
-        return self._encode.is_identity and replay.Reader.can_read(buffer, normalizer, *widths)
+        if normalizer is not None and self.normalizer.parts:  # The reader normalises only once.
+            return False
+        return self._encode.is_vector and replay.Reader.can_read(buffer, normalizer, *widths)
 
     def can_replace(self, newer: FusedEngine) -> bool:
         reads_alike = self._reading is None or self._can_read(*self._reading[::2]) == (self._reader is not None)

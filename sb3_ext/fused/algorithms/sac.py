@@ -18,9 +18,16 @@ class FusedSAC(FusedContinuousSAC):
         self._critic_targets = self._continuous_critics("critic_target")
         self._polyak_update = PolyakUpdate(self._model.critic, self._model.critic_target)
 
-    def _update(self, graph: Graph, batch: EncodedBatch, learns_temperature: bool, updates_target: bool) -> Update:
-        sample, logs = self._sample_and_adjust(graph, batch.observations, learns_temperature)
+    def _settings(self) -> tuple[bool, ...]:
+        return *super()._settings(), self._model._n_updates % self._model.policy_delay == 0
+
+    def _update(
+        self, graph: Graph, batch: EncodedBatch, learns_temperature: bool, updates_target: bool, updates_actor: bool
+    ) -> Update:
+        logs = self._start_update(graph, learns_temperature)
         temperature = logs["ent_coef"]
+        if updates_actor:
+            sample = self._sample_and_adjust(graph, batch.observations, learns_temperature, logs)
 
         next_actions, next_log_probs = self._actor.sample(graph, batch.next_observations)[:2]
         next_q_values = self._critic_targets(graph, batch.next_observations, next_actions)
@@ -30,10 +37,11 @@ class FusedSAC(FusedContinuousSAC):
             graph, self._model, batch, batch.actions, targets, squared_scale=0.5
         )
 
-        soft, grads = self._critics.actor_loss(graph, batch.observations, sample.actions, sample.log_probs, temperature)
-        logs["actor_loss"] = soft.loss
-        sample.backward(grads, soft.log_prob_grads)
-        self._actor_optimizer.step(graph, "the actor loss")
+        if updates_actor:
+            soft, grads = self._critics.actor_loss(graph, batch.observations, *sample[:2], temperature)
+            logs["actor_loss"] = soft.loss
+            sample.backward(grads, soft.log_prob_grads)
+            self._actor_optimizer.step(graph, "the actor loss")
         if updates_target:
             self._update_target(graph)
         return logs, errors

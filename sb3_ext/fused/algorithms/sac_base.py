@@ -55,15 +55,16 @@ class FusedContinuousSAC(FusedSACBase):
     def explore(self, observations: Observations) -> Any:
         return self._graphs.run(self._act, self._encode(observations), False).copy()
 
-    def _sample_and_adjust(
-        self, graph: Graph, inputs: np.ndarray, is_learned: bool
-    ) -> tuple[Sample, dict[str, Scalar]]:
-        """Sample for the actor's gradient, and update the temperature. The logs have its value before that update."""
-        model = self._model
+    def _start_update(self, graph: Graph, is_learned: bool) -> dict[str, Scalar]:
+        """Draw gSDE's noise. Return the logs, which have the temperature as it is before this update."""
         if self.gsde is not None:
             graph.before(self.gsde.reset_noise)
-        sample, logs = self._actor.sample(graph, inputs), {"ent_coef": self._temperature.value(graph, is_learned)}
+        return {"ent_coef": self._temperature.value(graph, is_learned)}
+
+    def _sample_and_adjust(self, graph: Graph, inputs: np.ndarray, is_learned: bool, logs: dict[str, Scalar]) -> Sample:
+        """Sample for the actor's gradient, and update the temperature."""
+        model, sample = self._model, self._actor.sample(graph, inputs)
         if is_learned:
             entropy = graph.add(arrays.negative_mean, sample.log_probs)
             logs |= self._temperature.adjust(graph, entropy, lambda: model._entropy_target())
-        return sample, logs
+        return sample

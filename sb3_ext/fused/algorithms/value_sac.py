@@ -30,7 +30,8 @@ class FusedValueSAC(FusedContinuousSAC):
     def _update(self, graph: Graph, batch: EncodedBatch, learns_temperature: bool, updates_target: bool) -> Update:
         model = self._model
         fit = partial(Critics.fit, graph=graph, model=model, batch=batch, squared_scale=0.5)
-        sample, logs = self._sample_and_adjust(graph, batch.observations, learns_temperature)
+        logs = self._start_update(graph, learns_temperature)
+        sample = self._sample_and_adjust(graph, batch.observations, learns_temperature, logs)
 
         (next_values,) = self._value_target(graph, batch.next_observations)
         targets = critics.td_targets(graph, batch, next_values, graph.attributes(model, "reward_scale"))

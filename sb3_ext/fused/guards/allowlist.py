@@ -10,6 +10,7 @@ from torch.nn.modules import module as torch_module
 from sb3_ext._patches import is_foreign
 from sb3_ext.fused.errors import Unsupported
 from sb3_ext.fused.guards.watch import Watch
+from sb3_ext.policies.normalization import plain_class
 from sb3_ext.policies.offsets import Offsets
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
@@ -17,12 +18,12 @@ _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_
 
 def require_stock(obj: Any, classes: Collection[type], what: str, watch: Watch, cure: str | None = None) -> None:
     """Require that the object is of exactly one of the classes, and that none of its methods has been replaced."""
-    cls = type(obj)
+    cls = plain_class(obj)
     if cls not in classes:
         names = ", ".join(dict.fromkeys(each.__name__ for each in classes))
         raise Unsupported(f"{what} is a {cls.__name__}, which has no fused form", cure or f"use one of these: {names}")
     patched = [name for name, value in vars(obj).items() if _shadows_method(cls, name, value)]
-    for base in cls.__mro__:
+    for base in type(obj).__mro__:
         if base not in (object, nn.Module):
             patched += [name for name, value in vars(base).items() if is_foreign(value)]
     if patched:

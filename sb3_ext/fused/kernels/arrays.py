@@ -15,6 +15,13 @@ def clip(value: float, limit: float) -> float:
     return math.copysign(limit, value) if abs(value) > limit else value
 
 
+@helper()
+def inverse_std(mean: float, variance: float, constant_share: float) -> float:
+    """It is 0 for an entry whose standard deviation is at most that share of its mean."""
+    std = math.sqrt(variance)
+    return 1 / std if std > constant_share * abs(mean) else 0.0
+
+
 @graph_kernel("void(f4[:, :], f4[:, :])")
 def copy(source: np.ndarray, out: np.ndarray) -> None:
     for row in range(out.shape[0]):

@@ -14,7 +14,7 @@ def action_index(action: np.float32, count: int) -> int:
     return int(action)
 
 
-@graph_kernel("f8(f4[:, ::1], f4[:, ::1], f4[::1], f4[::1], f8, f8, i8, i8, f8, f8[::1], f4[:, ::1])", checked=True)
+@graph_kernel("f8(f4[:, ::1], f4[:, ::1], f4[::1], f4[::1], f8, f8, b1, i8, i8, f8, f8[::1], f4[:, ::1])", checked=True)
 def regression_loss(
     outputs: np.ndarray,
     actions: np.ndarray,
@@ -22,6 +22,7 @@ def regression_loss(
     weights: np.ndarray,
     delta: float,
     scale: float,
+    takes_largest: bool,
     critic: int,
     n_critics: int,
     earlier_loss: float,
@@ -30,7 +31,7 @@ def regression_loss(
 ) -> float:
     """Add ``scale`` times the weighted mean Huber loss to that of the earlier critics, and likewise the mean errors.
 
-    With several outputs to a row, ``actions`` says which to fit.
+    With several outputs to a row, ``actions`` says which to fit. With ``takes_largest``, ``errors`` gets the largest.
     """
     count, width, loss = len(outputs), outputs.shape[1], 0.0
     for row in range(count):
@@ -38,7 +39,8 @@ def regression_loss(
         error, weight = np.float64(outputs[row, taken]) - targets[row], weights[row] if len(weights) else 1.0
         clipped = clip(error, delta)
         loss += weight * clipped * (error - clipped / 2)
-        errors[row] = (errors[row] if critic else 0) + abs(error) / n_critics
+        earlier = errors[row] if critic else 0.0
+        errors[row] = max(earlier, abs(error)) if takes_largest else earlier + abs(error) / n_critics
         for column in range(width):
             gradient[row, column] = weight * scale * clipped / count if column == taken else 0
     return earlier_loss + scale * loss / count

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sb3_ext.buffers.batches import EncodedBatch
+from sb3_ext.functional.critics import LOSS_ADJUSTED
 from sb3_ext.fused.graph.capture import Graph, Scalar
 from sb3_ext.fused.guards.watch import Watch
 from sb3_ext.fused.kernels import critics as kernels
@@ -17,13 +18,18 @@ from sb3_ext.fused.nn.optimizer import Optimizer
 
 
 class Regression:
-    """Sums the losses of ``count`` critics, and averages each sample's absolute error over them."""
+    """Sums the losses of ``count`` critics, and combines each sample's absolute errors as its priority needs."""
 
     def __init__(
         self, graph: Graph, model: Any, batch: EncodedBatch, targets: np.ndarray, squared_scale: float, count: int = 1
     ) -> None:
         squared = math.inf, 2 * squared_scale
-        self._huber = graph.read(2, lambda: squared if model.huber_delta is None else (model.huber_delta, 1))
+
+        def settings() -> tuple[float, ...]:
+            huber = squared if model.huber_delta is None else (model.huber_delta, 1)
+            return *huber, model.prioritized_replay == LOSS_ADJUSTED
+
+        self._huber = graph.read(3, settings)
         self._graph, self._given, self._count, self._index = graph, (batch.actions, targets, batch.weights), count, 0
         self.loss, self.errors = np.zeros(1), np.zeros(len(targets))
 
@@ -95,7 +101,7 @@ class Critics:
         squared_scale: float,
         name: str = "the critic loss",
     ) -> tuple[Scalar, np.ndarray]:
-        """Take one gradient step. Return the loss, and each sample's absolute error, averaged over the critics."""
+        """Take one gradient step. Return the loss, and each sample's absolute error."""
         regression = Regression(graph, model, batch, targets, squared_scale, len(self._heads))
         features = self._extractor.forward(graph, batch.observations)
         inputs, grads = self._inputs(graph, features.outputs, actions), None

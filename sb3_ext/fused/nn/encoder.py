@@ -1,6 +1,8 @@
 """Encoding observations as a network's input, as SB3's preprocessing and flattening extractors do."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from sb3_ext.fused.errors import NoGain, Unsupported
 from sb3_ext.fused.guards import allowlist, extractors
 from sb3_ext.fused.guards.watch import Watch
 from sb3_ext.fused.nn.network import Network, leaf_layers
+from sb3_ext.fused.nn.normalizer import Normalizer
 from sb3_ext.policies.extractors import ExtCombinedExtractor, ExtFlattenExtractor
 from sb3_ext.policies.offsets import named_spaces
 
@@ -35,12 +38,12 @@ def _one_hot(values: np.ndarray, starts: np.ndarray, sizes: np.ndarray, encoded:
 class _SpaceEncoder:
     """Encodes one space that is not a Dict."""
 
-    def __init__(self, space: spaces.Space[Any]) -> None:
+    def __init__(self, space: spaces.Space[Any], normalize: Callable[[np.ndarray], np.ndarray] | None) -> None:
         if is_image_space(space):
             raise NoGain("the observations are images")
         assert space.shape is not None
         self.space, self.shape, self._count = space, space.shape, math.prod(space.shape)
-        self.width = self._count
+        self.width, self.normalize = self._count, normalize
         self._sizes = None
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             self._sizes = np.array(space.n if isinstance(space, spaces.Discrete) else space.nvec, np.int64, ndmin=1)
@@ -49,7 +52,7 @@ class _SpaceEncoder:
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         if self._sizes is None:
-            return values.reshape(len(values), self._count)
+            return values.reshape(len(values), self._count) if self.normalize is None else self.normalize(values)
         encoded = np.zeros((len(values), self.width), np.float32)
         numbers = values.astype(np.int64, "C").reshape(len(values), self._count)
         if not _one_hot(numbers, self._starts, self._sizes, encoded):
@@ -68,13 +71,17 @@ class _SpaceEncoder:
 
 
 class Encoder:
-    def __init__(self, space: spaces.Space[Any]) -> None:
-        self._parts: dict[Any, _SpaceEncoder] = {key: _SpaceEncoder(part) for key, part in named_spaces(space)}
+    def __init__(self, space: spaces.Space[Any], normalizer: Normalizer) -> None:
+        self._parts: dict[Any, _SpaceEncoder] = {
+            key: _SpaceEncoder(part, partial(normalizer.scores, key) if key in normalizer.parts else None)
+            for key, part in named_spaces(space)
+        }
         self._only = self._parts.get(None)
         self.width = sum(part.width for part in self._parts.values())
         self.applied_modules: list[nn.Module] = []
         """The modules that the user's extractors apply. A class's new ``forward`` would change this list."""
-        self.is_identity = isinstance(space, spaces.Box) and len(space.shape) == 1
+        self.is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
+        self._normalize_vector = self._only.normalize if self._only and self.is_vector else None
 
     def extractor(self, extractor: nn.Module, watch: Watch) -> Network:
         """Return the network that turns this encoder's output into the extractor's features."""
@@ -105,7 +112,9 @@ class Encoder:
     def __call__(self, observations: Observations) -> np.ndarray:
         """Return a matrix of numbers with one row per observation. It may be a view of them."""
         batch: Any = observations
-        if self.is_identity and batch.ndim == 2:
+        if self._normalize_vector is not None:
+            return self._normalize_vector(batch)
+        if self.is_vector and batch.ndim == 2:
             return batch  # type: ignore[no-any-return]
         if self._only:
             return self._only(batch)
@@ -114,9 +123,9 @@ class Encoder:
     def from_user(self, observation: Any) -> tuple[np.ndarray, tuple[int, ...]] | None:
         """Encode one observation or a batch, and also return the batch's shape. Any other input gives ``None``."""
         if self._only:
-            is_float = self.is_identity and type(observation) is np.ndarray and observation.dtype.kind == "f"
+            is_float = self.is_vector and type(observation) is np.ndarray and observation.dtype.kind == "f"
             if is_float and observation.shape[1:] == self._only.shape and len(observation):  # Evaluations pass this.
-                return observation, observation.shape[:1]
+                return self(observation), observation.shape[:1]
             shape = self._only.batch_shape(observation)
             if shape is None:
                 return None

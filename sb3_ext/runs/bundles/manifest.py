@@ -83,6 +83,7 @@ class Progress(BaseModel):
     exploration_rate: _Finite | None = None
     return_moments: tuple[_Count, _Finite, _NonNegative] | None = None
     largest_reward: _Finite | None = None
+    largest_return: _NonNegative | None = None
     preserves_values: bool | None = None
     is_curious: bool | None = None
     bonus_moments: tuple[_Count, _Finite, _NonNegative] | None = None

@@ -21,6 +21,7 @@ _PROGRESS = {
     "exploration_rate": "exploration_rate",
     "return_moments": "_return_moments",
     "largest_reward": "_largest_reward",
+    "largest_return": "_largest_return",
     "preserves_values": "_preserves_values",
     "is_curious": "_is_curious",
     "bonus_moments": "_bonus_moments",

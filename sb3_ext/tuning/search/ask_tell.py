@@ -33,6 +33,7 @@ def run_trial(
     storage: str,
     study_name: str,
     timesteps: int | None = None,
+    recommended: bool = False,
     config: str | Path | None = None,
     overrides: Mapping[str, Any] | Iterable[str] = (),
     pruner: str | None = None,
@@ -62,7 +63,7 @@ def run_trial(
                 try:
                     space = _space_of(trial)
                     options = SearchOptions(seeds=seeds, episodes=episodes, pruner=pruner, out=out)
-                    problem = Problem(algo, env, space, config, overrides, timesteps, seed)
+                    problem = Problem(algo, env, space, config, overrides, timesteps, seed, recommended)
                     plan = SearchPlan(problem, options, queue, total=1)
                     plan.job(trial)
                 except Exception as error:

@@ -11,6 +11,7 @@ from optuna.distributions import distribution_to_json
 from sb3_ext._errors import OptionError, UsageError
 from sb3_ext._options import COUNT, Choice, check_values
 from sb3_ext.config.loading import Overrides, load_config
+from sb3_ext.runs.recommended import with_task_values
 from sb3_ext.tuning.paths import require_folder_or_nothing
 from sb3_ext.tuning.search.sampling import PRUNERS, SAMPLERS
 from sb3_ext.tuning.search.seeds import SEED_COUNT
@@ -54,10 +55,13 @@ class Problem:
         overrides: Overrides,
         timesteps: int | None,
         seed: int | None,
+        recommended: bool = False,
     ) -> None:
         overrides = overrides if isinstance(overrides, Mapping | str) else list(overrides)  # They are read twice.
         self.space = space.without_pinned(overrides)
-        loaded = load_config(algo, env, config, overrides, _given(n_timesteps=timesteps, seed=seed))
+        given = _given(n_timesteps=timesteps, seed=seed)
+        loaded = load_config(algo, env, config, overrides, given, recommended=recommended)
+        loaded = with_task_values(loaded) if recommended else loaded
         self.seed, self.base = loaded.settings.seed, dry_run(loaded.with_settings(seed=None))
         check_space(self.base, self.space)
         with each_notice_once():

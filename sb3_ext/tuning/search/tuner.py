@@ -31,6 +31,7 @@ def tune(
     workers: int = 1,
     time_limit: float | None = None,
     timesteps: int | None = None,
+    recommended: bool = False,
     config: str | Path | None = None,
     overrides: Overrides = (),
     space: str | Path | None = None,
@@ -50,6 +51,7 @@ def tune(
     :param workers: processes on this machine. With more than one, call this under ``if __name__ == "__main__"``.
     :param time_limit: seconds after which the running trials save a checkpoint and go back in the queue
     :param timesteps: the length of each run, in place of the config's ``n_timesteps``
+    :param recommended: start from the algorithm's recipe, as for ``train``. The default space then lies around it.
     :param config: the config that is tried first and supplies all untuned settings; by default the shipped one
     :param overrides: changes to the config, as for ``train``. These settings are pinned, and so not tuned.
     :param space: a space file; by default the shipped one
@@ -64,9 +66,9 @@ def tune(
     """
     check_values({"trials": COUNT}, {"trials": trials})
     check_pool_options(workers, time_limit)
-    unpinned = load_space(algo, space)
+    unpinned = load_space(algo, space, recommended)
     options = SearchOptions(seeds=seeds, episodes=episodes, sampler=sampler, pruner=pruner, out=out)
-    problem = Problem(algo, env, unpinned, config, overrides, timesteps, seed)
+    problem = Problem(algo, env, unpinned, config, overrides, timesteps, seed, recommended)
     check_study_name(
         name := f"{problem.base.algorithm.name}_{without_module(env)}" if study_name is None else study_name
     )

@@ -3,17 +3,15 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from copy import deepcopy
 from typing import Any
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from sb3_ext._errors import UsageError
 from sb3_ext.config.config import Config
-from sb3_ext.config.loading import checked_config, override
+from sb3_ext.config.loading import with_values
 from sb3_ext.config.nested_keys import flatten
 from sb3_ext.config.settings import BOOKKEEPING
-from sb3_ext.config.yaml_io import Document
 from sb3_ext.runs.model_factory import check_buildable
 from sb3_ext.tuning.space.choices import decode_choice, encode_choice
 from sb3_ext.tuning.space.space_files import SCHEDULE, Space
@@ -21,20 +19,18 @@ from sb3_ext.tuning.space.space_files import SCHEDULE, Space
 _NOT_TUNABLE = BOOKKEEPING | {"n_timesteps"}
 
 
-def with_values(base: Config, values: Mapping[str, Any], places: Mapping[str, str]) -> Config:
-    """Return the config with these values set by dotted key. Errors name a value's file and line from ``places``."""
-    entry = Document(deepcopy(base.entry()), base.origin.source, dict(base.origin.places))
-    override(entry, values)
-    entry.places |= {tuple(name.split(".")): places[name] for name in values if name in places}
-    return checked_config(base.algorithm, base.env_id, entry)
-
-
 def config_for(base: Config, space: Space, params: Mapping[str, Any]) -> Config:
     values = {name: decode_choice(params[name]) for name in space.distributions if not name.endswith(SCHEDULE)}
     for name in values:
-        if f"{name}{SCHEDULE}" in space.distributions and params[f"{name}{SCHEDULE}"] == "linear":
-            values[name] = None if values[name] is None else f"lin_{values[name]}"
+        if f"{name}{SCHEDULE}" in space.distributions and (start := values[name]) is not None:
+            values[name] = _scheduled(start, params[f"{name}{SCHEDULE}"])
     return with_values(base, values, space.places)
+
+
+def _scheduled(start: Any, kind: str) -> Any:
+    if kind == "linear_to_tenth" and isinstance(start, int | float):
+        return f"lin_{start}_{start / 10:.12g}"
+    return start if kind == "constant" else f"lin_{start}"
 
 
 def params_of(config: Config, space: Space) -> dict[str, Any]:
@@ -44,9 +40,14 @@ def params_of(config: Config, space: Space) -> dict[str, Any]:
         values[f"{name}{SCHEDULE}"] = "constant"
         if isinstance(value, str) and value.startswith("lin_") and f"{name}{SCHEDULE}" in space.distributions:
             del values[f"{name}{SCHEDULE}"]
-            if value.count("_") == 1:
-                values[name], values[f"{name}{SCHEDULE}"] = float(value.removeprefix("lin_")), "linear"
+            start, *end = map(float, value.split("_")[1:])
+            if not end or (math.isclose(end[0], start / 10) and _allows_tenth(space, name)):
+                values[name], values[f"{name}{SCHEDULE}"] = start, "linear_to_tenth" if end else "linear"
     return values_in_space(space, values)
+
+
+def _allows_tenth(space: Space, name: str) -> bool:
+    return bool(values_in_space(space, {f"{name}{SCHEDULE}": "linear_to_tenth"}))
 
 
 def values_in_space(space: Space, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -65,8 +66,8 @@ def check_space(base: Config, space: Space) -> None:
     for name, values in samples.items():
         if name in _NOT_TUNABLE:
             raise UsageError(f"{space.places[name]}: {name} cannot be tuned, since trials are compared on equal terms.")
-        if name.endswith(SCHEDULE) and not set(values) <= {"constant", "linear"}:
-            raise UsageError(f"{space.places[name]}: The choices of {name} are constant and linear.")
+        if name.endswith(SCHEDULE) and not set(values) <= {"constant", "linear", "linear_to_tenth"}:
+            raise UsageError(f"{space.places[name]}: The choices of {name} are constant, linear and linear_to_tenth.")
         if name.endswith(SCHEDULE) and name.removesuffix(SCHEDULE) not in samples:
             raise UsageError(f"{space.places[name]}: {name} needs {name.removesuffix(SCHEDULE)} in the space too.")
     defaults = {name: values[0] for name, values in samples.items()}

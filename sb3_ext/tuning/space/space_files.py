@@ -61,24 +61,34 @@ class Space:
 
 
 def search_space(
-    algo: str, *, space: str | Path | None = None, overrides: Mapping[str, Any] | Iterable[str] = ()
+    algo: str,
+    *,
+    recommended: bool = False,
+    space: str | Path | None = None,
+    overrides: Mapping[str, Any] | Iterable[str] = (),
 ) -> dict[str, BaseDistribution]:
     """Return the distributions to ask Optuna for, by the dotted key of the setting that each one varies.
 
+    :param recommended: take the space around the algorithm's recipe as the shipped one
     :param space: a space file; by default the one shipped for the algorithm
     :param overrides: pinned settings, which are left out of the result
     """
-    return load_space(algo, space).without_pinned(overrides).distributions
+    return load_space(algo, space, recommended).without_pinned(overrides).distributions
 
 
-def load_space(algo: str, path: str | Path | None = None) -> Space:
-    shipped = shipped_folder("zoo_configs") / "spaces" / f"{find_algorithm(algo).name}.yml"
-    return parse_space(read_document(shipped if path is None else Path(path)))
+def load_space(algo: str, path: str | Path | None = None, recommended: bool = False) -> Space:
+    """:param recommended: the shipped spaces, also for ``extends``, are those around the recipes"""
+    algorithm = find_algorithm(algo)
+    if recommended:
+        algorithm.require_recipe()
+    shipped = shipped_folder("zoo_configs") / "spaces" / ("recommended" * recommended) / f"{algorithm.name}.yml"
+    return parse_space(read_document(shipped if path is None else Path(path)), recommended)
 
 
-def parse_space(document: Document) -> Space:
+def parse_space(document: Document, recommended: bool = False) -> Space:
     data = read_body(document, "search space", "gamma: [0.98, 0.99]", FORMAT_VERSION)
-    space, own = _inherited(document, data.pop("extends", None), as_names(data.pop("without", None))), set()
+    space = _inherited(document, data.pop("extends", None), as_names(data.pop("without", None)), recommended)
+    own: set[str] = set()
     for keys, written in leaves(data, leaf_keys=(*_Range.model_fields, "choices", "attributes")):
         if (name := dotted(keys)) in own:
             raise document.error(keys, f"{name} is given twice.")
@@ -94,9 +104,9 @@ def parse_space(document: Document) -> Space:
     return space
 
 
-def _inherited(document: Document, algo: Any, names: list[str]) -> Space:
+def _inherited(document: Document, algo: Any, names: list[str], recommended: bool) -> Space:
     try:
-        space = Space() if algo is None else load_space(str(algo))
+        space = Space() if algo is None else load_space(str(algo), None, recommended)
     except UsageError as error:
         raise document.error(("extends",), f"extends names the algorithm whose space is changed. {error}") from None
     if names and algo is None:

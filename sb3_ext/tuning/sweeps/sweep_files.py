@@ -11,18 +11,18 @@ from functools import cache, reduce
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, Field, StrictBool
 
 from sb3_ext._errors import UsageError
 from sb3_ext.config import env_ids
-from sb3_ext.config.loading import load_config
+from sb3_ext.config.loading import load_config, with_values
 from sb3_ext.config.nested_keys import dotted, leaves
 from sb3_ext.config.options import located
 from sb3_ext.config.registry import find_algorithm
 from sb3_ext.config.settings import LARGEST_SEED
 from sb3_ext.config.yaml_io import Document, Keys, read_document
+from sb3_ext.runs.recommended import with_task_values
 from sb3_ext.tuning.paths import folder_name
-from sb3_ext.tuning.space.configs import with_values
 from sb3_ext.tuning.sweeps.grid import Cell
 from sb3_ext.tuning.validation import WholeNumber, as_names, read_body, validate
 from sb3_ext.tuning.workers.objective import dry_run, each_notice_once
@@ -45,6 +45,7 @@ class _Schema(BaseModel, extra="forbid"):
     )
     timesteps: Any = None  # It is checked as the config's n_timesteps.
     episodes: WholeNumber = Field(20, ge=1, le=10**6, description="a whole number from 1 to 1,000,000")
+    recommended: StrictBool = Field(False, description="true or false")
     config: str | None = Field(None, description="the path of a config file (settings go under `set`)")
     set: _Mapping = Field(None, description=_MAPPING)
     options: _Mapping = Field(None, description=_MAPPING)
@@ -77,6 +78,9 @@ def read_sweep(path: Path, *, progress_bar: bool = False) -> SweepFile:
     sweep = validate(_Schema, body, document, "A sweep")
     with located(document, ("algorithms",)):
         algorithms = _distinct([find_algorithm(name).name for name in sweep.algorithms])
+    with located(document, ("recommended",)):
+        for name in algorithms if sweep.recommended else ():
+            find_algorithm(name).require_recipe()
     with located(document, ("envs",)):
         _distinct([env_ids.find_env(name).id for name in sweep.envs])
     with located(document, ("seeds",)):
@@ -93,14 +97,15 @@ def read_sweep(path: Path, *, progress_bar: bool = False) -> SweepFile:
     if any("seed" in variant.values for variant in variants):
         raise document.error((), "Give the seeds under `seeds`.")
     file = None if sweep.config is None else path.parent / sweep.config
-    base_of = cache(lambda algo, env: load_config(algo, env, file))
+    base_of = cache(lambda algo, env: load_config(algo, env, file, recommended=sweep.recommended))
 
     experiments = []
     combinations = list(itertools.product(algorithms, sweep.envs, variants))
     with showing_checks(combinations, "configs", progress_bar) as checked, each_notice_once():
         for algo, env, variant in checked:
             names = algo, env_ids.without_module(env), variant.label or "default"
-            config = dry_run(with_values(base_of(algo, env), variant.values, variant.places).with_settings(seed=None))
+            config = with_values(base_of(algo, env), variant.values, variant.places).with_settings(seed=None)
+            config = dry_run(with_task_values(config) if sweep.recommended else config)
             experiments.append(("/".join(map(folder_name, names)), config, variant.label))
     with located(document, ()):
         _distinct([folder.lower() for folder, _, _ in experiments])  # Some file systems ignore case.

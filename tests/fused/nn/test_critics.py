@@ -23,7 +23,7 @@ def test_critic_loss(seed, count, width, delta):
     loss.backward()
     gradient, sizes = np.empty((count, width), np.float32), np.zeros(count)
     arrays = map(array, (outputs, columns[:, None].float(), targets, torch.empty(0) if weights is None else weights))
-    assert_close(call(critics.regression_loss, *arrays, delta or math.inf, 1, 0, 1, 0, sizes, gradient), loss)
+    assert_close(call(critics.regression_loss, *arrays, delta or math.inf, 1, False, 0, 1, 0, sizes, gradient), loss)
     assert_close(gradient, outputs.grad)
     assert_close(sizes, errors.abs())
 
@@ -31,7 +31,9 @@ def test_critic_loss(seed, count, width, delta):
 def regression(errors, weights, delta):
     outputs, sizes = np.float32(errors)[:, None].copy(), np.zeros(len(errors))
     given = outputs, np.zeros_like(outputs), np.zeros(len(errors), np.float32), np.float32(weights)
-    return call(critics.regression_loss, *given, delta, 1, 0, 1, 0, sizes, np.empty_like(outputs)), sizes.tolist()
+    return call(
+        critics.regression_loss, *given, delta, 1, False, 0, 1, 0, sizes, np.empty_like(outputs)
+    ), sizes.tolist()
 
 
 @pytest.mark.quick

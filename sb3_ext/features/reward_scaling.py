@@ -1,0 +1,57 @@
+"""Off-policy return normalisation: sampled rewards are divided by the size of the discounted returns seen so far."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sb3_ext._errors import require_finite
+from sb3_ext.buffers.batches import map_transitions
+from sb3_ext.features.part import Part, Saved
+from sb3_ext.functional.moments import Moments
+
+LARGEST_RETURN = 5
+"""No return seen is larger than this after scaling, which covers rare or constant rewards."""
+
+
+class RewardScaling(Part):
+    _moments = Saved("_return_moments", Moments()[:])
+    _largest = Saved("_largest_return", 0.0)
+    _running = Saved[Sequence[float]]("_running_returns", ())
+    """Each env's discounted sum of the rewards of its present episode."""
+
+    def lacks_samples(self) -> bool:
+        return bool(self.model.normalize_returns) and not self._moments[0]
+
+    def end_episodes(self) -> None:
+        self._running = ()
+
+    def observe(self, rewards: np.ndarray, dones: np.ndarray, is_reset: np.ndarray | None = None) -> None:
+        """Add a step of every env. This runs at each step, and for a few envs Python's floats are the quickest."""
+        model = self.model
+        gamma, largest, (size, mean, variance) = model.gamma, model._largest_return, model._return_moments
+        running = list(model._running_returns) if len(model._running_returns) == len(dones) else [0.0] * len(dones)
+        given, ended = rewards.tolist(), dones.tolist()
+        for env in range(len(given)) if is_reset is None else np.flatnonzero(~is_reset).tolist():
+            total = gamma * running[env] + given[env]
+            running[env], size, shift = 0.0 if ended[env] else total, size + 1, total - mean
+            mean += shift / size
+            variance += (shift * (total - mean) - variance) / size  # Welford (1962)
+            largest = largest if -largest <= total <= largest else abs(total)
+        if not variance < math.inf:
+            require_finite(variance, "the variance of the returns")
+        model._return_moments, model._largest_return, model._running_returns = (size, mean, variance), largest, running
+
+    def scale(self) -> float:
+        """Return what sampled rewards are divided by."""
+        model = self.model
+        if not (model.normalize_returns and (largest := model._largest_return)):
+            return 1.0
+        return max(math.sqrt(model._return_moments[2]), float(largest) / LARGEST_RETURN)
+
+    def applied_to(self, drawn: Any) -> Any:
+        """Scale the rewards of what a sampler drew."""
+        if (scale := self.scale()) == 1:
+            return drawn
+        return map_transitions(drawn, lambda batch: batch._replace(rewards=batch.rewards / scale))

@@ -1,11 +1,14 @@
 """When the statistics of ``normalize_observations`` move. ``policies/normalization.py`` holds and applies them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from stable_baselines3.common.buffers import RolloutBuffer
 
+from sb3_ext._errors import OptionError
 from sb3_ext.buffers import rollouts
 from sb3_ext.features.part import Part
 from sb3_ext.functional.moments import add_rows
@@ -18,6 +21,7 @@ _GOALS = ("achieved_goal", "desired_goal")
 class ObservationNorm(Part):
     pools_goals = False
     """Hindsight puts achieved goals in the place of desired ones, so both must be normalised alike."""
+    _was_used = False
     _last_rollout: tuple[Any, np.ndarray | None] | None = None
 
     @property
@@ -26,6 +30,20 @@ class ObservationNorm(Part):
 
     def lacks_samples(self) -> bool:
         return (normalizer := self.normalizer) is not None and not normalizer.count.any()
+
+    @contextmanager
+    def requiring_use(self) -> Iterator[None]:
+        """The policy runs on torch within the block. Refuse a user's own that goes around the normaliser."""
+        if (normalizer := self.normalizer) is None or self._was_used:
+            yield
+            return
+        with normalizer.register_forward_hook(lambda *_: setattr(self, "_was_used", True)):
+            yield
+        if not self._was_used:
+            raise OptionError(
+                "normalize_observations=True has no effect on this policy. It must pass observations through SB3's "
+                "own extract_features(), which normalises them."
+            )
 
     def observe(self, observations: Observations, is_reset: np.ndarray | None = None) -> None:
         """Add observations, with any number of leading axes, to the statistics.

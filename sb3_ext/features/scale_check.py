@@ -101,7 +101,7 @@ def _entry(name: str, key: Any, index: tuple[Any, ...]) -> str:
 
 
 def _reaches(size: float, limit: float) -> str:
-    return f"reaches a size of {size:,.0f}" if size > limit else f"stays below {size:.2g} in size"
+    return f"reaches a size of {size:,.0f}" if size > limit else f"reaches a size of only {size:.2g}"
 
 
 def normalized_by_wrapper(model: Any) -> list[Any]:
@@ -117,11 +117,11 @@ def warn_if_normalized_twice(model: Any) -> None:
         warnings.warn(
             "normalize_observations=True normalises observations, and VecNormalize(norm_obs=True) does so as well. "
             "One is enough: pass norm_obs=False, and the model needs no wrapper to predict.",
-            stacklevel=6,
+            stacklevel=5,
         )
     if model.normalize_returns and getattr(model.get_vec_normalize_env(), "norm_reward", False):
         warnings.warn(
             "normalize_returns=True scales the critic's targets, and VecNormalize(norm_reward=True) scales the "
             "rewards as well. One is enough: pass norm_reward=False, or normalize_returns=False.",
-            stacklevel=6,
+            stacklevel=5,
         )

@@ -318,6 +318,7 @@ class Loop(SaveLoad):
     @contextmanager
     def _training_context(self, callback: MaybeCallback) -> Iterator[None]:
         self._check_options()
+        warn_if_normalized_twice(self)
         self._schedules.follow()
         self._apply_saved_seed()
         self._backend_choice.reconsider()
@@ -376,7 +377,6 @@ class Loop(SaveLoad):
         resets_envs = reset_num_timesteps or self._last_obs is None
         for name in (name for name, value in self._built_with.items() if getattr(self, name) != value):
             raise OptionError(f"{name} cannot be changed, since the policy was built with {self._built_with[name]}.")
-        warn_if_normalized_twice(self)
         self._before_learning(resets_envs)
         self._scale_check.start()
         stepper = self._stepper = self._new_stepper(self.env)

@@ -30,7 +30,7 @@ class TorchOffPolicyEngine:
 
     def update(self, drawn: Any) -> tuple[dict[str, float], np.ndarray]:
         """Take one gradient step. Return the logs, and each sample's absolute TD error, as its priority needs it."""
-        with reporting_nan_outputs():
+        with reporting_nan_outputs(), self._model._observation_norm.requiring_use():
             logs, errors = self._model._update(map_transitions(drawn, self._tensors))
         reduce: Any = Tensor.amax if self._model.prioritized_replay == LOSS_ADJUSTED else Tensor.mean
         return logs, adapter.as_array(reduce(errors.detach().abs(), dim=0))
@@ -127,7 +127,11 @@ class TorchOnPolicyEngine:
     def update(self, minibatch: Minibatch[Tensor], size: int, settings: Any, epoch: int) -> tuple[list[Any], bool]:
         """Train on minibatches of ``size`` samples. Return each one's losses, and whether training stops early."""
         model = self._model
-        with reporting_nan_outputs(), model._masks.applied(minibatch.mask_bias):
+        with (
+            reporting_nan_outputs(),
+            model._masks.applied(minibatch.mask_bias),
+            model._observation_norm.requiring_use(),
+        ):
             losses = model._rnd.add_value_loss(minibatch, partial(model._losses, minibatch, settings))
         with torch.no_grad():  # All the parts are read from the device at once.
             logs = dict(zip(losses, torch.stack(list(losses.values())).tolist(), strict=True))

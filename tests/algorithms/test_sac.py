@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.algorithms import HUBER_SAC, VALUE_SAC, distance, logs, weights
+from tests.support.algorithms import HUBER_SAC, VALUE_SAC, distance, learned_state, logs, weights
 
 pytestmark = pytest.mark.quick
 
@@ -15,6 +15,17 @@ def test_the_target_interval_counts_updates_across_calls(subject, target, backen
         model.train(1)
         moved.append(distance(before, weights(model)) > 0)
     assert moved == [False, False, True] * 2
+
+
+def test_policy_delay_holds_back_the_actor_and_the_temperature_alone(backend):
+    model, moved = HUBER_SAC.make(backend=backend, policy_delay=3).learn(10), []
+    for _ in range(6):
+        before = learned_state(model)
+        model.train(1)
+        changed = {name for name, value in learned_state(model).items() if not value.equal(before.get(name, value))}
+        parts = ("policy.actor.", "log_ent_coef", "policy.critic.", "policy.critic_target.")
+        moved.append([any(name.startswith(part) for name in changed) for part in parts])
+    assert moved == [[False, False, True, True], [False, False, True, True], [True] * 4] * 2
 
 
 def test_huber_sac_keeps_sb3s_layout_for_a_fixed_temperature():

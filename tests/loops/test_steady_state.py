@@ -31,6 +31,8 @@ options = st.fixed_dictionaries(
         "train_freq": st.sampled_from([1, 3, 40]),
         "gradient_steps": st.sampled_from([1, 3, -1]),
         "n_steps": st.sampled_from([1, 3]),
+        "normalize_observations": st.booleans(),
+        "normalize_returns": st.booleans(),
         "buffer_size": st.sampled_from([30, 300]),
         "learning_rate": st.sampled_from([1e-3, lambda left: 1e-3 * (left + 1)]),
     }
@@ -45,6 +47,7 @@ class Kept(KVWriter):
         self.rows.append((step, {name: (values[name], excluded[name]) for name in values if "time/" not in name}))
 
 
+@pytest.mark.filterwarnings("ignore:normalize_.* One is enough")
 @pytest.mark.parametrize("subject", without(OFF_POLICY, *PRESETS), ids=str)
 @settings(max_examples=5, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(options=options, n_envs=st.integers(1, 2), normalized=st.booleans(), steps=st.integers(60, 100))

@@ -173,3 +173,69 @@ class Fixed(gym.Env):
 
 def several(make, count=3):
     return DummyVecEnv([make] * count)
+
+
+class InUnits(gym.Wrapper):
+    """The same task in other units: each float ``Box`` becomes ``factor * x + offset``, and rewards are multiplied."""
+
+    def __init__(self, env, factor=1.0, offset=0.0, action_factor=1.0, action_offset=0.0, reward_factor=1.0):
+        super().__init__(env)
+        self.factor, self.offset, self.reward_factor = factor, offset, reward_factor
+        self.action_factor, self.action_offset = action_factor, action_offset
+        self.observation_space = self._space(env.observation_space)
+        if isinstance(space := env.action_space, spaces.Box):
+            self.action_space = spaces.Box(*(action_factor * each + action_offset for each in (space.low, space.high)))
+
+    def _space(self, space):
+        if isinstance(space, spaces.Dict):
+            return spaces.Dict({key: self._space(part) for key, part in space.items()})
+        return spaces.Box(-np.inf, np.inf, space.shape, np.float64) if isinstance(space, spaces.Box) else space
+
+    def converted(self, seen):
+        if isinstance(seen, dict):
+            return {key: self.converted(part) for key, part in seen.items()}
+        return self.factor * seen.astype(np.float64) + self.offset if np.asarray(seen).dtype.kind == "f" else seen
+
+    def reset(self, **kwargs):
+        seen, info = self.env.reset(**kwargs)
+        return self.converted(seen), info
+
+    def step(self, action):
+        if isinstance(space := self.env.action_space, spaces.Box):
+            assert self.action_space.contains(action), action
+            action = np.clip((action - self.action_offset) / self.action_factor, space.low, space.high)
+        seen, reward, *rest = self.env.step(action)
+        return self.converted(seen), self.reward_factor * reward, *rest
+
+
+class Goals(gym.Env):
+    """Walks at random, and always wants the same goal."""
+
+    def __init__(self, action_space, factor=1.0):
+        self.action_space, self.factor = copy.deepcopy(action_space), factor
+        self.observation_space = spaces.Dict(
+            {key: spaces.Box(-np.inf, np.inf, (2,), float) for key in ("observation", "achieved_goal", "desired_goal")}
+        )
+
+    def _seen(self):
+        place = self.factor * self.place
+        return {"observation": place, "achieved_goal": place, "desired_goal": self.factor * np.ones(2)}
+
+    def compute_reward(self, achieved, desired, info):
+        return -np.abs(achieved - desired).sum(axis=-1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.steps = self.np_random.normal(size=2), 0
+        return self._seen(), {}
+
+    def step(self, action):
+        self.place, self.steps = self.place + self.np_random.normal(size=2), self.steps + 1
+        seen = self._seen()
+        return (
+            seen,
+            float(self.compute_reward(seen["achieved_goal"], seen["desired_goal"], {})),
+            False,
+            self.steps == 6,
+            {},
+        )

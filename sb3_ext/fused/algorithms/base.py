@@ -38,6 +38,7 @@ class FusedEngine(ABC):
     """The model's methods whose work the engine does. Whatever they call in this package counts too."""
     _mirrored_code: ClassVar[tuple[str, ...]] = (
         "features.action_masks:ActionMasks.applied",
+        "features.observation_norm:ObservationNorm.requiring_use",
         "features.observation_norm:add_rows",
         "features.rnd:RND._prediction_errors",
         "policies.curiosity:RNDNetworks",

@@ -53,9 +53,9 @@ class Plant(gymnasium.Env, ABC):
 
 
 class Battery(Plant):
-    """A home battery of 13,500 Wh trades hourly for three days. The action is in W, and the reward in cents."""
+    """A home battery of 13,500 Wh trades every 15 minutes for two days. Actions are in W, and rewards in cents."""
 
-    bounds, n_steps = (-5000.0, 5000.0), 72
+    bounds, n_steps = (-5000.0, 5000.0), 192
     capacity, efficiency = 13_500, 0.95
 
     def _start(self) -> None:
@@ -67,10 +67,10 @@ class Battery(Plant):
         return 20_000 - 9000 * math.cos(2 * math.pi * (self.hour - 4) / 24) + self.surprise
 
     def _advance(self, action: float) -> tuple[float, bool]:
-        stored = min(max(action, -self.charge), self.capacity - self.charge)
+        stored = min(max(action / 4, -self.charge), self.capacity - self.charge)
         cost = self._price() * (stored / self.efficiency if stored > 0 else stored * self.efficiency) / 1e6
-        self.charge, self.hour = self.charge + stored, (self.hour + 1) % 24
-        self.surprise = 0.7 * self.surprise + self.np_random.normal(0, 1500)
+        self.charge, self.hour = self.charge + stored, (self.hour + 0.25) % 24
+        self.surprise = 0.9 * self.surprise + self.np_random.normal(0, 900)
         return -cost, False
 
     def _readings(self) -> list[float]:

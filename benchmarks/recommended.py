@@ -44,4 +44,4 @@ def random_and_reference(algorithm: str, env_id: str) -> tuple[float, float]:
         return random, _mean_return(env, env.unwrapped.rule)
     if env_id in _TIANSHOU_PPO:
         return random, (_TIANSHOU_PPO if algorithm.endswith(("ppo", "a2c")) else _SAC_TARGETS)[env_id]
-    return random, shipped.published(algorithm, env_id)[1]
+    return random, shipped.published("dqn" if algorithm in ("discrete-sac", "rainbow") else algorithm, env_id)[1]

@@ -14,7 +14,7 @@ from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ext._errors import OptionError
-from sb3_ext._options import COUNT, check_names, check_values, without_numpy_scalars
+from sb3_ext._options import COUNT, Number, check_names, check_values, without_numpy_scalars
 from sb3_ext.features.part import Part, Saved
 from sb3_ext.loops.schedules import read_schedule
 from sb3_ext.loops.vec_envs import FastDummyVecEnv
@@ -25,13 +25,16 @@ from sb3_ext.recipes.recipe import Task, WarmUp, constant_values, policy_name, t
 EnvSource: TypeAlias = AnyEnv | str | Callable[[], AnyEnv]
 
 _NESTED = "policy_kwargs."
+_SEED = Number(at_least=0, below=2**32, whole=True, optional=True)
 _VECTORISED = (VecEnv, gymnasium.vector.VectorEnv)
 
 
 def build_recommended(cls: Any, source: EnvSource, seed: int | None, options: dict[str, Any]) -> Any:
     check_names(f"{cls.__name__}.recommended()", options, [*cls._options(), "n_envs", "policy"])
     seed, given = without_numpy_scalars((seed, dict(options)))
-    check_values({"n_envs": COUNT}, given)
+    check_values({"n_envs": COUNT, "seed": _SEED}, given | {"seed": seed})
+    if not isinstance(given.get("policy_kwargs"), dict | None):
+        raise TypeError(f"policy_kwargs must be a dict; got {given['policy_kwargs']!r}.")
     recipe = RECIPES[cls._library_name()]
     own = given | {f"{_NESTED}{key}": value for key, value in (given.get("policy_kwargs") or {}).items()}
     chosen = constant_values(recipe) | own

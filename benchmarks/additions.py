@@ -1,4 +1,4 @@
-"""What action masks and curiosity cost."""
+"""What action masks, curiosity and normalisation cost."""
 
 import time
 from typing import Any
@@ -58,3 +58,27 @@ def curiosity(rounds: int) -> Rows:
         curious = plain._replace(additions={**(plain.additions or {}), "rnd_coef": 1.0})
         pairs = ([make_model(each, backend, 1) for each in (curious, plain)] for backend in ("fused", "torch"))
         yield [name, *(ratio(*_interleaved(pair, count, rounds)) for pair, count in zip(pairs, steps, strict=True))]
+
+
+def normalization(rounds: int) -> Rows:
+    """The time of a whole fused step of training with every ``normalize_`` option, over that with none."""
+    yield ["Workload", "One env", "Eight envs"]
+    counts = {
+        "PPO, CartPole": 16_384,
+        "PPO, HalfCheetah": 16_384,
+        "A2C, CartPole": 4000,
+        "DQN 64, CartPole": 4000,
+        "Discrete SAC 64, CartPole": 2000,
+        "TD3 64, Pendulum": 2000,
+        "SAC, Pendulum": 200,
+    }
+    for name, steps in counts.items():
+        plain = WORKLOADS[name]
+        options = {"normalize_observations": True, "normalize_returns": True}
+        options |= {"normalize_actions": True} if plain.stock in ("PPO", "A2C") else {}
+        workloads = [
+            plain._replace(additions={**(plain.additions or {}), **dict.fromkeys(options, is_on)})
+            for is_on in (True, False)
+        ]
+        pairs = ([make_model(each, "fused", n_envs) for each in workloads] for n_envs in (1, 8))
+        yield [name, *(ratio(*_interleaved(pair, steps, rounds)) for pair in pairs)]

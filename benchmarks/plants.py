@@ -77,7 +77,7 @@ class Battery(Plant):
         return [self.charge, self._price(), 3600 * self.hour]
 
     def _rule(self, charge: float, price: float, seconds: float) -> float:
-        return 5000 if price < 13_000 else -5000 if price > 25_000 else 0
+        return 5000 if price < 14_000 else -5000 if price > 26_000 else 0
 
 
 class Heater(Plant):

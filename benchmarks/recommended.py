@@ -3,21 +3,15 @@
 A score of 0 is that of random actions, and 1 is the reference: the rule of a real-unit env, or a published score.
 """
 
-import sys
-from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
-from statistics import fmean, median
 from typing import Any
 
 import gymnasium
-from scipy.stats import trim_mean
 
 from benchmarks import shipped
 from benchmarks.plants import Plant
 from sb3_ext.runs.agent import EVALUATION_SEED
-from sb3_ext.runs.tables import read_rows
 
 EPISODES = 20
 _TIANSHOU_PPO = {"HalfCheetah-v5": 5784, "Hopper-v5": 2609, "Walker2d-v5": 3589}

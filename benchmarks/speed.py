@@ -98,6 +98,7 @@ def main() -> None:
         "breakdown": breakdown.rows,
         "masks": lambda: additions.masks(options.rounds),
         "curiosity": lambda: additions.curiosity(options.rounds),
+        "normalization": lambda: additions.normalization(options.rounds),
         "cold-start": footprint.cold_start,
         "memory": footprint.memory,
         "command": lambda: command.overhead(options.rounds),

@@ -23,6 +23,8 @@ ADDITION = "addition"
 """Marks an option that makes the class depart from its SB3 parent when it is set."""
 FIXED = "fixed"
 """Marks an option that shapes the saved networks or optimiser, so that ``load`` cannot change it."""
+AFTER_0_1 = "after 0.1"
+"""Marks an option that release 0.1.0 lacks. A file without it stands for its default."""
 
 
 @runtime_checkable
@@ -119,6 +121,10 @@ class Option(NamedTuple):
     @property
     def takes_schedule(self) -> bool:
         return isinstance(self.rule, Number) and self.rule.schedule
+
+
+def later_defaults(options: Mapping[str, Option]) -> dict[str, Any]:
+    return {name: option.default for name, option in options.items() if AFTER_0_1 in option.marks}
 
 
 def declared_options(classes: Iterable[type]) -> dict[str, Option]:

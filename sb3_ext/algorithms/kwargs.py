@@ -13,7 +13,19 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.type_aliases import Schedule
 from typing_extensions import TypedDict
 
-from sb3_ext._options import ADDITION, COUNT, FIXED, FLAG, FRACTION, LIMIT, NON_NEGATIVE, POSITIVE, Default, Number
+from sb3_ext._options import (
+    ADDITION,
+    AFTER_0_1,
+    COUNT,
+    FIXED,
+    FLAG,
+    FRACTION,
+    LIMIT,
+    NON_NEGATIVE,
+    POSITIVE,
+    Default,
+    Number,
+)
 from sb3_ext.functional.critics import LOSS_ADJUSTED
 
 
@@ -54,8 +66,8 @@ class PriorityKind:
 
 
 class CommonKwargs(TypedDict, total=False):
-    normalize_observations: Annotated[bool, FLAG, ADDITION, FIXED, Default(False)]
-    layer_norm: Annotated[bool, FLAG, ADDITION, FIXED, Default(False)]
+    normalize_observations: Annotated[bool, FLAG, ADDITION, FIXED, AFTER_0_1, Default(False)]
+    layer_norm: Annotated[bool, FLAG, ADDITION, FIXED, AFTER_0_1, Default(False)]
     gamma: Annotated[float, FRACTION]
     tensorboard_log: str | None
     policy_kwargs: dict[str, Any] | None
@@ -78,7 +90,7 @@ class RNDKwargs(TypedDict, total=False):
 
 
 class OnPolicyKwargs(CommonKwargs, StatsKwargs, MaskKwargs, total=False):
-    normalize_actions: Annotated[bool, FLAG, ADDITION, FIXED, Default(False)]
+    normalize_actions: Annotated[bool, FLAG, ADDITION, FIXED, AFTER_0_1, Default(False)]
     learning_rate: Annotated[float | Schedule, NON_NEGATIVE]
     n_steps: Annotated[int, COUNT]
     gae_lambda: Annotated[float, FRACTION]
@@ -110,7 +122,7 @@ class ReplayKwargs(CommonKwargs, RNDKwargs, total=False):
     replay_buffer_class: type[ReplayBuffer] | None
     replay_buffer_kwargs: dict[str, Any] | None
     optimize_memory_usage: bool
-    normalize_returns: Annotated[bool, FLAG, ADDITION, Default(False)]
+    normalize_returns: Annotated[bool, FLAG, ADDITION, AFTER_0_1, Default(False)]
     prioritized_replay: Annotated[bool | Literal["loss-adjusted"], PriorityKind(), ADDITION, Default(False)]
     prioritized_replay_alpha: Annotated[float, FRACTION, Default(0.6)]
     prioritized_replay_beta0: Annotated[float, FRACTION, Default(0.4)]

@@ -9,7 +9,7 @@ from stable_baselines3.sac.policies import SACPolicy
 from torch import Tensor
 from typing_extensions import Unpack
 
-from sb3_ext._options import ADDITION, COUNT, NON_NEGATIVE, POSITIVE
+from sb3_ext._options import ADDITION, AFTER_0_1, COUNT, NON_NEGATIVE, POSITIVE
 from sb3_ext.algorithms.kwargs import SACKwargs
 from sb3_ext.algorithms.sac_base import ContinuousSACBase
 from sb3_ext.buffers.batches import Batch, UpdateResult
@@ -37,7 +37,7 @@ class HuberSAC(ContinuousSACBase, SAC):
         *,
         huber_delta: Annotated[float | None, POSITIVE, ADDITION] = 10.0,
         critic_learning_rate: Annotated[float | Schedule | None, NON_NEGATIVE, ADDITION] = None,
-        policy_delay: Annotated[int, COUNT] = 1,
+        policy_delay: Annotated[int, COUNT, AFTER_0_1] = 1,
         backend: Backend = "auto",
         **kwargs: Unpack[SACKwargs],
     ) -> None:

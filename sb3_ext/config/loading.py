@@ -59,7 +59,7 @@ def recipe_of(algorithm: Algorithm) -> Recipe:
 
 def _add_constant_values(entry: Document, recipe: Recipe) -> None:
     """Give the entry those of the recipe's values that it lacks, and that do not depend on the env."""
-    for key, value in deepcopy(constant_values(recipe)).items():
+    for key, value in constant_values(recipe).items():
         outer, _, inner = key.partition(".")
         if not inner:
             entry.data.setdefault(key, value)

@@ -20,7 +20,8 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from sb3_ext._errors import require_known_format
 from sb3_ext.functional.observations import named_parts
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""A model that uses no option newer than release 0.1.0 is saved in format 1, which that release opens."""
 HEADER_KEY = "_sb3_ext"
 RUN_METADATA_FILE = "sb3_ext_run.json"
 """The member that a run adds to its zips. It holds the run's normalisation statistics."""

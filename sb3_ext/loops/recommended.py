@@ -12,6 +12,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import VecEnv
+from torch import nn
 
 from sb3_ext._errors import OptionError
 from sb3_ext._options import COUNT, Number, check_names, check_values, without_numpy_scalars
@@ -51,6 +52,8 @@ def build_recommended(cls: Any, source: EnvSource, seed: int | None, options: di
         values = {key: value for key, value in (chosen | task_values(recipe, task)).items() if key not in own}
         arguments = _as_arguments(cls, values, env) | {key: value for key, value in given.items() if key != "n_envs"}
         nested = {key.removeprefix(_NESTED): value for key, value in (values | own).items() if key.startswith(_NESTED)}
+        if isinstance(activation := values.get(f"{_NESTED}activation_fn"), str):
+            nested["activation_fn"] = getattr(nn, activation.removeprefix("nn."))
         policy = arguments.pop("policy", None) or policy_name(env.observation_space, list(cls.policy_aliases))
         model = cls(policy, env, **arguments | {"seed": seed, "policy_kwargs": nested})
         made.pop_all()  # The envs that were made here are closed only if something has failed.

@@ -15,8 +15,18 @@ from typing_extensions import Self
 
 from sb3_ext._errors import OptionError
 from sb3_ext._files import atomic_write
-from sb3_ext._options import ADDITION, FIXED, Option, check_names, copy_dicts, declared_options, without_numpy_scalars
+from sb3_ext._options import (
+    ADDITION,
+    FIXED,
+    Option,
+    check_names,
+    copy_dicts,
+    declared_options,
+    later_defaults,
+    without_numpy_scalars,
+)
 from sb3_ext._version import __version__
+from sb3_ext.functional.critics import LOSS_ADJUSTED
 from sb3_ext.loops.backend import device_for
 from sb3_ext.loops.model_zip import FORMAT_VERSION, HEADER_KEY, ModelZip, existing_file, warn_of_dropped_statistics
 from sb3_ext.loops.rng import RngState
@@ -73,9 +83,15 @@ class SaveLoad(BaseAlgorithm):
         :param exclude: attributes to leave out
         :param include: attributes to save that are left out by default
         """
-        vars(self)[HEADER_KEY] = {"format": FORMAT_VERSION, "algorithm": self._library_name(), "version": __version__}
+        version = FORMAT_VERSION if self._uses_later_options() else 1
+        vars(self)[HEADER_KEY] = {"format": version, "algorithm": self._library_name(), "version": __version__}
         with writing(path, ".zip") as stream:
             super().save(stream, exclude, include)
+
+    def _uses_later_options(self) -> bool:
+        """Return whether release 0.1.0 would act or train otherwise, since it would ignore an option."""
+        is_changed = any(getattr(self, name) != value for name, value in later_defaults(self._options()).items())
+        return is_changed or getattr(self, "prioritized_replay", None) == LOSS_ADJUSTED
 
     @classmethod
     def load(

@@ -100,6 +100,8 @@ class Offsets:
         dtype = np.float64 if self.is_irregular_box else policy.action_space.dtype
         arrays = (np.asarray(each, dtype) for each in ((high - low) / 2, (high + low) / 2, self._low, self._high))
         vars(policy).update(_squash_output=True, unscale_action=partial(self._unscale_and_clip, *arrays))
+        # With this entry, a class that would not scale the actions cannot load the weights.
+        policy.register_buffer("normalizes_actions", torch.ones(()))
 
     def _unscale_and_clip(self, half_range: Any, center: Any, low: Any, high: Any, action: np.ndarray) -> Any:
         return np.minimum(np.maximum(action * half_range + center, low), high)

@@ -1,7 +1,8 @@
 """The recipes of the off-policy classes."""
 
 from sb3_ext.buffers.memory import bytes_of
-from sb3_ext.recipes.recipe import COMMON, MASKS, Recipe, Setting, Task, WarmUp, without
+from sb3_ext.functional.critics import LOSS_ADJUSTED
+from sb3_ext.recipes.recipe import COMMON, FALLING_RATE, MASKS, Recipe, Setting, Task, WarmUp, without
 
 _BUFFER_BYTES = 2 * 10**9
 
@@ -12,58 +13,84 @@ def _buffer_size(task: Task) -> int:
 
 _OFF_POLICY: Recipe = {
     **COMMON,
-    "n_envs": Setting(4, "x"),
-    "train_freq": Setting(lambda task: max(4 // task.n_envs, 1), "x"),
-    "gradient_steps": Setting(lambda task: max(task.n_envs // 2, 2), "x"),
-    "learning_starts": Setting(WarmUp(share=0.1, most=1000), "x"),
-    "buffer_size": Setting(_buffer_size, "x"),
-    "batch_size": Setting(128, "x"),
-    "learning_rate": Setting("lin_1e-3_1e-4", "x"),
-    "n_steps": Setting(3, "x"),
-    "layer_norm": Setting(True, "x"),
-    "policy_kwargs.net_arch": Setting([128, 128], "x"),
+    "n_envs": Setting(4, "One pass of the actor serves all the envs."),
+    "train_freq": Setting(lambda task: max(4 // task.n_envs, 1), "Training follows every four transitions."),
+    "gradient_steps": Setting(lambda task: max(task.n_envs // 2, 2), "That is one update for every two transitions."),
+    "learning_starts": Setting(WarmUp(share=0.1, most=1000), "A tenth of the budget, and at most 1,000 steps."),
+    "buffer_size": Setting(_buffer_size, "A million transitions, or as many as fit 2 GB of observations."),
+    "batch_size": Setting(128, "An update costs half as much as with SB3's 256."),
+    "learning_rate": FALLING_RATE,
+    "n_steps": Setting(3, "A reward reaches earlier states in fewer updates. Five steps were too far off-policy."),
+    "layer_norm": Setting(True, "It bounds the values of unseen actions, and so allows the high learning rate."),
+    "policy_kwargs.net_arch": Setting([128, 128], "It is enough for MuJoCo, at a quarter of the cost of 256 units."),
 }
+_DISCRETE: Recipe = {
+    **_OFF_POLICY,
+    **MASKS,
+    "policy_kwargs.net_arch": Setting([64, 64], "Values for a few actions need fewer units."),
+}
+_FIRST_TEMPERATURE = Setting("auto_0.01", "Scaled rewards are small, and SB3's first temperature of 1 drowns them.")
+_TAU = "With fewer updates than SB3 takes, the target network must follow faster."
 
 SAC: Recipe = {
     **_OFF_POLICY,
-    "tau": Setting(0.01, "x"),
-    "ent_coef": Setting("auto_0.01", "x"),
-    "target_entropy": Setting(lambda task: -task.action_size / 2, "x"),
-    "policy_delay": Setting(2, "x"),
+    "tau": Setting(0.01, _TAU),
+    "ent_coef": _FIRST_TEMPERATURE,
+    "target_entropy": Setting(lambda task: -task.action_size / 2, "It keeps more exploration than SB3's -dim."),
+    "policy_delay": Setting(2, "The actor then follows a better critic, and an update costs less."),
 }
 VALUE_SAC = without(SAC, "policy_delay")
 
 TD3: Recipe = {
     **_OFF_POLICY,
-    "tau": Setting(0.02, "x"),
-    "noise_type": Setting("normal", "x"),
-    "noise_std": Setting(0.2, "x"),
+    "tau": Setting(0.02, _TAU),
+    "noise_type": Setting("normal", "SB3's default is no exploration at all."),
+    "noise_std": Setting(0.2, "It is a tenth of each action's range."),
+    "target_policy_noise": Setting(0.1, "SB3's 0.2 blurs the values that precise control needs."),
+    "prioritized_replay": Setting(
+        lambda task: LOSS_ADJUSTED if task.chosen["huber_delta"] is not None else None,
+        "Rare transitions with large errors are replayed more, with no bias. It needs the Huber loss.",
+    ),
+    "prioritized_replay_alpha": Setting(0.4, "It is the published value for loss-adjusted priorities."),
+    "huber_delta": Setting(0.03, "Errors in scaled returns are small, and only those above it get priority."),
 }
-DDPG = TD3
+DDPG = without(TD3, "target_policy_noise")
 
 DISCRETE_SAC: Recipe = {
-    **_OFF_POLICY,
-    **MASKS,
-    "policy_kwargs.net_arch": Setting([64, 64], "x"),
-    "tau": Setting(0.02, "x"),
-    "ent_coef": Setting("auto_0.01", "x"),
-    "target_entropy_ratio": Setting(0.5, "x"),
+    **_DISCRETE,
+    "tau": Setting(0.02, _TAU),
+    "ent_coef": _FIRST_TEMPERATURE,
+    "target_entropy_ratio": Setting(0.5, "With less entropy, the buffer lacks the mistakes that the critic must see."),
 }
 
 _Q_LEARNING: Recipe = {
-    **_OFF_POLICY,
-    **MASKS,
-    "policy_kwargs.net_arch": Setting([64, 64], "x"),
-    "target_update_interval": Setting(200, "x"),
-    "exploration_fraction": Setting(0.2, "x"),
-    "exploration_final_eps": Setting(0.02, "x"),
+    **_DISCRETE,
+    "target_update_interval": Setting(200, "SB3's 10,000 steps allow too few backups in a short training."),
+    "exploration_fraction": Setting(0.2, "Exploration falls over the first fifth of the budget."),
+    "exploration_final_eps": Setting(0.02, "Few random actions are left to disturb precise control."),
 }
-RAINBOW: Recipe = {
-    **_Q_LEARNING,
-    "v_min": Setting(-5.0, "x"),
-    "v_max": Setting(5.0, "x"),
-}
-CATEGORICAL_DQN = RAINBOW
+_SUPPORT = "Scaled returns lie within 5 of zero, and values that bootstrap through a time limit need as much again."
+_CATEGORICAL: Recipe = {"v_min": Setting(-10.0, _SUPPORT), "v_max": Setting(10.0, _SUPPORT)}
+_NOISY = "Noisy layers explore, unless they are switched off."
+
 DOUBLE_DQN = _Q_LEARNING
-DQFD = _Q_LEARNING
-RECURRENT_DQN = _Q_LEARNING
+DQFD: Recipe = {
+    **without(_Q_LEARNING, "n_steps"),
+    "learning_starts": Setting(0, "The pretrained policy is better than random actions."),
+    "exploration_initial_eps": Setting(0.02, "The demonstrations take the place of early exploration."),
+    "margin": Setting(0.05, "It is in the units of the scaled returns, where 0.8 would never let the agent improve."),
+}
+RECURRENT_DQN: Recipe = {
+    **_Q_LEARNING,
+    "batch_size": Setting(32, "It counts sequences of 16 steps."),
+    "gradient_steps": Setting(lambda task: max(task.n_envs // 8, 1), "An LSTM's update is slow, and sees many steps."),
+    "train_freq": Setting(lambda task: max(8 // task.n_envs, 1), "Training follows every eight transitions."),
+    "policy_kwargs.net_arch": Setting([64], "The LSTM is the other layer."),
+}
+CATEGORICAL_DQN = _Q_LEARNING | _CATEGORICAL
+RAINBOW: Recipe = {
+    **CATEGORICAL_DQN,
+    "exploration_initial_eps": Setting(lambda task: 0.0 if task.chosen.get("noisy", True) else 1.0, _NOISY),
+    "exploration_final_eps": Setting(lambda task: 0.0 if task.chosen.get("noisy", True) else 0.02, _NOISY),
+    "prioritized_replay_alpha": Setting(0.3, "Stronger priorities keep replaying the transitions that are noisy."),
+}

@@ -1,10 +1,17 @@
 """The recipes of the on-policy classes."""
 
-from sb3_ext.recipes.recipe import COMMON, MASKS, Recipe, Setting, Task
+from sb3_ext.recipes.recipe import COMMON, FALLING_RATE, MASKS, Recipe, Setting, Task
+
+_ROLLOUT_STEPS = 2048
+_A2C_ROLLOUT_STEPS = 64
 
 
 def _log_std(task: Task) -> float | None:
     return -0.5 if task.is_continuous and not task.chosen.get("use_sde") else None
+
+
+def _has_many_actuators(task: Task) -> bool:
+    return task.is_continuous and task.action_size >= 3
 
 
 _ON_POLICY: Recipe = {
@@ -12,23 +19,41 @@ _ON_POLICY: Recipe = {
     **MASKS,
     "normalize_actions": Setting(True, "The first policy then explores the whole range of each action."),
     "n_envs": Setting(8, "One pass of the network serves all the envs, and their steps are less alike."),
+    "learning_rate": FALLING_RATE,
     "policy_kwargs.log_std_init": Setting(_log_std, "Fewer of the first actions are clipped than with SB3's 0."),
 }
 
 PPO: Recipe = {
     **_ON_POLICY,
-    "n_steps": Setting(lambda task: max(1024 // task.n_envs, 8), "x"),
-    "batch_size": Setting(128, "x"),
-    "learning_rate": Setting("lin_1e-3_1e-4", "x"),
-    "gae_lambda": Setting(0.92, "x"),
-    "vf_coef": Setting(0.25, "x"),
-    "recompute_advantage": Setting(True, "x"),
+    "n_steps": Setting(
+        lambda task: max(_ROLLOUT_STEPS // task.n_envs, 8), "Rollouts of 2,048 steps. Half of that learned less."
+    ),
+    "batch_size": Setting(
+        lambda task: 256 if _has_many_actuators(task) else 128, "More continuous actions give noisier gradients."
+    ),
+    "gamma": Setting(
+        lambda task: 0.99 if _has_many_actuators(task) else 0.995,
+        "A longer horizon sees a landing's reward, and a shorter one learns a gait with less variance.",
+    ),
+    "gae_lambda": Setting(
+        lambda task: 0.92 if _has_many_actuators(task) else 0.95, "It follows `gamma`, for the same reason."
+    ),
+    "vf_coef": Setting(0.25, "The critic's gradient then takes less of the norm that is clipped."),
+    "recompute_advantage": Setting(True, "Later epochs then use the critic that earlier ones have improved."),
+    "policy_kwargs.net_arch": Setting(
+        {"pi": [64, 64], "vf": [128, 128]}, "The critic gains from more units, and the actor does not."
+    ),
+    "policy_kwargs.activation_fn": Setting(
+        lambda task: "nn.Tanh" if _has_many_actuators(task) else "nn.ReLU",
+        "ReLU fits a sharp control law sooner. With three or more continuous actions, tanh collapses less often.",
+    ),
 }
 
 A2C: Recipe = {
     **_ON_POLICY,
-    "n_steps": Setting(lambda task: max(64 // task.n_envs, 8), "x"),
-    "learning_rate": Setting("lin_1e-3_1e-4", "x"),
-    "gae_lambda": Setting(0.92, "x"),
-    "normalize_advantage": Setting(True, "x"),
+    "n_steps": Setting(
+        lambda task: max(_A2C_ROLLOUT_STEPS // task.n_envs, 8), "A2C takes one gradient step for each rollout."
+    ),
+    "gae_lambda": Setting(0.92, "It gives advantages of less variance than SB3's 1."),
+    "normalize_advantage": Setting(True, "Otherwise the actor's gradient has the units of the rewards."),
 }

@@ -6,6 +6,7 @@ value may also be a function of the ``Task``, which returns ``None`` to leave th
 
 import math
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -65,7 +66,7 @@ class WarmUp(NamedTuple):
 
 
 def constant_values(recipe: Recipe) -> dict[str, Any]:
-    return {key: value for key, (value, _) in recipe.items() if not callable(value)}
+    return deepcopy({key: value for key, (value, _) in recipe.items() if not callable(value)})
 
 
 def task_values(recipe: Recipe, task: Task) -> dict[str, Any]:
@@ -104,3 +105,6 @@ MASKS: Recipe = {
         lambda task: task.has_masks and not task.is_continuous, "They are on if the env has `action_masks()`."
     ),
 }
+FALLING_RATE = Setting(
+    "lin_1e-3_1e-4", "A high rate learns fast, and a low one settles. It ends above 0, so a second `learn` goes on."
+)

@@ -22,7 +22,7 @@ WITH_HUBER = [subject for subject in without(EVERY_CLASS, CATEGORICAL, RAINBOW) 
 
 @pytest.mark.parametrize("delta", [1.0, 0.1, 10.0])
 def test_worked_values(delta, backend):
-    """The first critic is 0, and the second lies between that and each target, so the first's errors are the largest."""
+    """The first critic is 0, and the second lies between that and each target, so the first errs most."""
     rewards = iter(delta * np.array([0.2, 1, 32]))
     env = Steady(TORQUE, lambda _: next(rewards), length=1, terminates=True)
     options = {"huber_delta": delta, "prioritized_replay_alpha": 0.4, "learning_rate": 0, "batch_size": 600}

@@ -8,6 +8,8 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 from sb3_ext._errors import UsageError
+from sb3_ext._options import later_defaults
+from sb3_ext.config.options import options_for
 from sb3_ext.hub.export.specs import AgentSpec
 from sb3_ext.loops.rng import RngState
 from sb3_ext.resuming.identity import versions
@@ -33,11 +35,13 @@ def build_bundle(spec: AgentSpec, source: str) -> Bundle:
         raise UsageError(f"{source} has weights that are NaN or infinite.")
     weights = model_state.save_tensors(model)
     contrib = {"sb3-contrib": version("sb3-contrib")} if spec.algorithm.package == "sb3_contrib" else {}
+    # An earlier release can open the bundle unless it needs an option that is new to it.
+    implied = later_defaults(options_for(spec.algorithm)).items()
     fields = {
         "format": FORMAT_VERSION,
         "algorithm": spec.algorithm.name,
         "env": spec.env_id,
-        "config": spec.entry,
+        "config": {name: value for name, value in spec.entry.items() if (name, value) not in implied},
         "schedules": spec.schedules,
         "observation_space": describe_space(model.observation_space),
         "action_space": describe_space(model.action_space),

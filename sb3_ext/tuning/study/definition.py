@@ -10,8 +10,10 @@ from optuna.study import StudyDirection
 from pydantic import NonNegativeInt, PositiveInt
 
 from sb3_ext._errors import UsageError, require_known_format, suggestion
+from sb3_ext._options import later_defaults
 from sb3_ext.config.config import HEADER
 from sb3_ext.config.nested_keys import flatten
+from sb3_ext.config.registry import find_algorithm
 from sb3_ext.config.yaml_io import parse_document
 from sb3_ext.tuning.study.database import Database
 from sb3_ext.tuning.study.trial_attrs import COUNTED
@@ -136,10 +138,14 @@ def _differences(stored: Mapping[str, Any], required: Mapping[str, Any]) -> Iter
 
 
 def config_differences(then: str, now: str) -> list[str]:
-    """Describe how two configs differ. An option that only one has comes from another release, and is ignored."""
+    """Describe how two configs differ. An option that only one has is from another release, and counts only if on."""
     if then == now:
         return []
     old, new = _entry(then), _entry(now)
+    if new.keys() - old.keys():
+        from sb3_ext.config.options import options_for  # It imports torch, which reading a study does not need.
+
+        old = later_defaults(options_for(find_algorithm(new["algorithm"]))) | old
     shared = [name for name in old if name in new and name not in _MAY_DIFFER_BY_MACHINE]
     return list(_changes(*(flatten({name: each[name] for name in shared}) for each in (old, new))))
 

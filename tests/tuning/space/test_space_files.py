@@ -12,6 +12,7 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 
 from sb3_ext import UsageError
 from sb3_ext.config.loading import load_config
+from sb3_ext._options import later_defaults
 from sb3_ext.config.options import options_for
 from sb3_ext.config.registry import OURS, find_algorithm
 from sb3_ext.config.yaml_io import Document, to_yaml
@@ -30,8 +31,9 @@ VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=3) | st.di
 def test_the_spaces_cover_our_own_options(algorithm):
     stock = {name for each in ("ppo", "a2c", "td3", "sac", "dqn") for name in options_for(find_algorithm(each))}
     left = options_for(algorithm).keys() - stock - search_space(algorithm.name).keys()
+    later = later_defaults(options_for(algorithm))  # The spaces stay as released, so that old studies go on.
     details = {"prioritized_replay_alpha", "prioritized_replay_beta0", "prioritized_replay_eps"}
-    assert left <= {"backend", "v_min", "v_max", "use_action_masks", "demonstrations", *details}
+    assert left <= {"backend", "v_min", "v_max", "use_action_masks", "demonstrations", *details, *later}
 
 
 def test_space_prints_what_optuna_reads_and_imports_no_torch():

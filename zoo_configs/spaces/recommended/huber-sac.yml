@@ -1,0 +1,3 @@
+format: 1
+extends: value-sac
+policy_delay: [1, 2, 3]

@@ -57,8 +57,8 @@ def build_recommended(cls: Any, source: EnvSource, seed: int | None, options: di
         policy = arguments.pop("policy", None) or policy_name(env.observation_space, list(cls.policy_aliases))
         model = cls(policy, env, **arguments | {"seed": seed, "policy_kwargs": nested})
         made.pop_all()  # The envs that were made here are closed only if something has failed.
-    if "learning_starts" in values:
-        model._warm_up.follow_budget(recipe["learning_starts"].value)
+    if "learning_starts" in values and isinstance(warm_up := recipe["learning_starts"].value, WarmUp):
+        model._warm_up.follow_budget(warm_up)
     return model
 
 

@@ -14,6 +14,15 @@ def _has_many_actuators(task: Task) -> bool:
     return task.is_continuous and task.action_size >= 3
 
 
+def _n_steps(task: Task) -> int:
+    """It is a multiple of 16, so that the minibatches are of one size with any number of envs."""
+    return 16 * max(round(_ROLLOUT_STEPS / 16 / task.n_envs), 1)
+
+
+def _batch_size(task: Task) -> int:
+    return _n_steps(task) * task.n_envs // (8 if _has_many_actuators(task) else 16)
+
+
 _ON_POLICY: Recipe = {
     **COMMON,
     **MASKS,
@@ -25,12 +34,8 @@ _ON_POLICY: Recipe = {
 
 PPO: Recipe = {
     **_ON_POLICY,
-    "n_steps": Setting(
-        lambda task: max(_ROLLOUT_STEPS // task.n_envs, 8), "Rollouts of 2,048 steps. Half of that learned less."
-    ),
-    "batch_size": Setting(
-        lambda task: 256 if _has_many_actuators(task) else 128, "More continuous actions give noisier gradients."
-    ),
+    "n_steps": Setting(_n_steps, "A rollout has about 2,048 transitions. Half of that learned less."),
+    "batch_size": Setting(_batch_size, "It is a 16th of a rollout, or an 8th where more actions make gradients noisy."),
     "gamma": Setting(
         lambda task: 0.99 if _has_many_actuators(task) else 0.995,
         "A longer horizon sees a landing's reward, and a shorter one learns a gait with less variance.",

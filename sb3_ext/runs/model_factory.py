@@ -53,7 +53,8 @@ def make_model(config: Config, env: VecEnv, **replaced: Any) -> Any:
     if uses_action_masks(model) and not env.has_attr("action_masks"):
         who = "use_action_masks" if config.options.get("use_action_masks") else config.algorithm.name
         raise UsageError(f"{who} needs an env with an action_masks() method, and {config.env_id} has none.")
-    if env.num_envs > 1 and TrainFrequencyUnit.EPISODE in getattr(model, "train_freq", ()):
+    frequency = getattr(model, "train_freq", None)  # It has no unit until the model is set up.
+    if env.num_envs > 1 and getattr(frequency, "unit", None) is TrainFrequencyUnit.EPISODE:
         raise config.origin.error(("train_freq",), "train_freq can count episodes only if n_envs is 1.")
     return model
 

@@ -34,7 +34,7 @@ def recommended(subject, make=None, **options):
     make = make or subject.env
     extra = {"demonstrations": played(make()), "pretrain_steps": 2} if subject is DQFD else {}
     short = {"n_steps": 8} if subject.on_policy else {"batch_size": 8, "buffer_size": 1000}
-    short |= {"batch_size": 32, "n_epochs": 1} if issubclass(subject.cls, DualClipPPO) else {}
+    short |= {"batch_size": 16, "n_epochs": 1} if issubclass(subject.cls, DualClipPPO) else {}
     return subject.cls.recommended(make, **{"seed": 0, **short, **extra, **options})
 
 

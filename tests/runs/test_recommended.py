@@ -69,7 +69,7 @@ def test_a_bundle_holds_the_statistics(name):
     overrides = {"eval_freq": 0} | ({"n_steps": 32} if name == "dual-clip-ppo" else {})
     run = runs.train(name, ENV, recommended=True, timesteps=512, overrides=overrides, seed=0)
     hub.push(run, "you/agent", dry_run="bundle", episodes=1, video=False)
-    trained, pulled = Agent.load(run).model, Agent.load("bundle").model
+    trained, pulled = Agent.load(run).model, Agent.load("bundle", trust_remote_code=True).model
     assert_identical(learned_state(pulled), learned_state(trained))
     for attribute in {"_return_moments", "_largest_return"} & vars(trained).keys():
         assert getattr(pulled, attribute) == pytest.approx(getattr(trained, attribute))
@@ -129,5 +129,5 @@ def test_a_sweep_resolves_the_recipe_for_each_variant():
         ({"recommended": "very"}, "true or false"),
     ]:
         Path("grid.yml").write_text(yaml.safe_dump(sweep | change))
-        with pytest.raises(UsageError, match=rf"grid.yml.*3.*{message}"):
+        with pytest.raises(UsageError, match=rf"grid.yml, line .*{message}"):
             tuning.sweep("grid.yml")

@@ -44,6 +44,7 @@ plugins:
 nav:
   - index.md
   - Start:
+      - recommended.md
       - choosing.md
       - sb3.md
       - zoo.md
@@ -55,6 +56,7 @@ nav:
       - memory.md
       - demonstrations.md
   - Options:
+      - units.md
       - replay.md
       - curiosity.md
       - masks.md

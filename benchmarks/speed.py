@@ -99,6 +99,7 @@ def main() -> None:
         "masks": lambda: additions.masks(options.rounds),
         "curiosity": lambda: additions.curiosity(options.rounds),
         "normalization": lambda: additions.normalization(options.rounds),
+        "recommended": additions.recommended_sac,
         "cold-start": footprint.cold_start,
         "memory": footprint.memory,
         "command": lambda: command.overhead(options.rounds),

@@ -1,5 +1,6 @@
 """Tasks for the learning benchmark and the sweeps."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, SupportsFloat
 
@@ -74,14 +75,18 @@ gymnasium.register("Ladder-v0", Ladder)
 gymnasium.register("Recall-v0", Recall)
 
 
-def write_mountain_car_expert(path: Path, episodes: int = 20) -> None:
-    """The expert pushes in the direction that the car is moving."""
-    env, rows = gymnasium.make("MountainCar-v0"), []
+def demonstrations_of(env: gymnasium.Env, expert: Callable[[Any], Any], episodes: int) -> dict[str, Any]:
+    rows = []
     for seed in range(episodes):
         (seen, _), is_over = env.reset(seed=seed), False
         while not is_over:
-            following, reward, *ends, _ = env.step(action := 2 * int(seen[1] > 0))
+            following, reward, *ends, _ = env.step(action := expert(seen))
             rows.append((seen, action, reward, following, *ends))
             seen, is_over = following, any(ends)
     names = ("observations", "actions", "rewards", "next_observations", "terminations", "truncations")
-    np.savez(path, **dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True)))
+    return dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
+
+
+def write_mountain_car_expert(path: Path, episodes: int = 20) -> None:
+    """The expert pushes in the direction that the car is moving."""
+    np.savez(path, **demonstrations_of(gymnasium.make("MountainCar-v0"), lambda seen: 2 * int(seen[1] > 0), episodes))

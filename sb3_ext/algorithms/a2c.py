@@ -20,6 +20,7 @@ class ReturnNormA2C(OnPolicyLoop, A2C):
     """A2C whose critic learns returns of about unit size, whatever the scale of the rewards.
 
     Takes all of ``stable_baselines3.A2C``'s arguments as keywords, with its defaults, and ``use_action_masks``.
+    It also takes ``normalize_observations``, ``normalize_actions`` and ``layer_norm``.
 
     :param normalize_returns: divide the critic's targets by the running standard deviation of the returns
     :param backend: ``"torch"``, ``"fused"``, or ``"auto"`` for the fused one wherever it gives the same algorithm

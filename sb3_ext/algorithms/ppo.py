@@ -26,6 +26,7 @@ class DualClipPPO(OnPolicyLoop, PPO):
 
     Takes all of ``stable_baselines3.PPO``'s arguments as keywords, with its defaults, and ``use_action_masks`` and
     ``rnd_coef``.
+    It also takes ``normalize_observations``, ``normalize_actions`` and ``layer_norm``.
 
     :param dual_clip: where the advantage is negative, give no gradient once the probability ratio exceeds this;
         above 1, or ``None`` for PPO's own surrogate

@@ -80,7 +80,7 @@ class NormalizesObservations(BaseModel):
         return super().extract_features(self.observation_normalizer(obs), features_extractor)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return _new_network, (plain_class(self),), self.__getstate__()
+        return _new_network, (plain_class(self),), self.__getstate__()  # type: ignore[no-untyped-call]
 
 
 @cache
@@ -104,7 +104,7 @@ def install_normalizer(policy: BaseModel, space: spaces.Space[Any]) -> None:
     if shapes := normalizable_parts(space, policy.normalize_images):
         normalizer = ObservationNormalizer(shapes)
         for network in [module for module in policy.modules() if isinstance(module, BaseModel)]:
-            network.__class__ = _normalizing(type(network))
+            network.__class__ = _normalizing(plain_class(network))
             network.observation_normalizer = normalizer
 
 

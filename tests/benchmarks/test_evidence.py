@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from benchmarks import learning, shipped
+from benchmarks import learning, recommended, shipped
 from sb3_ext.runs import list_configs
 from sb3_ext.runs.tables import read_rows
 from sb3_ext.tuning.sweeps.sweep_files import read_sweep
@@ -44,6 +44,14 @@ def test_each_shipped_entry_says_whether_it_was_measured(path):
 def test_the_manual_has_the_shipped_configs_scores():
     table = "\n".join(f"| {' | '.join(row)} |" for row in list(shipped.rows())[1:])
     assert table in (ROOT / "docs/results.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated", "ignore:builtin type")
+@pytest.mark.parametrize("name", recommended.tables())
+def test_the_manual_has_the_recipes_and_their_scores(name):
+    table = "\n".join(f"| {' | '.join(row)} |" for row in list(recommended.tables()[name])[1:])
+    assert table
+    assert table in (ROOT / "docs/recommended.md").read_text(encoding="utf-8")
 
 
 def test_no_shipped_config_asks_for_more_steps_than_the_published_score_it_is_compared_with():

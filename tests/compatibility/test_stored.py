@@ -11,10 +11,12 @@ import numpy as np
 import pytest
 
 import sb3_ext
+from benchmarks.plants import Heater
 from sb3_ext import Agent, DQfD
 from sb3_ext.runs import resume, train
 from sb3_ext.tuning import best_trial, report, sweep
 from tests.support import ROOT
+from tests.support.envs import several
 from tests.support.releases import contents, nondefault, writing
 
 RELEASES = sorted(path.parent for path in ROOT.glob("tests/stored/*/facts.json"))
@@ -88,6 +90,19 @@ def test_a_bundle_of_format_1_1_passes_its_checksum_and_acts_as_it_did():
     assert agent.predict(observations)[0].tolist() == stored["actions"]
 
 
+@pytest.mark.parametrize("name", ["DualClipPPO", "HuberSAC"])
+def test_a_model_of_format_2_acts_as_it_did_and_keeps_its_statistics(name):
+    folder = ROOT / "tests/stored/models-2"
+    stored = json.loads((folder / "actions.json").read_text())
+    model = getattr(sb3_ext, name).load(folder / name, several(Heater, 2))
+    actions = model.predict(np.float32(stored["observations"]), deterministic=True)[0]
+    assert same(actions.ravel().tolist(), stored[name]["actions"])
+    if name == "HuberSAC":
+        assert same(model._reward_scaling.scale(), stored[name]["return_scale"])
+        assert (model.policy_delay, model.prioritized_replay) == (2, "loss-adjusted")
+    assert model.learn(32, reset_num_timesteps=False).num_timesteps == 96
+
+
 def test_a_runs_config_repeats_it(facts):
     again = train("dual-clip-ppo", "CartPole-v1", config="run/config.yml")
     assert same(writing.agent_facts(Agent.load(again)), facts["agent"])
@@ -110,6 +125,12 @@ def test_demonstrations_load(facts):
 def test_a_study_goes_on(facts):
     assert best_trial().value == max(facts["trials"])
     assert [trial.value for trial in writing.tune_to(3).trials][:-1] == facts["trials"]
+
+
+def test_a_study_refuses_an_option_that_its_release_lacked(facts):
+    Path("config.yml").write_text(Path("config.yml").read_text() + "  layer_norm: true\n")
+    with pytest.raises(sb3_ext.UsageError, match="layer_norm is false, and here it is true"):
+        writing.tune_to(3)
 
 
 def test_a_study_retries_the_trial_of_a_worker_that_died(facts):

@@ -10,7 +10,8 @@ import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common import base_class
 
-from sb3_ext import DualClipPPO, HuberTD3, ReturnNormA2C, ValueClipPPO
+from sb3_ext import DualClipPPO, HuberSAC, HuberTD3, ReturnNormA2C, ValueClipPPO
+from sb3_ext.loops.model_zip import ModelZip
 from tests.support.algorithms import (
     DUAL_CLIP,
     HUBER_TD3,
@@ -147,6 +148,31 @@ def test_load_leaves_the_callers_generators_alone(subject):
 
     subject.make(seed=7).save("agent")
     assert draws(load=True) == draws(load=False)
+
+
+@pytest.mark.parametrize(
+    ("cls", "options", "version"),
+    [
+        (DualClipPPO, {"normalize_returns": True}, 1),
+        (HuberTD3, {"prioritized_replay": True, "policy_delay": 3}, 1),
+        (DualClipPPO, {"normalize_actions": True}, 2),
+        (DualClipPPO, {"normalize_observations": True}, 2),
+        (HuberTD3, {"layer_norm": True}, 2),
+        (HuberTD3, {"normalize_returns": True}, 2),
+        (HuberTD3, {"prioritized_replay": "loss-adjusted"}, 2),
+        (HuberSAC, {"policy_delay": 2}, 2),
+    ],
+)
+def test_the_format_is_1_unless_the_first_release_would_ignore_an_option(cls, options, version):
+    cls("MlpPolicy", "Pendulum-v1", **options).save("model")
+    assert ModelZip.read("model.zip").entries["_sb3_ext"]["format"] == version
+
+
+@pytest.mark.parametrize("option", ["normalize_actions", "normalize_observations", "layer_norm"])
+def test_sb3_cannot_open_a_policy_that_it_would_run_wrongly(option):
+    DualClipPPO("MlpPolicy", "Pendulum-v1", **{option: True}).save("model")
+    with pytest.raises(RuntimeError, match="Unexpected key"):
+        PPO.load("model")
 
 
 def test_a_newer_format_is_refused():

@@ -77,6 +77,13 @@ def test_a_bundle_holds_the_statistics(name):
     assert pulled.predict(seen, deterministic=True)[0] == trained.predict(seen, deterministic=True)[0]
 
 
+def test_a_bundle_lists_a_later_option_only_if_it_is_on():
+    run = runs.train("huber-sac", "Pendulum-v1", timesteps=8, overrides={"eval_freq": 0, "layer_norm": True})
+    hub.push(run, "you/agent", dry_run="bundle", episodes=1, video=False)
+    listed = json.loads(Path("bundle/sb3_ext.json").read_text())["config"].keys()
+    assert listed & {"layer_norm", "normalize_observations", "normalize_returns", "policy_delay"} == {"layer_norm"}
+
+
 @pytest.mark.filterwarnings("ignore:.*deprecated")  # MuJoCo's, about Gymnasium's model files.
 @pytest.mark.parametrize("algorithm", OURS, ids=lambda each: each.name)
 def test_the_default_space_holds_the_recipe(algorithm):

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution, json_to_distribution
 
 from sb3_ext import UsageError
-from sb3_ext.config.loading import load_config
 from sb3_ext._options import later_defaults
+from sb3_ext.config.loading import load_config
 from sb3_ext.config.options import options_for
 from sb3_ext.config.registry import OURS, find_algorithm
 from sb3_ext.config.yaml_io import Document, to_yaml

@@ -1,0 +1,6 @@
+recommended: true
+algorithms: [huber-sac]
+envs: [MountainCarContinuous-v0]
+seeds: 3
+config: configs/sac.yml
+set: {eval_freq: 0}

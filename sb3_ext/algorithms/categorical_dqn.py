@@ -87,11 +87,15 @@ class CategoricalDQN(DQNBase):
         self._recently_clipped += (logs["clipped_mass"] - self._recently_clipped) / 200
         if self._recently_clipped > _MAX_CLIPPED_MASS:
             self._recently_clipped = 0.0
+            scaled = "normalised " * bool(self.normalize_returns)
             warnings.warn(  # Python shows a warning with the same words only once.
                 f"Over {_MAX_CLIPPED_MASS:.0%} of the target distributions lies outside v_min={self.v_min} and "
-                f"v_max={self.v_max}. Widen them to span the task's discounted returns.",
+                f"v_max={self.v_max}. Widen them to span the task's {scaled}discounted returns.",
                 stacklevel=1,
             )
+
+    def _largest_value(self) -> float:
+        return max(-self.v_min, self.v_max)
 
     def _heads(self) -> dict[str, Any]:
         return {**super()._heads(), "support": (float(self.v_min), float(self.v_max), int(self.n_atoms))}

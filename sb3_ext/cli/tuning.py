@@ -105,7 +105,9 @@ def tune(
 @app.command()
 def space(
     algo: Algo,
-    recommended: Annotated[bool, typer.Option("--recommended", help="Take the space around the recipe.")] = False,
+    recommended: Annotated[
+        bool, typer.Option("--recommended", help="Print the space for the recommended settings.")
+    ] = False,
     space: SpaceFile = None,
     overrides: Pins = None,
 ) -> None:

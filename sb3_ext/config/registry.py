@@ -24,7 +24,7 @@ class Algorithm(NamedTuple):
     def require_recipe(self) -> None:
         if self.rules_from is not None:
             raise UsageError(
-                f"{self.name} is not a class of sb3-ext, and so has no recommended settings. {self.rules_from} has."
+                f"{self.name} is not a class of sb3-ext, and so has no recommended settings. Use {self.rules_from}."
             )
 
     def is_off_policy(self) -> bool:

@@ -13,6 +13,7 @@ from sb3_ext.functional.moments import Moments
 
 LARGEST_RETURN = 5
 """No return seen is larger than this after scaling, which covers rare or constant rewards."""
+_SHARE_OF_SUPPORT = 0.8
 
 
 class RewardScaling(Part):
@@ -21,11 +22,34 @@ class RewardScaling(Part):
     _running = Saved[Sequence[float]]("_running_returns", ())
     """Each env's discounted sum of the rewards of its present episode."""
 
+    _lengths = Saved[Sequence[int]]("_running_lengths", ())
+    """The steps of each env's present episode. Only ``fit_support`` counts them."""
+
     def lacks_samples(self) -> bool:
         return bool(self.model.normalize_returns) and not self._moments[0]
 
     def end_episodes(self) -> None:
-        self._running = ()
+        self._running = self._lengths = ()
+
+    def fit_support(
+        self, bound: float, rewards: np.ndarray, dones: np.ndarray, infos: Any, is_reset: np.ndarray | None
+    ) -> None:
+        """Keep values within a categorical critic's ``bound``. Call this before ``observe``.
+
+        A value bootstraps through a time limit, so with short episodes it is many times any episode's return.
+        """
+        gamma, running = self.model.gamma, self._running
+        if not len(self._lengths) == len(running) == len(dones):
+            self._lengths = running = [0] * len(dones)
+        lengths = [length + 1 for length in self._lengths]
+        for env in () if is_reset is None else np.flatnonzero(is_reset).tolist():
+            lengths[env] = 0
+        for env in np.flatnonzero(dones).tolist() if True in dones.tolist() else ():
+            if lengths[env] and gamma < 1 and infos[env].get("TimeLimit.truncated"):
+                value = abs(gamma * running[env] + float(rewards[env])) / (1 - gamma ** lengths[env])
+                self._largest = max(self._largest, LARGEST_RETURN * value / (_SHARE_OF_SUPPORT * bound))
+            lengths[env] = 0
+        self._lengths = lengths
 
     def observe(self, rewards: np.ndarray, dones: np.ndarray, is_reset: np.ndarray | None = None) -> None:
         """Add a step of every env. This runs at each step, and for a few envs Python's floats are the quickest."""

@@ -101,7 +101,7 @@ def _entry(name: str, key: Any, index: tuple[Any, ...]) -> str:
 
 
 def _reaches(size: float, limit: float) -> str:
-    return f"reaches a size of {size:,.0f}" if size > limit else f"reaches a size of only {size:.2g}"
+    return f"reaches a magnitude of {size:,.0f}" if size > limit else f"reaches a magnitude of only {size:.2g}"
 
 
 def normalized_by_wrapper(model: Any) -> list[Any]:

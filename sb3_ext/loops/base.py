@@ -119,6 +119,9 @@ class Loop(SaveLoad):
     def _setup_model(self) -> None:
         # `load` sets options after the constructor, so only this method sees them all.
         self._check_options()
+        if self._recommended_n_envs not in (None, self.n_envs):
+            self._fit_to_envs(self._recommended_n_envs)
+            self._recommended_n_envs = self.n_envs
         check_spaces(self.observation_space, self.action_space)
         self._masks.check_action_space()
         self._setup_networks()
@@ -401,6 +404,9 @@ class Loop(SaveLoad):
                 self.ep_info_buffer.append(info["episode"])  # type: ignore[union-attr]
             if "is_success" in info and info["is_success"] is not None and dones is not None and dones[index]:
                 self.ep_success_buffer.append(info["is_success"])  # type: ignore[union-attr]
+
+    def _fit_to_envs(self, earlier: int) -> None:
+        """Keep the transitions in a rollout, and the updates for each, as they were with ``earlier`` envs."""
 
     def _fit_to_budget(self, total_timesteps: int) -> None:
         """Set what depends on the step count at which this call of ``learn`` will end."""

@@ -50,6 +50,8 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
     _action_kinds: ClassVar[tuple[type, ...]] = (spaces.Box,)
     _sampler_class: ClassVar[type[Sampler]] = Sampler
 
+    _per_env_options = ("train_freq", "gradient_steps")
+
     critic: Any
     critic_learning_rate: Any = None
     prioritized_replay: bool | str
@@ -82,7 +84,7 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
         if self.prioritized_replay == LOSS_ADJUSTED and getattr(self, "huber_delta", None) is None:
             lack = "Set huber_delta" if hasattr(self, "huber_delta") else f"{type(self).__name__} has none"
             raise OptionError(
-                f"prioritized_replay={LOSS_ADJUSTED!r} needs a Huber loss, which stands in for importance weights. "
+                f"prioritized_replay={LOSS_ADJUSTED!r} needs a Huber loss, which replaces importance weights. "
                 f"{lack}. Otherwise pass prioritized_replay=True."
             )
         if isinstance(self.train_freq, list):  # JSON and YAML have no tuples.
@@ -160,6 +162,12 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
             self._reward_scaling.end_episodes()
         self._start_statistics()
 
+    def _fit_to_envs(self, earlier: int) -> None:
+        if self.train_freq.unit is TrainFrequencyUnit.STEP and self.gradient_steps > 0:  # type: ignore[union-attr]
+            transitions = self.train_freq.frequency * earlier  # type: ignore[union-attr]
+            self.train_freq = TrainFreq(frequency := max(transitions // self.n_envs, 1), TrainFrequencyUnit.STEP)
+            self.gradient_steps = max(round(self.gradient_steps * frequency * self.n_envs / transitions), 1)
+
     def _fit_to_budget(self, total_timesteps: int) -> None:
         self._warm_up.start(total_timesteps)
 
@@ -176,14 +184,22 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
             if scales:
                 self._reward_scaling.end_episodes()
 
-    def _observe_step(self, rewards: np.ndarray, dones: np.ndarray, resets: np.ndarray | None = None) -> None:
+    def _observe_step(
+        self, rewards: np.ndarray, dones: np.ndarray, infos: Any, resets: np.ndarray | None = None
+    ) -> None:
         """Add the step that is about to be stored to the statistics."""
         if self.normalize_observations:
             self._observation_norm.observe(self._last_obs, resets)  # type: ignore[arg-type]
         if self.normalize_returns:
+            if (bound := self._largest_value()) is not None:
+                self._reward_scaling.fit_support(bound, rewards, dones, infos, resets)
             self._reward_scaling.observe(rewards, dones, resets)
         if self._scale_check.remaining_steps:
             self._scale_check.observe(self._last_obs, rewards, dones)  # type: ignore[arg-type]
+
+    def _largest_value(self) -> float | None:
+        """Return the largest absolute value that the critic can represent, if there is a limit."""
+        return None
 
     def _new_stepper(self, env: VecEnv) -> EnvStepper:
         return EnvStepper(env, for_replay=True, with_masks=self._masks.enabled, engine=self._backend_choice.engine)
@@ -234,7 +250,7 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
                 # Even if it stops training, the envs have taken this step, so it is stored.
                 continue_training = bool(callback.on_step())
             self._update_info_buffer(infos, dones)
-            self._observe_step(rewards, dones, resets := stepper.resets)
+            self._observe_step(rewards, dones, infos, resets := stepper.resets)
             if resets is None:
                 self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)
             else:

@@ -45,6 +45,7 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
     """
 
     _action_kinds = SUPPORTED
+    _per_env_options = ("n_steps",)
 
     normalize_advantage: bool
     recompute_advantage = False
@@ -198,6 +199,9 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
             callback.update_locals(self._with_tensors(locals()))
         callback.on_rollout_end()
         return True
+
+    def _fit_to_envs(self, earlier: int) -> None:
+        self.n_steps = max(round(self.n_steps * earlier / self.n_envs), min(self.n_steps, 16))
 
     def _start_statistics(self, env: VecEnv) -> None:
         """Take steps that are neither counted nor trained on, since the first rollout needs observation statistics."""

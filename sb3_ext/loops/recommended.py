@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
 from sb3_ext._errors import OptionError
-from sb3_ext._options import COUNT, Number, check_names, check_values, without_numpy_scalars
+from sb3_ext._options import COUNT, Number, check_names, check_values, rules_of, without_numpy_scalars
 from sb3_ext.features.part import Part, Saved
 from sb3_ext.loops.schedules import read_schedule
 from sb3_ext.loops.vec_envs import FastDummyVecEnv
@@ -33,7 +33,7 @@ _VECTORISED = (VecEnv, gymnasium.vector.VectorEnv)
 def build_recommended(cls: Any, source: EnvSource, seed: int | None, options: dict[str, Any]) -> Any:
     check_names(f"{cls.__name__}.recommended()", options, [*cls._options(), "n_envs", "policy"])
     seed, given = without_numpy_scalars((seed, dict(options)))
-    check_values({"n_envs": COUNT, "seed": _SEED}, given | {"seed": seed})
+    check_values(rules_of(cls._options()) | {"n_envs": COUNT, "seed": _SEED}, given | {"seed": seed})
     if not isinstance(given.get("policy_kwargs"), dict | None):
         raise TypeError(f"policy_kwargs must be a dict; got {given['policy_kwargs']!r}.")
     recipe = RECIPES[cls._library_name()]
@@ -46,17 +46,19 @@ def build_recommended(cls: Any, source: EnvSource, seed: int | None, options: di
         if given.get("n_envs", env.num_envs) != env.num_envs:
             raise OptionError(
                 f"n_envs={given['n_envs']} needs an env's id, class or factory, to make copies from. "
-                f"What was given holds {env.num_envs}."
+                f"The env that was passed has n_envs={env.num_envs}."
             )
         task = Task(env.observation_space, env.action_space, env.num_envs, env.has_attr("action_masks"), chosen)
-        values = {key: value for key, value in (chosen | task_values(recipe, task)).items() if key not in own}
+        values = {key: value for key, value in chosen.items() if key not in own} | task_values(recipe, task)
         arguments = _as_arguments(cls, values, env) | {key: value for key, value in given.items() if key != "n_envs"}
-        nested = {key.removeprefix(_NESTED): value for key, value in (values | own).items() if key.startswith(_NESTED)}
+        nested = {key.removeprefix(_NESTED): value for key, value in (own | values).items() if key.startswith(_NESTED)}
         if isinstance(activation := values.get(f"{_NESTED}activation_fn"), str):
             nested["activation_fn"] = getattr(nn, activation.removeprefix("nn."))
-        policy = arguments.pop("policy", None) or policy_name(env.observation_space, list(cls.policy_aliases))
+        policy = arguments.pop("policy", None) or values.get("policy")
+        policy = policy or policy_name(env.observation_space, list(cls.policy_aliases))
         model = cls(policy, env, **arguments | {"seed": seed, "policy_kwargs": nested})
         made.pop_all()  # The envs that were made here are closed only if something has failed.
+    model._recommended_n_envs = None if given.keys() & cls._per_env_options else model.n_envs
     if "learning_starts" in values and isinstance(warm_up := recipe["learning_starts"].value, WarmUp):
         model._warm_up.follow_budget(warm_up)
     return model
@@ -103,11 +105,16 @@ class BudgetWarmUp(Part):
     def follow_budget(self, warm_up: WarmUp) -> None:
         self._state = *warm_up, self.model.learning_starts
 
+    def rule(self) -> WarmUp | None:
+        if self._state is None or self._state[2] != self.model.learning_starts:
+            return None
+        return WarmUp(*self._state[:2])
+
     def start(self, total_timesteps: float) -> None:
         """Transitions from earlier calls count towards the warm-up, so a trained model does not act at random again."""
         model = self.model
-        if self._state is not None and self._state[2] == model.learning_starts:
-            warm_up, buffer = WarmUp(*self._state[:2]), model.replay_buffer
+        if (warm_up := self.rule()) is not None:
+            buffer = model.replay_buffer
             earlier = max(buffer.size() * buffer.n_envs - model.num_timesteps, 0)
             model.learning_starts = max(warm_up.steps(total_timesteps) - earlier, 0)
             self.follow_budget(warm_up)

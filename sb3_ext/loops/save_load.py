@@ -51,7 +51,11 @@ class SaveLoad(BaseAlgorithm):
     _loads: ClassVar[tuple[str, ...]]
     """The names of the classes, ours or SB3's, whose zips this class can open."""
 
+    _per_env_options: ClassVar[tuple[str, ...]]
+    """The options that a recommended model adjusts when it is loaded with another number of envs."""
+
     _seeded_generators: RngState | None = None
+    _recommended_n_envs: Any = None
 
     @classmethod
     def _options(cls) -> dict[str, Option]:
@@ -126,6 +130,8 @@ class SaveLoad(BaseAlgorithm):
         # As in SB3, policy_kwargs changes nothing, and is only compared with the saved value.
         policy_kwargs = kwargs.pop("policy_kwargs", None)
         replaced = {"lr_schedule": None, **cls._corrections(saved_zip), **copy_dicts(custom_objects or {}), **kwargs}
+        if replaced.keys() & cls._per_env_options:
+            replaced["_recommended_n_envs"] = None
         saved_zip.refuse_foreign_bytecode(replaced)
 
         device = device_for(kwargs.get("backend", "auto"), device)

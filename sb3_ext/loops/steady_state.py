@@ -53,7 +53,7 @@ def run(model: Any, callback: BaseCallback, log_interval: int | None) -> None:
             model.num_timesteps += n_envs
             model._update_info_buffer(infos, dones)
             if observes:
-                model._observe_step(rewards, dones)
+                model._observe_step(rewards, dones, infos)
             if (has_ended := True in dones.tolist()) or normalizer is not None:
                 model._store_transition(buffer, stored, new_obs, rewards, dones, infos)
             else:

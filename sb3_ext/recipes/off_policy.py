@@ -11,11 +11,32 @@ def _buffer_size(task: Task) -> int:
     return max(min(10**6, _BUFFER_BYTES // (2 * bytes_of(task.observation_space))), task.n_envs)
 
 
+def _train_freq(task: Task) -> int:
+    return max(4 // task.n_envs, 1)
+
+
+def _gradient_steps(task: Task) -> int:
+    match task.chosen.get("train_freq", _train_freq(task)):
+        case int(steps) | (int(steps), "step"):
+            return (steps * task.n_envs + 1) // 2
+    return -1  # The length of an episode is not known, so this takes an update for each transition.
+
+
+def _td3_priorities(task: Task) -> str | None:
+    return None if task.chosen.get("huber_delta", 1) is None else LOSS_ADJUSTED
+
+
+def _td3_huber_delta(task: Task) -> float | None:
+    if task.chosen.get("prioritized_replay", LOSS_ADJUSTED) != LOSS_ADJUSTED:
+        return None
+    return 0.03 if task.chosen["normalize_returns"] else 1.0
+
+
 _OFF_POLICY: Recipe = {
     **COMMON,
     "n_envs": Setting(4, "One pass of the actor serves all the envs."),
-    "train_freq": Setting(lambda task: max(4 // task.n_envs, 1), "Training follows every four transitions."),
-    "gradient_steps": Setting(lambda task: max(task.n_envs // 2, 2), "That is one update for every two transitions."),
+    "train_freq": Setting(_train_freq, "Training follows every four transitions."),
+    "gradient_steps": Setting(_gradient_steps, "That is one update for every two transitions."),
     "learning_starts": Setting(WarmUp(share=0.1, most=1000), "A tenth of the budget, and at most 1,000 steps."),
     "buffer_size": Setting(_buffer_size, "A million transitions, or as many as fit 2 GB of observations."),
     "batch_size": Setting(128, "An update costs half as much as with SB3's 256."),
@@ -27,15 +48,18 @@ _OFF_POLICY: Recipe = {
 _DISCRETE: Recipe = {
     **_OFF_POLICY,
     **MASKS,
+    "learning_rate": Setting("lin_2e-3_2e-4", "Discrete actions are stable at twice the learning rate."),
     "policy_kwargs.net_arch": Setting([64, 64], "Values for a few actions need fewer units."),
 }
-_FIRST_TEMPERATURE = Setting("auto_0.01", "Scaled rewards are small, and SB3's first temperature of 1 drowns them.")
+_INITIAL_TEMPERATURE = Setting(
+    "auto_0.01", "Scaled rewards are small, and an initial temperature of 1 would outweigh them."
+)
 _TAU = "With fewer updates than SB3 takes, the target network must follow faster."
 
 SAC: Recipe = {
     **_OFF_POLICY,
     "tau": Setting(0.01, _TAU),
-    "ent_coef": _FIRST_TEMPERATURE,
+    "ent_coef": _INITIAL_TEMPERATURE,
     "target_entropy": Setting(lambda task: -task.action_size / 2, "It keeps more exploration than SB3's -dim."),
     "policy_delay": Setting(2, "The actor then follows a better critic, and an update costs less."),
 }
@@ -46,20 +70,20 @@ TD3: Recipe = {
     "tau": Setting(0.02, _TAU),
     "noise_type": Setting("normal", "SB3's default is no exploration at all."),
     "noise_std": Setting(0.2, "It is a tenth of each action's range."),
-    "target_policy_noise": Setting(0.1, "SB3's 0.2 blurs the values that precise control needs."),
+    "target_policy_noise": Setting(0.1, "SB3's 0.2 smooths the values too much for precise control."),
     "prioritized_replay": Setting(
-        lambda task: LOSS_ADJUSTED if task.chosen["huber_delta"] is not None else None,
+        _td3_priorities,
         "Rare transitions with large errors are replayed more, with no bias. It needs the Huber loss.",
     ),
     "prioritized_replay_alpha": Setting(0.4, "It is the published value for loss-adjusted priorities."),
-    "huber_delta": Setting(0.03, "Errors in scaled returns are small, and only those above it get priority."),
+    "huber_delta": Setting(_td3_huber_delta, "Only errors above it get priority, and normalised errors are small."),
 }
 DDPG = without(TD3, "target_policy_noise")
 
 DISCRETE_SAC: Recipe = {
     **_DISCRETE,
-    "tau": Setting(0.02, _TAU),
-    "ent_coef": _FIRST_TEMPERATURE,
+    "tau": Setting(0.05, _TAU),
+    "ent_coef": _INITIAL_TEMPERATURE,
     "target_entropy_ratio": Setting(0.5, "With less entropy, the buffer lacks the mistakes that the critic must see."),
 }
 
@@ -69,7 +93,7 @@ _Q_LEARNING: Recipe = {
     "exploration_fraction": Setting(0.2, "Exploration falls over the first fifth of the budget."),
     "exploration_final_eps": Setting(0.02, "Few random actions are left to disturb precise control."),
 }
-_SUPPORT = "Scaled returns lie within 5 of zero, and values that bootstrap through a time limit need as much again."
+_SUPPORT = "Normalised returns lie within 5 of zero, and values that bootstrap through a time limit are larger."
 _CATEGORICAL: Recipe = {"v_min": Setting(-10.0, _SUPPORT), "v_max": Setting(10.0, _SUPPORT)}
 _NOISY = "Noisy layers explore, unless they are switched off."
 

@@ -20,16 +20,17 @@ def _n_steps(task: Task) -> int:
 
 
 def _batch_size(task: Task) -> int:
-    return _n_steps(task) * task.n_envs // (8 if _has_many_actuators(task) else 16)
+    transitions = int(task.chosen.get("n_steps", _n_steps(task))) * task.n_envs
+    return max(transitions // (8 if _has_many_actuators(task) else 16), 2)
 
 
 _ON_POLICY: Recipe = {
     **COMMON,
     **MASKS,
-    "normalize_actions": Setting(True, "The first policy then explores the whole range of each action."),
+    "normalize_actions": Setting(True, "The initial policy then explores the whole range of each action."),
     "n_envs": Setting(8, "One pass of the network serves all the envs, and their steps are less alike."),
     "learning_rate": FALLING_RATE,
-    "policy_kwargs.log_std_init": Setting(_log_std, "Fewer of the first actions are clipped than with SB3's 0."),
+    "policy_kwargs.log_std_init": Setting(_log_std, "Fewer early actions are clipped than with SB3's 0."),
 }
 
 PPO: Recipe = {
@@ -38,7 +39,7 @@ PPO: Recipe = {
     "batch_size": Setting(_batch_size, "It is a 16th of a rollout, or an 8th where more actions make gradients noisy."),
     "gamma": Setting(
         lambda task: 0.99 if _has_many_actuators(task) else 0.995,
-        "A longer horizon sees a landing's reward, and a shorter one learns a gait with less variance.",
+        "A long horizon reaches delayed rewards. Locomotion learns better with less variance.",
     ),
     "gae_lambda": Setting(
         lambda task: 0.92 if _has_many_actuators(task) else 0.95, "It follows `gamma`, for the same reason."
@@ -46,11 +47,12 @@ PPO: Recipe = {
     "vf_coef": Setting(0.25, "The critic's gradient then takes less of the norm that is clipped."),
     "recompute_advantage": Setting(True, "Later epochs then use the critic that earlier ones have improved."),
     "policy_kwargs.net_arch": Setting(
-        {"pi": [64, 64], "vf": [128, 128]}, "The critic gains from more units, and the actor does not."
+        lambda task: {"pi": [64, 64], "vf": [64, 64] if _has_many_actuators(task) else [128, 128]},
+        "A wider critic helps precise control, and did not help locomotion. The actor gains nothing from more units.",
     ),
     "policy_kwargs.activation_fn": Setting(
         lambda task: "nn.Tanh" if _has_many_actuators(task) else "nn.ReLU",
-        "ReLU fits a sharp control law sooner. With three or more continuous actions, tanh collapses less often.",
+        "ReLU learned small tasks faster, and tanh was more stable on locomotion.",
     ),
 }
 

@@ -16,6 +16,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from sb3_ext.policies.offsets import named_spaces
 
 _WIDEST_ON_CPU = 512
+_SMALLEST_FOR_CNN = 36
 
 
 @dataclass(frozen=True)
@@ -71,8 +72,16 @@ def constant_values(recipe: Recipe) -> dict[str, Any]:
 
 def task_values(recipe: Recipe, task: Task) -> dict[str, Any]:
     """Return the values that depend on the task, for the keys that the user has left open."""
-    values = {key: value(task) for key, (value, _) in recipe.items() if callable(value) and key not in task.chosen}
-    return {key: value for key, value in values.items() if value is not None}
+    values = {}
+    for key, (value, _) in recipe.items():
+        own = task.chosen.get(key)
+        if (key not in task.chosen or isinstance(own, dict)) and callable(value):
+            found = value(task)
+            if own is None and found is not None:
+                values[key] = found
+            elif isinstance(found, dict) and isinstance(own, dict):  # SB3 gives an absent network no hidden layer.
+                values[key] = found | own
+    return values
 
 
 def without(recipe: Recipe, *keys: str) -> Recipe:
@@ -86,6 +95,11 @@ def policy_name(observation_space: spaces.Space[Any], aliases: list[str]) -> str
     return next((alias for alias in aliases if alias.startswith(kind)), aliases[0])
 
 
+def _policy(task: Task) -> str | None:
+    space = task.observation_space
+    return "MlpPolicy" if is_image_space(space) and sorted(space.shape or ())[1] < _SMALLEST_FOR_CNN else None
+
+
 def _device(task: Task) -> str | None:
     layers = task.chosen.get("policy_kwargs.net_arch") or []
     widths = [width for part in (layers.values() if isinstance(layers, dict) else [layers]) for width in part]
@@ -94,6 +108,7 @@ def _device(task: Task) -> str | None:
 
 
 COMMON: Recipe = {
+    "policy": Setting(_policy, "The policy follows the observations, but SB3's CNN cannot take a small grid."),
     "normalize_observations": Setting(True, "Networks learn best from inputs of unit size."),
     "normalize_returns": Setting(True, "One learning rate then serves rewards of any size."),
     "device": Setting(
@@ -106,5 +121,5 @@ MASKS: Recipe = {
     ),
 }
 FALLING_RATE = Setting(
-    "lin_1e-3_1e-4", "A high rate learns fast, and a low one settles. It ends above 0, so a second `learn` goes on."
+    "lin_1e-3_1e-4", "It starts high to learn fast, and ends low to converge, but above 0 for a second `learn`."
 )

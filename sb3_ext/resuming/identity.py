@@ -33,6 +33,8 @@ def settings(model: Any, total_timesteps: int) -> dict[str, Any]:
     """Return the user's settings as JSON data. Call this before training, which may change some of them."""
     names = declared_options(type(model).__mro__[:-1]).keys() & vars(model).keys() - MAY_DIFFER
     chosen = {name: _to_json(vars(model)[name], True) for name in sorted(names)}
+    if hasattr(model, "_warm_up") and (rule := model._warm_up.rule()):  # `learn` itself sets the number.
+        chosen["learning_starts"] = list(rule)
     normalizer = getattr(model.get_vec_normalize_env(), "__dict__", {})
     return {
         **chosen,

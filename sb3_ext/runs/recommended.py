@@ -4,7 +4,7 @@ from contextlib import closing
 
 from sb3_ext.config.config import Config
 from sb3_ext.config.loading import recipe_of, with_values
-from sb3_ext.recipes.recipe import Task, task_values
+from sb3_ext.recipes.recipe import Task, constant_values, task_values
 from sb3_ext.runs import environments
 from sb3_ext.runs.normalized_parts import with_normalized_parts
 
@@ -13,8 +13,12 @@ def with_task_values(config: Config) -> Config:
     """:param config: one that was loaded with ``recommended=True``, and so has the recipe's constant values"""
     settings, nested = config.settings, config.options.get("policy_kwargs") or {}
     chosen = config.options | {f"policy_kwargs.{key}": value for key, value in nested.items()}
+    chosen |= {} if settings.policy is None else {"policy": settings.policy}
+    recipe = recipe_of(config.algorithm)
+    # An override of `policy_kwargs` as a whole has removed these.
+    lost = {key: value for key, value in constant_values(recipe).items() if "." in key and key not in chosen}
     with closing(environments.make_raw_vec_env(config, 1, None)) as raw:
         env = environments.wrap_for_model(with_normalized_parts(config, raw.observation_space), raw)
         spaces, has_masks = (env.observation_space, env.action_space), env.has_attr("action_masks")
-    task = Task(*spaces, settings.n_envs, has_masks, chosen, settings.n_timesteps)
-    return with_values(config, task_values(recipe_of(config.algorithm), task), {})
+    task = Task(*spaces, settings.n_envs, has_masks, chosen | lost, settings.n_timesteps)
+    return with_values(config, lost | task_values(recipe, task), {})

@@ -10,7 +10,15 @@ from sb3_ext.algorithms import kwargs
 
 pytestmark = pytest.mark.quick
 
-OUR_KEYWORDS = ("prioritized_replay", "use_action_masks", "rnd_coef")
+OUR_KEYWORDS = (
+    "normalize_observations",
+    "normalize_actions",
+    "normalize_returns",
+    "layer_norm",
+    "prioritized_replay",
+    "use_action_masks",
+    "rnd_coef",
+)
 
 
 @pytest.mark.parametrize(

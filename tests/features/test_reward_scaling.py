@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sb3_ext import Rainbow
 from tests.support.algorithms import DOUBLE_DQN, HUBER_TD3, linear_layers, logs, set_output
-from tests.support.envs import TORQUE, Steady, several
+from tests.support.envs import TORQUE, TWO_ACTIONS, Steady, several
 from tests.support.vector_envs import BatchedCounting
 
 pytestmark = pytest.mark.quick
@@ -30,6 +31,16 @@ def scale_after(rewards, dones, gamma):
 )
 def test_worked_values(rewards, dones, expected):
     assert scale_after(rewards, dones, 0.5) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("backend", ["fused", "torch"])
+@pytest.mark.parametrize("terminates", [False, True])
+def test_a_categorical_critic_can_hold_values_that_bootstrap_through_short_episodes(backend, terminates):
+    """Three rewards of 7 return 18.97. With a time limit the value is 70, which must scale to 8 on a support of 10."""
+    env = several(lambda: Steady(TWO_ACTIONS, 7.0, length=3, terminates=terminates), 2)
+    options = {"normalize_returns": True, "gamma": 0.9, "buffer_size": 50, "learning_starts": 99, "backend": backend}
+    scale = Rainbow("MlpPolicy", env, **options).learn(24)._reward_scaling.scale()
+    assert scale == pytest.approx(np.std([7, 13.3, 18.97]) if terminates else 70 / 8)
 
 
 @given(st.lists(st.tuples(st.integers(-99, 99), st.booleans()), min_size=1), st.integers(-20, 20))

@@ -32,13 +32,13 @@ def test_every_class_warns_once(subject):
 @pytest.mark.parametrize(
     ("units", "expected"),
     [
-        ({"factor": 0.01, "offset": 101325}, "observation['position'][0] reaches a size of 101,325, and 2 more"),
+        ({"factor": 0.01, "offset": 101325}, "observation['position'][0] reaches a magnitude of 101,325, and 2 more"),
         ({"factor": 1e-5}, "e-06, and 2 more of its entries are out of scale: pass normalize_observations=True."),
         ({"action_factor": 1000}, "action[0] has the bounds -2000 and 2000: pass normalize_actions=True."),
         ({"action_factor": 1e-3}, "action[0] has the bounds -0.002 and 0.002"),
         ({"action_offset": 3}, "action[1] has the bounds 3 and 8"),
-        ({"reward_factor": 1000}, "The discounted return reaches a size of"),
-        ({"reward_factor": 1e-4}, "The discounted return reaches a size of only 0.00"),
+        ({"reward_factor": 1000}, "The discounted return reaches a magnitude of"),
+        ({"reward_factor": 1e-4}, "The discounted return reaches a magnitude of only 0.00"),
     ],
 )
 def test_it_names_the_entry_its_size_and_the_one_cure(units, expected):

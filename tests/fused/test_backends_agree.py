@@ -107,7 +107,6 @@ OPTIONS = {
     },
 }
 FUSED = [subject for subject in [*SUBJECTS, DQFD] if str(subject) in OPTIONS]
-widths = st.lists(st.integers(1, 20), max_size=3)
 
 
 @pytest.mark.quick
@@ -135,6 +134,8 @@ def test_weights_optimiser_state_and_logs(subject, data, n_envs, normalised):
     if options.get("clip_range_vf"):
         options["value_clip"] = None
     make_env = partial(Restricted if options.get("use_action_masks") else Noise, space, action_space)
+    # A layer norm of one or two units has a constant output, so its gradient is only magnified rounding.
+    widths = st.lists(st.integers(3 if options["layer_norm"] else 1, 20), max_size=3)
     networks = {
         "net_arch": {"pi": data.draw(widths), "vf" if subject.on_policy else "qf": data.draw(widths)},
         "activation_fn": data.draw(st.sampled_from(ACTIVATIONS)),

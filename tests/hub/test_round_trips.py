@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import sb3_ext
 from sb3_ext import Agent, hub, runs
+from sb3_ext._options import later_defaults
 from sb3_ext.config.options import options_for
 from sb3_ext.config.registry import ALGORITHMS
 from tests.support import registered
@@ -80,6 +81,7 @@ def test_a_live_model_of_every_class_comes_back_with_its_options(algorithm, serv
     assert_identical(state_of(pulled.model), state_of(model))
     assert actions_of(pulled) == actions_in(model, env)
     absent = options_for(algorithm).keys() - json.loads(files["sb3_ext.json"])["config"].keys()
+    absent -= later_defaults(options_for(algorithm)).keys()
     assert absent <= {"device", "verbose", "demonstrations", "rms_prop_eps"}  # A2C moves the last into policy_kwargs.
     for name in options_for(algorithm).keys() - {"demonstrations"}:
         if isinstance(value := getattr(model, name, None), int | float | str | tuple):

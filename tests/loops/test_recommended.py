@@ -13,7 +13,7 @@ from stable_baselines3.common.noise import NormalActionNoise
 from torch import nn
 
 from benchmarks.plants import Heater
-from sb3_ext import DiscreteSAC, DualClipPPO, HuberSAC, HuberTD3, Rainbow
+from sb3_ext import DiscreteSAC, DualClipPPO, HuberSAC, HuberTD3, Rainbow, learn_resumably
 from tests.support.algorithms import (
     DQFD,
     EVERY_CLASS,
@@ -115,8 +115,8 @@ def test_the_envs_that_it_made_are_closed_after_a_mistake():
         def close(self):
             closed.append(self)
 
-    with pytest.raises(ValueError, match="gamma"):
-        HuberSAC.recommended(Closing, gamma=2)
+    with pytest.raises(ValueError, match="NoPolicy"):
+        HuberSAC.recommended(Closing, policy="NoPolicy")
     assert len(closed) == HuberSAC.recommended(Closing).n_envs
 
 
@@ -139,6 +139,39 @@ def test_the_policy_follows_the_observations(subject, space, kind):
     model = recommended(subject, partial(subject.env, space), n_envs=2)
     assert model.policy_class is subject.cls.policy_aliases[f"{kind}Policy"]
     assert model.learn(16)._n_updates
+
+
+def test_a_small_grid_gets_an_mlp():
+    model = DualClipPPO.recommended(partial(Noise, spaces.Box(0, 255, (7, 7, 3), np.uint8), TWO_ACTIONS))
+    assert model.policy_class is DualClipPPO.policy_aliases["MlpPolicy"]
+
+
+@pytest.mark.quick
+def test_settings_follow_the_overrides_that_they_depend_on():
+    assert DualClipPPO.recommended(Heater, n_steps=100).batch_size == 50
+    assert DualClipPPO.recommended(Heater, policy_kwargs={"net_arch": {"pi": [8]}}).policy.net_arch["vf"] == [128, 128]
+    frequencies = 8, (8, "step"), (1, "episode")
+    assert [HuberSAC.recommended(Heater(), train_freq=each).gradient_steps for each in frequencies] == [4, 4, -1]
+    changes = {}, {"normalize_returns": False}, {"prioritized_replay": True}
+    assert [HuberTD3.recommended(Heater, **each).huber_delta for each in changes] == [0.03, 1, 10]
+
+
+@pytest.mark.quick
+def test_loading_with_another_number_of_envs_keeps_the_rollouts_and_updates():
+    DualClipPPO.recommended(Heater).save("ppo")
+    assert DualClipPPO.load("ppo", Heater()).rollout_buffer.buffer_size == 2048
+    assert (DualClipPPO.load("ppo").n_steps, DualClipPPO.load("ppo", Heater(), n_steps=512).n_steps) == (256, 512)
+    HuberSAC.recommended(Heater).save("sac")
+    loaded = [HuberSAC.load("sac", several(Heater, count)) for count in (1, 8)]
+    assert [(each.train_freq.frequency, each.gradient_steps) for each in loaded] == [(4, 2), (1, 4)]
+
+
+def test_the_same_model_can_be_resumed():
+    unstopped = HuberSAC.recommended(Heater, seed=0, **SMALL).learn(200)
+    model = HuberSAC.recommended(Heater, seed=0, **SMALL)
+    learn_resumably(model, 200, "checkpoints", checkpoint_interval=32)
+    learn_resumably(model, 200, "checkpoints", checkpoint_interval=32)
+    assert_identical(learned_state(model), learned_state(unstopped))
 
 
 def test_a_buffer_of_images_fits_in_memory():

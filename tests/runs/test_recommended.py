@@ -9,7 +9,9 @@ import yaml
 
 from benchmarks.plants import Heater
 from sb3_ext import Agent, HuberTD3, UsageError, hub, runs, tuning
+from sb3_ext.config.loading import load_config
 from sb3_ext.config.registry import OURS
+from sb3_ext.runs.recommended import with_task_values
 from sb3_ext.tuning.search.request import Problem
 from sb3_ext.tuning.space.configs import config_for, params_of
 from sb3_ext.tuning.space.space_files import load_space
@@ -50,6 +52,14 @@ def test_the_recipe_replaces_the_shipped_config_and_a_file_and_then_overrides_go
     assert (plain.gamma, plain.batch_size, plain.use_sde) == (recipe.gamma, recipe.batch_size, False)
 
 
+def test_an_override_within_policy_kwargs_keeps_the_rest_of_the_recipe():
+    def networks(algo, override):
+        return with_task_values(load_config(algo, ENV, None, [override], recommended=True)).options["policy_kwargs"]
+
+    assert networks("dual-clip-ppo", "policy_kwargs.net_arch.pi=[32]")["net_arch"] == {"pi": [32], "vf": [128, 128]}
+    assert networks("huber-sac", "policy_kwargs={n_critics: 3}") == {"n_critics": 3, "net_arch": [128, 128]}
+
+
 def test_the_recipe_sees_the_envs_masks_and_its_wrapped_spaces():
     short = {"recommended": True, "timesteps": 16}
     assert Agent.load(runs.train("discrete-sac", "tests.support.registered:Masked-v0", **short)).model.use_action_masks
@@ -60,7 +70,7 @@ def test_the_recipe_sees_the_envs_masks_and_its_wrapped_spaces():
 @pytest.mark.quick
 @pytest.mark.parametrize("line", [f"train ppo {ENV}", f"tune ppo {ENV}", "space ppo"])
 def test_a_baseline_has_no_recipe(command, line):
-    assert "no recommended settings. dual-clip-ppo has" in command(f"{line} --recommended", 2).err
+    assert "no recommended settings. Use dual-clip-ppo" in command(f"{line} --recommended", 2).err
     assert not list(Path().iterdir())
 
 

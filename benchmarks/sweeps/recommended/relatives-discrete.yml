@@ -1,5 +1,5 @@
 recommended: true
-algorithms: [double-dqn, categorical-dqn, recurrent-dqn]
+algorithms: [double-dqn, categorical-dqn]
 envs: [benchmarks.plants:DiscreteHeater-v0, benchmarks.plants:DiscreteWarehouse-v0]
 seeds: 3
 timesteps: 30000

@@ -6,9 +6,7 @@ timesteps: 100000
 set: {eval_freq: 0}
 variants:
   the recipe: {}
-  no observation normalisation: {normalize_observations: false}
-  no return normalisation: {normalize_returns: false}
+  no normalisation: {normalize_observations: false, normalize_returns: false}
   no layer norm: {layer_norm: false}
   no policy delay: {policy_delay: 1}
   one-step returns: {n_steps: 1}
-  a constant rate: {learning_rate: 0.001}

@@ -106,7 +106,7 @@ def test_ways_to_write_a_parameter(text, expected):
         ("policy_kwargs.activation_fn: [nn.Tanh, nn.Relu]", "has no class 'Relu'"),
         ("n_timesteps: [10, 20]", "n_timesteps cannot be tuned"),
         ("gamma.schedule: [linear]", "needs gamma in the space too"),
-        ("clip_range.schedule: [cosine]\nclip_range: [0.2]", "are constant and linear"),
+        ("clip_range.schedule: [cosine]\nclip_range: [0.2]", "are constant, linear and linear_to_tenth"),
     ],
 )
 def test_a_bad_space_is_refused_with_its_line(text, message):

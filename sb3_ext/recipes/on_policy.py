@@ -35,6 +35,10 @@ _ON_POLICY: Recipe = {
 
 PPO: Recipe = {
     **_ON_POLICY,
+    "learning_rate": Setting(
+        lambda task: FALLING_RATE.value if _has_many_actuators(task) else "lin_2e-3_2e-4",
+        "Precise control in few steps needs a high rate. It ends low to converge, but above 0 for a second `learn`.",
+    ),
     "n_steps": Setting(_n_steps, "A rollout has about 2,048 transitions. Half of that learned less."),
     "batch_size": Setting(_batch_size, "It is a 16th of a rollout, or an 8th where more actions make gradients noisy."),
     "gamma": Setting(
@@ -50,10 +54,7 @@ PPO: Recipe = {
         lambda task: {"pi": [64, 64], "vf": [64, 64] if _has_many_actuators(task) else [128, 128]},
         "A wider critic helps precise control, and did not help locomotion. The actor gains nothing from more units.",
     ),
-    "policy_kwargs.activation_fn": Setting(
-        lambda task: "nn.Tanh" if _has_many_actuators(task) else "nn.ReLU",
-        "ReLU learned small tasks faster, and tanh was more stable on locomotion.",
-    ),
+    "policy_kwargs.activation_fn": Setting("nn.Tanh", "It is SB3's. With ReLU, PPO often never found a sparse reward."),
 }
 
 A2C: Recipe = {

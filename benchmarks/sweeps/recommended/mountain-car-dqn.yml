@@ -1,6 +1,6 @@
 recommended: true
 algorithms: [discrete-sac, rainbow]
 envs: [MountainCar-v0]
-seeds: 3
+seeds: 2
 config: configs/dqn.yml
 set: {eval_freq: 0}

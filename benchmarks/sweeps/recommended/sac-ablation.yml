@@ -5,7 +5,6 @@ seeds: 3
 timesteps: 100000
 set: {eval_freq: 0}
 variants:
-  the recipe: {}
   no normalisation: {normalize_observations: false, normalize_returns: false}
   no layer norm: {layer_norm: false}
   no policy delay: {policy_delay: 1}

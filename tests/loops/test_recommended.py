@@ -231,3 +231,9 @@ def test_an_env_in_real_units_is_learned_and_needs_no_wrapper(cls, steps):
     cls.recommended(make, seed=0).learn(steps).save("model")
     (env := Monitor(make())).reset(seed=0)
     assert evaluate_policy(cls.load("model"), env)[0] > -6000
+
+
+def test_ppo_finds_a_sparse_reward():
+    """An episode that never reaches the goal returns -500."""
+    model = DualClipPPO.recommended("Acrobot-v1", seed=0).learn(60_000)
+    assert model.ep_info_buffer[-1]["r"] > -300

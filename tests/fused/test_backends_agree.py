@@ -164,6 +164,8 @@ def test_weights_optimiser_state_and_logs(subject, data, n_envs, normalised):
         model = subject.make(
             env, backend=backend, policy_kwargs=networks, learning_rate=lambda left: 1e-3 * (1 + left), **options
         )
+        if options.get("rnd_coef"):
+            model._predictor_optimizer.param_groups[0]["eps"] = networks["optimizer_kwargs"]["eps"]
         return model.learn(24 * n_envs, log_interval=None)
 
     ours, theirs = trained("fused"), trained("torch")

@@ -79,7 +79,7 @@ def _raw_median(runs: list[tuple[float, float]]) -> str:
 
 
 def _by_seed(runs: list[tuple[float, float]]) -> str:
-    return ", ".join(f"{score:.0f}" for score, _ in runs)
+    return ", ".join(str(round(score)) for score, _ in runs)
 
 
 def rows(name: str) -> Rows:
@@ -103,7 +103,8 @@ def settings() -> Rows:
         task = Task(env.observation_space, env.action_space, chosen["n_envs"], False, chosen, 100_000)
         columns.append(chosen | task_values(RECIPES[name], task))
     yield ["Setting", *(f"`{name}`" for name in names)]
-    for key in sorted({key for column in columns for key in column} - {*COMMON, *MASKS, "normalize_actions"}):
+    keys = {key for column in columns for key in column} - {*COMMON, *MASKS, "normalize_actions"}
+    for key in sorted(keys, key=lambda key: key.removeprefix("policy_kwargs.")):
         yield [f"`{key.removeprefix('policy_kwargs.')}`", *(str(column.get(key, "")) for column in columns)]
 
 

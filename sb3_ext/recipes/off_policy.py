@@ -42,7 +42,7 @@ _OFF_POLICY: Recipe = {
     "batch_size": Setting(128, "An update costs half as much as with SB3's 256."),
     "learning_rate": FALLING_RATE,
     "n_steps": Setting(3, "A reward reaches earlier states in fewer updates. Five steps were too far off-policy."),
-    "layer_norm": Setting(True, "It bounds the values of unseen actions, and so allows the high learning rate."),
+    "layer_norm": Setting(True, "It bounds the values of unseen actions, and it helped Rainbow."),
     "policy_kwargs.net_arch": Setting([128, 128], "It is enough for MuJoCo, at a quarter of the cost of 256 units."),
 }
 _DISCRETE: Recipe = {

@@ -163,9 +163,10 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
         self._start_statistics()
 
     def _fit_to_envs(self, earlier: int) -> None:
-        if self.train_freq.unit is TrainFrequencyUnit.STEP and self.gradient_steps > 0:  # type: ignore[union-attr]
-            transitions = self.train_freq.frequency * earlier  # type: ignore[union-attr]
-            self.train_freq = TrainFreq(frequency := max(transitions // self.n_envs, 1), TrainFrequencyUnit.STEP)
+        saved: Any = self.train_freq
+        if saved.unit is TrainFrequencyUnit.STEP and self.gradient_steps > 0:
+            transitions = saved.frequency * earlier
+            self.train_freq = saved._replace(frequency=(frequency := max(transitions // self.n_envs, 1)))
             self.gradient_steps = max(round(self.gradient_steps * frequency * self.n_envs / transitions), 1)
 
     def _fit_to_budget(self, total_timesteps: int) -> None:

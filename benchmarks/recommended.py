@@ -12,7 +12,7 @@ from statistics import median
 from typing import Any
 
 import gymnasium
-from scipy.stats import trim_mean
+import numpy as np
 
 from benchmarks import shipped
 from benchmarks.plants import Heater, Plant
@@ -22,6 +22,7 @@ from sb3_ext.recipes import RECIPES
 from sb3_ext.recipes.recipe import COMMON, MASKS, Task, constant_values, task_values
 from sb3_ext.runs.agent import EVALUATION_SEED
 from sb3_ext.runs.tables import read_rows
+from sb3_ext.tuning.reports.estimates import iqm
 
 SWEEPS = shipped.SWEEPS / "recommended"
 EPISODES = 20
@@ -91,7 +92,7 @@ def rows(name: str) -> Rows:
         scores = [score for runs in cells.values() for _, score in runs]
         figures = [cell(cells[column]) if column in cells else "" for column in columns]
         if is_summarized:
-            figures += [f"{trim_mean(scores, 0.25):.3f}", f"{sum(each < 0.5 for each in scores)} of {len(scores)}"]
+            figures += [f"{iqm([np.array(scores)]):.3f}", f"{sum(each < 0.5 for each in scores)} of {len(scores)}"]
         yield [row, *(re.sub(r"-(?=\d)", "\N{MINUS SIGN}", each) for each in figures)]
 
 

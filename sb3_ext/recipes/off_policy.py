@@ -102,7 +102,7 @@ DQFD: Recipe = {
     **without(_Q_LEARNING, "n_steps"),
     "learning_starts": Setting(0, "The pretrained policy is better than random actions."),
     "exploration_initial_eps": Setting(0.02, "The demonstrations take the place of early exploration."),
-    "margin": Setting(0.05, "It is in the units of the scaled returns, where 0.8 would never let the agent improve."),
+    "margin": Setting(0.05, "It is in the units of the normalised returns, where the default 0.8 is large."),
 }
 RECURRENT_DQN: Recipe = {
     **_Q_LEARNING,

@@ -74,14 +74,13 @@ def task_values(recipe: Recipe, task: Task) -> dict[str, Any]:
     """Return the values that depend on the task, for the keys that the user has left open."""
     values = {}
     for key, (value, _) in recipe.items():
-        own = task.chosen.get(key)
-        if (key not in task.chosen or isinstance(own, dict)) and callable(value):
-            found = value(task)
-            if own is None and found is not None:
-                values[key] = found
-            elif isinstance(found, dict) and isinstance(own, dict):  # SB3 gives an absent network no hidden layer.
-                values[key] = found | own
-    return values
+        if not callable(value):
+            continue
+        if key not in task.chosen:
+            values[key] = value(task)
+        elif isinstance(own := task.chosen[key], dict) and isinstance(found := value(task), dict):
+            values[key] = found | own  # SB3 gives an absent network no hidden layer.
+    return {key: value for key, value in values.items() if value is not None}
 
 
 def without(recipe: Recipe, *keys: str) -> Recipe:

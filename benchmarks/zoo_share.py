@@ -19,7 +19,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from benchmarks.tables import Rows, print_table
 from sb3_ext import UsageError
 from sb3_ext.config.config import Config
-from sb3_ext.config.loading import checked_config, entries_of, parse_expressions
+from sb3_ext.config.loading import checked_config, entries_of, parse_values
 from sb3_ext.config.registry import find_algorithm
 from sb3_ext.config.yaml_io import Document, read_document
 from sb3_ext.runs.environments import wrap_for_model
@@ -74,7 +74,7 @@ def _build(file: str, config: Config) -> Any:
 def why_not_fused(file: str, env_id: str, entry: Document) -> str | None:
     """``None`` if ``backend="auto"`` chooses the fused backend. An entry that cannot be built counts against us."""
     try:
-        parse_expressions(entry)
+        parse_values(entry)
         model = _build(file, checked_config(find_algorithm(OURS[file]), env_id, entry))
     except UsageError as error:
         return f"It cannot be built: {error}"

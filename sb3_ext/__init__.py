@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from sb3_ext.algorithms.td3 import HuberTD3
     from sb3_ext.algorithms.value_sac import ValueSAC
     from sb3_ext.buffers.replay import ExtReplayBuffer
+    from sb3_ext.deploy.exporting import export_onnx
     from sb3_ext.loops.vector_env import as_vec_env
     from sb3_ext.resuming.episodes import Restorable
     from sb3_ext.resuming.session import learn_resumably
@@ -50,6 +51,7 @@ __all__ = [
     "ValueSAC",
     "__version__",
     "as_vec_env",
+    "export_onnx",
     "hub",
     "learn_resumably",
 ]
@@ -70,6 +72,7 @@ if not TYPE_CHECKING:
             "algorithms.td3": ["HuberTD3"],
             "algorithms.value_sac": ["ValueSAC"],
             "buffers.replay": ["ExtReplayBuffer"],
+            "deploy.exporting": ["export_onnx"],
             "loops.vector_env": ["as_vec_env"],
             "resuming.episodes": ["Restorable"],
             "resuming.session": ["learn_resumably"],

@@ -27,6 +27,14 @@ class HubError(RuntimeError):
     """The Hugging Face Hub refused, could not be reached, or sent damaged bytes."""
 
 
+class RemoteTracebackError(Exception):
+    """The cause of an error that an env's process raised. Its message is that process's traceback."""
+
+    def __init__(self, text: str, is_from_libraries: bool) -> None:
+        super().__init__(f"In the env's process:\n{text.rstrip()}")
+        self.is_from_libraries = is_from_libraries
+
+
 def require_known_format(source: object, kind: str, version: float, newest: int) -> None:
     """Refuse a file that a later release wrote, in a format that this one cannot read."""
     if version > newest:
@@ -69,6 +77,8 @@ def as_usage_error(context: Callable[[Exception], str], *kinds: type[Exception])
 def raised_in_libraries(error: BaseException | None) -> bool:
     """Return whether the error and its causes passed only through library code, and none of the user's."""
     while error is not None:
+        if isinstance(error, RemoteTracebackError) and not error.is_from_libraries:
+            return False
         modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
         if not {module.partition(".")[0] for module in modules} <= _LIBRARIES | sys.stdlib_module_names:
             return False

@@ -42,10 +42,25 @@ class ReturnNormA2C(OnPolicyLoop, A2C):
         self.backend = backend
         super().__init__(policy, env, **self._sb3_kwargs(kwargs))
 
+    def compute_policy_loss(self, batch: Minibatch[Tensor], log_probs: Tensor, advantages: Tensor) -> Tensor:
+        """Return the policy's loss, without the entropy bonus. Override this to change it.
+
+        :param log_probs: those of ``batch.actions`` under the present policy, ``(batch,)``
+        :param advantages: ``(batch,)``, standardised if ``normalize_advantage`` is on
+        """
+        return -(advantages * log_probs).mean()
+
+    def compute_value_loss(self, batch: Minibatch[Tensor], values: Tensor) -> Tensor:
+        """Return the critic's loss, before ``vf_coef``. Override this to change it.
+
+        :param values: the critic's outputs, ``(batch,)``, to be fitted to ``batch.targets``
+        """
+        return squared_error(values, batch.targets).mean()
+
     def _losses(self, minibatch: Minibatch[Tensor], _: None) -> dict[str, Tensor]:
         values, log_probs, entropy = self._evaluate(minibatch)
-        policy_loss = -(self._advantages(minibatch) * log_probs).mean()
-        value_loss = squared_error(values, minibatch.targets).mean()
+        policy_loss = self.compute_policy_loss(minibatch, log_probs, self._advantages(minibatch))
+        value_loss = self.compute_value_loss(minibatch, values)
         entropy_loss = -entropy.mean()
         return {
             "policy_loss": policy_loss,

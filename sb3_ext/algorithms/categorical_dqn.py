@@ -69,6 +69,14 @@ class CategoricalDQN(DQNBase):
         self.backend = backend
         super().__init__(policy, env, **self._sb3_kwargs(kwargs))
 
+    def compute_critic_loss(self, batch: Batch[Tensor], logits: Tensor, targets: Tensor) -> Tensor:
+        """Return the Q-network's loss. Override this to change it.
+
+        :param logits: those of the return of ``batch.actions``, ``(batch, atoms)``
+        :param targets: the projected target probabilities, ``(batch, atoms)``, which have no gradient
+        """
+        return weighted_mean(categorical.cross_entropy(logits, targets, self.min_probability)[0], batch.weights)
+
     def _update(self, batch: Batch[Tensor]) -> UpdateResult:
         self._draw_noise()
         rows, support = torch.arange(len(batch.rewards), device=self.device), self.q_net.support
@@ -79,9 +87,10 @@ class CategoricalDQN(DQNBase):
             targets, clipped = categorical.project(batch.rewards, batch.discounts, next_probs, support)
 
         logits = self.q_net.atoms(batch.observations)[rows, batch.actions.long().flatten()]
-        losses, divergences = categorical.cross_entropy(logits, targets, self.min_probability)
-        loss = optimizer_step(self.policy.optimizer, weighted_mean(losses, batch.weights), "loss", self.max_grad_norm)
-        return UpdateResult({"loss": loss, "clipped_mass": clipped.mean().item()}, divergences[None])
+        divergences = categorical.cross_entropy(logits.detach(), targets, self.min_probability)[1]
+        loss = self.compute_critic_loss(batch, logits, targets)
+        value = optimizer_step(self.policy.optimizer, loss, "loss", self.max_grad_norm)
+        return UpdateResult({"loss": value, "clipped_mass": clipped.mean().item()}, divergences[None])
 
     def _after_update(self, batch: Any, logs: dict[str, float]) -> None:
         self._recently_clipped += (logs["clipped_mass"] - self._recently_clipped) / 200

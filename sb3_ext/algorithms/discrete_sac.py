@@ -15,7 +15,7 @@ from sb3_ext._options import COUNT, FLAG, FRACTION, NON_NEGATIVE, POSITIVE, Numb
 from sb3_ext.algorithms.kwargs import ENT_COEF, GRADIENT_STEPS, LEARNING_STARTS, DiscreteSACKwargs
 from sb3_ext.algorithms.sac_base import SACBase
 from sb3_ext.buffers.batches import Batch, UpdateResult
-from sb3_ext.functional.critics import bootstrapped_target, critic_loss
+from sb3_ext.functional.critics import bootstrapped_target
 from sb3_ext.functional.masks import entropy_share, masked
 from sb3_ext.functional.optimization import optimizer_step, polyak_update
 from sb3_ext.functional.soft_values import entropy, soft_value
@@ -111,6 +111,15 @@ class DiscreteSAC(SACBase):
         if set_up:
             self._setup_model()
 
+    def compute_actor_loss(self, batch: Batch[Tensor], logits: Tensor, q_values: Tensor, ent_coef: float) -> Tensor:
+        """Return the actor's loss. Override this to change it.
+
+        :param logits: the actor's for ``batch.observations``, ``(batch, actions)``; minus infinity for a masked action
+        :param q_values: the critics' combined values, ``(batch, actions)``, which have no gradient
+        :param ent_coef: the present temperature
+        """
+        return -soft_value(logits, q_values, ent_coef).mean()
+
     def _update(self, batch: Batch[Tensor]) -> UpdateResult:
         temperature = self._temperature()
         with torch.no_grad():
@@ -120,14 +129,13 @@ class DiscreteSAC(SACBase):
             targets = bootstrapped_target(batch.rewards, batch.discounts, next_values)
 
         taken = self.critic(batch.observations).take_along_dim(batch.actions.long().view(1, -1, 1), dim=2).squeeze(2)
-        errors = taken - targets
-        loss = critic_loss(errors, batch.weights, self.huber_delta, squared_scale=0.5)
+        loss = self.compute_critic_loss(batch, taken, targets)
         logs = {"ent_coef": temperature, "critic_loss": optimizer_step(self.critic.optimizer, loss, "critic loss")}
 
         with torch.no_grad():
             q_values = self._reduce(self.critic(batch.observations))
         logits = masked(self.actor(batch.observations), batch.mask_bias)
-        loss = -soft_value(logits, q_values, temperature).mean()
+        loss = self.compute_actor_loss(batch, logits, q_values, temperature)
         logs["actor_loss"] = optimizer_step(self.actor.optimizer, loss, "actor loss")
 
         entropies = entropy(logits.detach())
@@ -135,7 +143,7 @@ class DiscreteSAC(SACBase):
         logs |= self._adjust_temperature(entropies, self._entropy_target() * entropy_share(batch.mask_bias))
         if self._n_updates % self.target_update_interval == 0:
             polyak_update(self.critic, self.critic_target, self.tau)
-        return UpdateResult(logs, errors)
+        return UpdateResult(logs, taken - targets)
 
     def _reduce(self, q_values: Tensor) -> Tensor:
         return q_values.amin(dim=0) if self.critic_reduction == "min" else q_values.mean(dim=0)

@@ -18,7 +18,6 @@ from sb3_ext.buffers import ring
 from sb3_ext.buffers.batches import UpdateResult
 from sb3_ext.buffers.replay import ExtReplayBuffer
 from sb3_ext.demonstrations.batches import DemoBatch
-from sb3_ext.functional.critics import critic_loss
 from sb3_ext.functional.imitation import margin_loss
 from sb3_ext.functional.masks import masked
 from sb3_ext.functional.observations import named_parts
@@ -103,8 +102,8 @@ class DQfD(DoubleDQN):
         margins = margin_loss(masked(q_values, batch.mask_bias), batch.actions.long().flatten(), self.margin)
         assert batch.weights is not None
         losses = {
-            "one_step_loss": critic_loss(taken - targets, batch.weights, self.huber_delta, squared_scale=0.5),
-            "n_step_loss": critic_loss(taken - n_step_targets, n_step.weights, self.huber_delta, squared_scale=0.5),
+            "one_step_loss": self.compute_critic_loss(batch, taken, targets),
+            "n_step_loss": self.compute_critic_loss(n_step, taken, n_step_targets),
             "margin_loss": (batch.weights * margins)[:n_expert].sum() / len(margins),
             "l2_loss": torch.stack([weight.square().sum() for weight in self.q_net.parameters()]).sum(),
         }

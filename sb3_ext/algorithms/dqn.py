@@ -11,7 +11,7 @@ from sb3_ext._options import ADDITION, FIXED, FLAG, POSITIVE
 from sb3_ext.algorithms.dqn_base import DQNBase
 from sb3_ext.algorithms.kwargs import DQNKwargs
 from sb3_ext.buffers.batches import Batch, UpdateResult
-from sb3_ext.functional.critics import bootstrapped_target, critic_loss
+from sb3_ext.functional.critics import bootstrapped_target
 from sb3_ext.functional.masks import masked
 from sb3_ext.functional.optimization import optimizer_step
 from sb3_ext.loops.backend import Backend
@@ -57,8 +57,8 @@ class DoubleDQN(DQNBase):
     def _update(self, batch: Batch[Tensor]) -> UpdateResult:
         self._draw_noise()
         targets = self._targets(batch)
-        errors = self.q_net(batch.observations).gather(1, batch.actions.long()).T - targets
-        loss = critic_loss(errors, batch.weights, self.huber_delta, squared_scale=0.5)
+        taken = self.q_net(batch.observations).gather(1, batch.actions.long()).T
+        loss, errors = self.compute_critic_loss(batch, taken, targets), taken - targets
         return UpdateResult({"loss": optimizer_step(self.policy.optimizer, loss, "loss", self.max_grad_norm)}, errors)
 
     def _targets(self, batch: Batch[Tensor]) -> Tensor:

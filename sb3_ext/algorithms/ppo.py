@@ -1,5 +1,6 @@
 """PPO with a dual clip on the policy and a pessimistic clip on the value."""
 
+import math
 from statistics import fmean
 from typing import Annotated, Any
 
@@ -68,14 +69,32 @@ class DualClipPPO(OnPolicyLoop, PPO):
         if self.value_clip is not None and self.clip_range_vf is not None:
             raise OptionError("value_clip and clip_range_vf are two ways to clip the value loss; set one to None.")
 
+    def compute_policy_loss(
+        self, batch: Minibatch[Tensor], log_probs: Tensor, advantages: Tensor, clip_range: float
+    ) -> Tensor:
+        """Return the policy's loss, without the entropy bonus. Override this to change it.
+
+        :param log_probs: those of ``batch.actions`` under the present policy, ``(batch,)``
+        :param advantages: ``(batch,)``, standardised if ``normalize_advantage`` is on
+        :param clip_range: its present value
+        """
+        ratios = (log_probs - batch.old_log_probs).exp()
+        return -policy_gradient.dual_clip_objective(ratios, advantages, clip_range, self.dual_clip).mean()
+
+    def compute_value_loss(self, batch: Minibatch[Tensor], values: Tensor, clip_range: float | None) -> Tensor:
+        """Return the critic's loss, before ``vf_coef``. Override this to change it.
+
+        :param values: the critic's outputs, ``(batch,)``, to be fitted to ``batch.targets``
+        :param clip_range: the present value of ``value_clip`` or ``clip_range_vf``, if either is set
+        """
+        clips = Clips(math.inf, value=clip_range, pessimistic=self.value_clip is not None)
+        return policy_gradient.value_error(values, batch.old_values, batch.targets, clips).mean()
+
     def _losses(self, minibatch: Minibatch[Tensor], clips: Clips) -> dict[str, Tensor]:
         values, log_probs, entropy = self._evaluate(minibatch)
         advantages = self._advantages(minibatch)
-        log_ratios = log_probs - minibatch.old_log_probs
-        ratios = log_ratios.exp()
-
-        policy_loss = -policy_gradient.dual_clip_objective(ratios, advantages, clips.ratio, clips.dual).mean()
-        value_loss = policy_gradient.value_error(values, minibatch.old_values, minibatch.targets, clips).mean()
+        policy_loss = self.compute_policy_loss(minibatch, log_probs, advantages, clips.ratio)
+        value_loss = self.compute_value_loss(minibatch, values, clips.value)
         entropy_loss = -entropy.mean()
         losses = {
             "policy_gradient_loss": policy_loss,
@@ -84,6 +103,7 @@ class DualClipPPO(OnPolicyLoop, PPO):
             "loss": policy_loss + self.ent_coef * entropy_loss + self.vf_coef * value_loss,
         }
         with torch.no_grad():
+            ratios = (log_ratios := log_probs - minibatch.old_log_probs).exp()
             losses["approx_kl"] = (ratios - 1 - log_ratios).mean()
             losses["clip_fraction"] = ((ratios - 1).abs() > clips.ratio).float().mean()
             if clips.dual is not None:

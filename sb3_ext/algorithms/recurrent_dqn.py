@@ -17,7 +17,7 @@ from sb3_ext.algorithms.dqn_base import DQNBase
 from sb3_ext.algorithms.kwargs import DQNKwargs
 from sb3_ext.buffers.batches import UpdateResult
 from sb3_ext.buffers.sequences import SequenceReplayBuffer, Sequences
-from sb3_ext.functional.critics import bootstrapped_target, critic_loss
+from sb3_ext.functional.critics import bootstrapped_target
 from sb3_ext.functional.masks import masked
 from sb3_ext.functional.observations import Observations, map_parts
 from sb3_ext.functional.optimization import optimizer_step
@@ -94,8 +94,8 @@ class RecurrentDQN(DQNBase):
             best = masked(selection_q, steps.next_mask_bias).argmax(dim=1, keepdim=True)
             targets = bootstrapped_target(steps.rewards, steps.discounts, next_q_values.gather(1, best).squeeze(1))
 
-        errors = q_values[rows, times].gather(1, steps.actions).T - targets
-        loss = critic_loss(errors, steps.weights, self.huber_delta, squared_scale=0.5)
+        taken = q_values[rows, times].gather(1, steps.actions).T
+        loss, errors = self.compute_critic_loss(steps, taken, targets), taken - targets
         return UpdateResult({"loss": optimizer_step(self.policy.optimizer, loss, "loss", self.max_grad_norm)}, errors)
 
     def _unroll(self, network: RecurrentQNetwork, sequences: Sequences) -> Tensor:

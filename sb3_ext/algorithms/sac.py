@@ -13,7 +13,7 @@ from sb3_ext._options import ADDITION, AFTER_0_1, COUNT, NON_NEGATIVE, POSITIVE
 from sb3_ext.algorithms.kwargs import SACKwargs
 from sb3_ext.algorithms.sac_base import ContinuousSACBase
 from sb3_ext.buffers.batches import Batch, UpdateResult
-from sb3_ext.functional.critics import bootstrapped_target, critic_loss, smallest, stacked
+from sb3_ext.functional.critics import bootstrapped_target, smallest, stacked
 from sb3_ext.functional.optimization import optimizer_step, polyak_update
 from sb3_ext.loops.backend import Backend
 from sb3_ext.loops.vector_env import AnyEnv
@@ -61,13 +61,14 @@ class HuberSAC(ContinuousSACBase, SAC):
             next_actions, next_log_probs = self.actor.action_log_prob(batch.next_observations)
             next_q_values = smallest(self.critic_target(batch.next_observations, next_actions))
             targets = bootstrapped_target(batch.rewards, batch.discounts, next_q_values - temperature * next_log_probs)
-        errors = stacked(self.critic(batch.observations, batch.actions)) - targets
-        loss = critic_loss(errors, batch.weights, self.huber_delta, squared_scale=0.5)
+        q_values = stacked(self.critic(batch.observations, batch.actions))
+        loss = self.compute_critic_loss(batch, q_values, targets)
         logs["critic_loss"] = optimizer_step(self.critic.optimizer, loss, "critic loss")
 
         if updates_actor:
-            loss = (temperature * log_probs - smallest(self.critic(batch.observations, actions))).mean()
+            values = smallest(self.critic(batch.observations, actions))
+            loss = self.compute_actor_loss(batch, actions, values, log_probs, temperature)
             logs["actor_loss"] = optimizer_step(self.actor.optimizer, loss, "actor loss")
         if self._n_updates % self.target_update_interval == 0:
             polyak_update(self.critic, self.critic_target, self.tau)
-        return UpdateResult(logs, errors)
+        return UpdateResult(logs, q_values - targets)

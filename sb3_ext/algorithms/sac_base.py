@@ -8,6 +8,7 @@ from stable_baselines3.sac.policies import Actor
 from torch import Tensor
 
 from sb3_ext._errors import OptionError
+from sb3_ext.buffers.batches import Batch
 from sb3_ext.functional.optimization import optimizer_step
 from sb3_ext.functional.soft_values import temperature_loss
 from sb3_ext.loops.model_zip import ModelZip
@@ -89,6 +90,18 @@ class ContinuousSACBase(SACBase):
 
     actor: Actor
     target_entropy: str | float
+
+    def compute_actor_loss(
+        self, batch: Batch[Tensor], actions: Tensor, q_values: Tensor, log_probs: Tensor, ent_coef: float
+    ) -> Tensor:
+        """Return the actor's loss. Override this to change it.
+
+        :param actions: the actor's samples for ``batch.observations``, ``(batch, action size)``, in [-1, 1]
+        :param q_values: the smallest of the critics' values of those, ``(batch,)``
+        :param log_probs: their log-probabilities, ``(batch,)``
+        :param ent_coef: the present temperature
+        """
+        return (ent_coef * log_probs - q_values).mean()
 
     def _entropy_target(self) -> float:
         if self.target_entropy == "auto":

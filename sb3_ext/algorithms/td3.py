@@ -12,7 +12,7 @@ from typing_extensions import Unpack
 from sb3_ext._options import ADDITION, NON_NEGATIVE, POSITIVE
 from sb3_ext.algorithms.kwargs import TD3Kwargs
 from sb3_ext.buffers.batches import Batch, UpdateResult
-from sb3_ext.functional.critics import bootstrapped_target, critic_loss, smallest, stacked
+from sb3_ext.functional.critics import bootstrapped_target, smallest, stacked
 from sb3_ext.functional.optimization import optimizer_step, polyak_update
 from sb3_ext.loops.backend import Backend
 from sb3_ext.loops.off_policy import OffPolicyLoop
@@ -33,6 +33,7 @@ class HuberTD3(OffPolicyLoop, TD3):
     """
 
     _loads: ClassVar[tuple[str, ...]] = ("HuberTD3", "HuberDDPG", "TD3", "DDPG")
+    _squared_error_scale = 1.0
 
     def __init__(
         self,
@@ -49,6 +50,14 @@ class HuberTD3(OffPolicyLoop, TD3):
         self.backend = backend
         super().__init__(policy, env, **self._sb3_kwargs(kwargs))
 
+    def compute_actor_loss(self, batch: Batch[Tensor], actions: Tensor, q_values: Tensor) -> Tensor:
+        """Return the actor's loss. Override this to change it.
+
+        :param actions: the actor's for ``batch.observations``, ``(batch, action size)``, in [-1, 1]
+        :param q_values: the first critic's values of those, ``(batch,)``
+        """
+        return -q_values.mean()
+
     def _update(self, batch: Batch[Tensor]) -> UpdateResult:
         with torch.no_grad():
             noise = torch.empty_like(batch.actions).normal_(0, self.target_policy_noise)
@@ -57,13 +66,16 @@ class HuberTD3(OffPolicyLoop, TD3):
             next_values = smallest(self.critic_target(batch.next_observations, next_actions))
             targets = bootstrapped_target(batch.rewards, batch.discounts, next_values)
 
-        errors = stacked(self.critic(batch.observations, batch.actions)) - targets
-        loss = critic_loss(errors, batch.weights, self.huber_delta, squared_scale=1.0)
+        q_values = stacked(self.critic(batch.observations, batch.actions))
+        loss = self.compute_critic_loss(batch, q_values, targets)
         logs = {"critic_loss": optimizer_step(self.critic.optimizer, loss, "critic loss")}
 
         if self._n_updates % self.policy_delay == 0:
-            values = self.critic.q1_forward(batch.observations, self.actor(batch.observations))
-            logs["actor_loss"] = optimizer_step(self.actor.optimizer, -values.mean(), "actor loss")
+            actions = self.actor(batch.observations)
+            loss = self.compute_actor_loss(
+                batch, actions, self.critic.q1_forward(batch.observations, actions).flatten()
+            )
+            logs["actor_loss"] = optimizer_step(self.actor.optimizer, loss, "actor loss")
             polyak_update(self.critic, self.critic_target, self.tau)
             polyak_update(self.actor, self.actor_target, self.tau)
-        return UpdateResult(logs, errors)
+        return UpdateResult(logs, q_values - targets)

@@ -79,18 +79,19 @@ class ValueSAC(ContinuousSACBase):
         with torch.no_grad():
             next_values = self.value_target(batch.next_observations)
             targets = bootstrapped_target(self.reward_scale * batch.rewards, batch.discounts, next_values)
-        errors = stacked(self.critic(batch.observations, batch.actions)) - targets
-        loss = critic_loss(errors, batch.weights, self.huber_delta, squared_scale=0.5)
+        q_values = stacked(self.critic(batch.observations, batch.actions))
+        loss = self.compute_critic_loss(batch, q_values, targets)
         logs["critic_loss"] = optimizer_step(self.critic.optimizer, loss, "critic loss")
 
-        soft_values = smallest(self.critic(batch.observations, actions)) - temperature * log_probs
-        value_errors = self.value(batch.observations) - soft_values.detach()
+        values = smallest(self.critic(batch.observations, actions))
+        value_errors = self.value(batch.observations) - (values - temperature * log_probs).detach()
         loss = critic_loss(value_errors[None], batch.weights, self.huber_delta, squared_scale=0.5)
         logs["value_loss"] = optimizer_step(self.value.optimizer, loss, "value loss")
-        logs["actor_loss"] = optimizer_step(self.actor.optimizer, -soft_values.mean(), "actor loss")
+        loss = self.compute_actor_loss(batch, actions, values, log_probs, temperature)
+        logs["actor_loss"] = optimizer_step(self.actor.optimizer, loss, "actor loss")
         if self._n_updates % self.target_update_interval == 0:
             polyak_update(self.value, self.value_target, self.tau)
-        return UpdateResult(logs, errors)  # These are Q's errors, since V's do not depend on the reward.
+        return UpdateResult(logs, q_values - targets)  # These are Q's errors, since V's do not depend on the reward.
 
     def _check_options(self) -> None:
         super()._check_options()

@@ -1,4 +1,4 @@
-"""The commands that use a trained model or its logs: evaluate, video, plot and record."""
+"""The commands that use a trained model or its logs: evaluate, video, enjoy, export, plot and record."""
 
 import json
 from pathlib import Path
@@ -7,80 +7,139 @@ from typing import Annotated
 import typer
 
 import sb3_ext
-from sb3_ext import UsageError, hub, runs
-from sb3_ext.cli.shared import Run, stdout_to_stderr
-from sb3_ext.hub.names import is_repo_id
-from sb3_ext.runs.folder import RunFolder
+from sb3_ext import runs
+from sb3_ext.cli import models
+from sb3_ext.cli.models import (
+    Best,
+    Device,
+    Env,
+    EnvOverrides,
+    Revision,
+    RunOrZip,
+    Source,
+    TrustRemoteCode,
+    VecNormalize,
+)
+from sb3_ext.cli.shared import stdout_to_stderr
 
 app = typer.Typer()
 
 Episodes = Annotated[int, typer.Option(min=1, help="Whole episodes to play.")]
-Best = Annotated[bool, typer.Option("--best", help="Take the best model of the periodic evaluations, not the final.")]
 Seed = Annotated[int, typer.Option(min=0, help="The environment's seed.")]
 Stochastic = Annotated[bool, typer.Option("--stochastic", help="Sample actions, as in training.")]
-Source = Annotated[str, typer.Argument(help="A folder made by train or pull, or a repo on the Hub as OWNER/NAME.")]
-Revision = Annotated[str | None, typer.Option(help="A repo's branch, tag or commit; by default main.")]
-TrustRemoteCode = Annotated[
-    bool, typer.Option("--trust-remote-code", help="Import what a repo names, and unpickle those of other tools.")
-]
-
-
-def _is_repo(source: str, revision: str | None) -> bool:
-    """OWNER/NAME is taken for a folder if OWNER exists here, so that a typo in runs/NAME downloads nothing."""
-    return revision is not None or (is_repo_id(source) and not Path(source).parent.exists())
-
-
-def _load_agent(source: str, revision: str | None, best: bool, trust_remote_code: bool) -> "sb3_ext.Agent":
-    if not _is_repo(source, revision):
-        return sb3_ext.Agent.load(source, best=best, trust_remote_code=trust_remote_code)
-    if best:
-        raise UsageError(f"--best is for a run, and {source} is taken for a repo, which has one model.")
-    try:
-        return hub.pull(source, revision, trust_remote_code=trust_remote_code)
-    except hub.HubError as error:
-        raise hub.HubError(f"{error} There is no folder {source} here either." if revision is None else error) from None
 
 
 @app.command()
 def evaluate(
+    context: typer.Context,
     run: Source,
     episodes: Episodes = 20,
     best: Best = False,
     seed: Seed = 1_000_000,
     stochastic: Stochastic = False,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="random|MODULE:FUNCTION", help="Also score this on the same episodes.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    env: Env = None,
+    overrides: EnvOverrides = None,
+    device: Device = "auto",
+    vec_normalize: VecNormalize = None,
     revision: Revision = None,
     trust_remote_code: TrustRemoteCode = False,
 ) -> None:
     """Print the mean return of a model, with a confidence interval."""
     with stdout_to_stderr():
-        agent = _load_agent(run, revision, best, trust_remote_code)
-        score = agent.evaluate(episodes, seed=seed, deterministic=not stochastic)
-    plural = "s" if episodes > 1 else ""
-    line = f"Mean reward {score.mean_reward:.2f} +/- {score.std_reward:.2f} over {episodes} episode{plural}"
-    if interval := score.confidence_interval:
-        line += f"; 95% interval for the mean {interval[0]:.2f} to {interval[1]:.2f}"
-    print(json.dumps(score.as_dict()) if as_json else line)
+        agent = models.load_agent(run, revision, models.load_options(context))
+        score = agent.evaluate(episodes, seed=seed, deterministic=not stochastic, baseline=baseline)
+    lines = [f"Mean reward {_summary(score)}"]
+    if score.baseline is not None:
+        lines += [f"Baseline {baseline}: {_summary(score.baseline)}"]
+        lines += [f"Difference {score.mean_difference:+.2f}{_interval('the difference', score.difference_interval)}"]
+    print(json.dumps(score.as_dict()) if as_json else "\n".join(lines))
+
+
+def _summary(score: "runs.Score") -> str:
+    text = (
+        f"{score.mean_reward:.2f} +/- {score.std_reward:.2f} over {score.episodes} episode{'s' * (score.episodes > 1)}"
+    )
+    text += _interval("the mean", score.confidence_interval)
+    return text if score.success_rate is None else f"{text}; success rate {score.success_rate:.0%}"
+
+
+def _interval(subject: str, ends: tuple[float, float] | None) -> str:
+    return "" if ends is None else f"; 95% interval for {subject} {ends[0]:.2f} to {ends[1]:.2f}"
 
 
 @app.command()
 def video(
+    context: typer.Context,
     run: Source,
     out: Annotated[
-        Path | None, typer.Option(help="An .mp4 or .gif file; by default RUN/replay.mp4, or a repo's NAME.mp4.")
+        Path | None,
+        typer.Option(help="An .mp4 or .gif file; by default RUN/replay.mp4, or a zip's or repo's NAME.mp4."),
     ] = None,
     episodes: Episodes = 1,
     best: Best = False,
     seed: Seed = 1_000_000,
     stochastic: Stochastic = False,
+    env: Env = None,
+    overrides: EnvOverrides = None,
+    device: Device = "auto",
+    vec_normalize: VecNormalize = None,
     revision: Revision = None,
     trust_remote_code: TrustRemoteCode = False,
 ) -> None:
     """Record a video of a model, and print its path."""
-    path = out or (Path(f"{Path(run).name}.mp4") if _is_repo(run, revision) else RunFolder(Path(run)).video(best=best))
+    path = out or models.default_path(run, revision, "replay.mp4", best)
     with stdout_to_stderr():
-        agent = _load_agent(run, revision, best, trust_remote_code)
+        agent = models.load_agent(run, revision, models.load_options(context))
         agent.record_video(path, episodes, seed=seed, deterministic=not stochastic)
+    print(path)
+
+
+@app.command()
+def enjoy(
+    context: typer.Context,
+    run: Source,
+    episodes: Episodes = 5,
+    best: Best = False,
+    seed: Seed = 1_000_000,
+    stochastic: Stochastic = False,
+    env: Env = None,
+    overrides: EnvOverrides = None,
+    device: Device = "auto",
+    vec_normalize: VecNormalize = None,
+    revision: Revision = None,
+    trust_remote_code: TrustRemoteCode = False,
+) -> None:
+    """Show a model's episodes in a window."""
+    with stdout_to_stderr():
+        agent = models.load_agent(run, revision, models.load_options(context))
+        score = runs.enjoy(agent, episodes, seed=seed, deterministic=not stochastic)
+    if score is not None:
+        print(f"Mean reward {_summary(score)}")
+
+
+@app.command()
+def export(
+    context: typer.Context,
+    run: Source,
+    out: Annotated[
+        Path | None, typer.Option(help="An .onnx file; by default RUN/agent.onnx, or a zip's or repo's NAME.onnx.")
+    ] = None,
+    best: Best = False,
+    env: Env = None,
+    overrides: EnvOverrides = None,
+    device: Device = "auto",
+    vec_normalize: VecNormalize = None,
+    revision: Revision = None,
+    trust_remote_code: TrustRemoteCode = False,
+) -> None:
+    """Write a model as one ONNX file, from the env's observations to its actions, and print its path."""
+    path = out or models.default_path(run, revision, "agent.onnx", best)
+    with stdout_to_stderr():
+        path = sb3_ext.export_onnx(models.load_agent(run, revision, models.load_options(context)), path)
     print(path)
 
 
@@ -96,14 +155,20 @@ def plot(
 
 @app.command()
 def record(
-    run: Run,
+    context: typer.Context,
+    run: RunOrZip,
     out: Annotated[Path | None, typer.Option(help="A new .npz file; by default demonstrations.npz in the run.")] = None,
     episodes: Episodes = 20,
     best: Best = False,
     seed: Seed = 1_000_000,
     stochastic: Stochastic = False,
+    env: Env = None,
+    overrides: EnvOverrides = None,
+    device: Device = "auto",
+    vec_normalize: VecNormalize = None,
 ) -> None:
     """Write a model's episodes as demonstrations for dqfd, and print the file's path."""
     with stdout_to_stderr():
-        path = runs.record_demonstrations(run, out, episodes, best=best, seed=seed, deterministic=not stochastic)
+        options = models.load_options(context)
+        path = runs.record_demonstrations(run, out, episodes, seed=seed, deterministic=not stochastic, **options)
     print(path)

@@ -18,9 +18,11 @@ def _print_version(asked: bool) -> None:
 
 
 VersionFlag = Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")]
-Algo = Annotated[str, typer.Argument(help="An algorithm in any spelling, such as dual-clip-ppo. See `list`.")]
-EnvId = Annotated[str, typer.Argument(help="A Gymnasium id, such as CartPole-v1, or module:Env-v0.")]
+Algo = Annotated[str, typer.Argument(help="One that `list` shows, in any spelling, or your subclass as module:Class.")]
+EnvId = Annotated[str, typer.Argument(help="A Gymnasium id, module:Class, module:factory or module:Env-v0.")]
 Run = Annotated[Path, typer.Argument(help="A folder made by train.")]
+FoundEnv = Annotated[str | None, typer.Option(help="The env as module:Class, if a script or a notebook defined it.")]
+FoundAlgo = Annotated[str | None, typer.Option(help="Likewise, your subclass of the algorithm.")]
 Recommended = Annotated[
     bool, typer.Option("--recommended", help="Start from the algorithm's recipe, and not from the shipped config.")
 ]

@@ -14,7 +14,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from sb3_ext import tuning
-from sb3_ext.cli.shared import Algo, ConfigFile, EnvId, Recommended, Timesteps, stdout_to_stderr
+from sb3_ext.cli.shared import Algo, ConfigFile, EnvId, FoundAlgo, FoundEnv, Recommended, Timesteps, stdout_to_stderr
 
 app = typer.Typer()
 
@@ -43,6 +43,10 @@ Pruner = Annotated[str | None, typer.Option(help="median, hyperband or none; by 
 Seeds = Annotated[int, typer.Option(min=1, help="Runs in each trial.")]
 Episodes = Annotated[int, typer.Option(min=1, help="Episodes for scoring a run's final policy.")]
 Seed = Annotated[int | None, typer.Option(min=0, help="All other seeds are drawn from it; by default a random one.")]
+Metric = Annotated[
+    str | None,
+    typer.Option(metavar="KEY", help="Maximise success_rate or a key of info, and not the return. -KEY minimises."),
+]
 Runs = Annotated[Path | None, typer.Option(help="Where the study's folder of runs is made; by default runs/.")]
 
 
@@ -86,6 +90,8 @@ def tune(
     episodes: Episodes = 20,
     seed: Seed = None,
     out: Runs = None,
+    metric: Metric = None,
+    best_config: Annotated[Path, typer.Option(help="The file for the best trial's config.")] = Path("best.yml"),
 ) -> None:
     """Search for the best settings. Run it again to continue."""
     from sb3_ext.tuning.study import database, definition, trial_attrs
@@ -98,7 +104,7 @@ def tune(
         print("No trial is complete.")
         return
     place = shlex.join(["--storage", database.without_password(storage), "--study-name", study.study_name])
-    print(f"For its config: sb3-ext best {place} --out best.yml", file=sys.stderr)
+    print(f"To choose by fresh seeds: sb3-ext best {place} --rerun 3 --out best.yml", file=sys.stderr)
     print(f"Trial {ranking[0].number} is the best, with {ranking[0].value:.2f}.")
 
 
@@ -135,6 +141,7 @@ def trial(
     episodes: Episodes = 20,
     seed: Seed = None,
     out: Runs = None,
+    metric: Metric = None,
 ) -> None:
     """Run the trial that `optuna ask` pipes in, and tell the result."""
     from sb3_ext.config.yaml_io import MAX_BYTES
@@ -160,6 +167,8 @@ def best(
     workers: Workers = 1,
     runs: Runs = None,
     plot: Annotated[Path | None, typer.Option(help="Draw the history and importances: .png, .svg, .pdf.")] = None,
+    env: FoundEnv = None,
+    algo: FoundAlgo = None,
 ) -> None:
     """Print the config of a study's best trial, for `train --config`."""
     with _reporting_failed_trials():

@@ -14,7 +14,7 @@ def shipped_folder(name: str) -> Path:
 
 
 def shipped_document(algorithm: Algorithm) -> Document:
-    path = shipped_folder("zoo_configs") / f"{algorithm.name}.yml"
+    path = shipped_folder("zoo_configs") / f"{algorithm.base.name}.yml"
     return read_document(path) if path.exists() else Document({}, f"The defaults of {algorithm.name}")
 
 

@@ -13,12 +13,13 @@ from pydantic import ValidationError
 
 from sb3_ext._errors import UsageError, suggestion
 from sb3_ext.config import env_ids
+from sb3_ext.config.arrays import REFERENCE, read_references
 from sb3_ext.config.catalogue import shipped_document
 from sb3_ext.config.config import HEADER, Config, read_header
 from sb3_ext.config.expressions import parse_expression
 from sb3_ext.config.options import checked_options, options_for
 from sb3_ext.config.plain_data import as_plain_data
-from sb3_ext.config.registry import Algorithm, find_algorithm
+from sb3_ext.config.registry import Algorithm, AlgorithmSource, find_algorithm
 from sb3_ext.config.settings import Normalize, Settings
 from sb3_ext.config.yaml_io import MAX_DEPTH, Document, parse_document, read_document
 from sb3_ext.recipes import RECIPES
@@ -26,30 +27,55 @@ from sb3_ext.recipes.recipe import Recipe, constant_values
 
 Overrides: TypeAlias = Mapping[str, Any] | Iterable[str]
 """Values by dotted key, or ``KEY=VALUE`` texts."""
+ConfigSource: TypeAlias = str | Path | Mapping[str, Any] | None
+"""A file in RL Zoo's dialect, or what such a file holds."""
 
 logger = logging.getLogger("sb3_ext")
 
 
 def load_config(
-    algo: str, env_id: str, path: str | Path | None = None, *overrides: Overrides, recommended: bool = False
+    algo: AlgorithmSource,
+    env: env_ids.EnvSource,
+    source: ConfigSource = None,
+    *overrides: Overrides,
+    recommended: bool = False,
+    inherited: Mapping[str, Any] | None = None,
 ) -> Config:
-    """Load the config in ``path``, or else the shipped one. A later override wins over an earlier one.
+    """Load the config in ``source``, or else the shipped one. A later override wins over an earlier one.
 
     :param recommended: start from the recipe's constant values, and not from the shipped config.
         ``runs.recommended.with_task_values`` adds the others.
+    :param inherited: start from these settings, which are a trained model's
     """
-    algorithm = find_algorithm(algo)
+    algorithm, (env_id, bound) = find_algorithm(algo), env_ids.named_env(env)
     recipe = recipe_of(algorithm) if recommended else {}
-    if path is not None:
-        document = read_document(Path(path))
+    if isinstance(source, Mapping):
+        document = Document(as_plain_data(source, ()) or {"default": {}}, "The config")
+    elif source is not None:
+        document = read_document(Path(source))
+    elif recipe or inherited:
+        document = Document({"default": {}}, f"The recipe of {algorithm.name}" if recipe else "The model's config")
     else:
-        document = Document({"default": {}}, f"The recipe of {algo}") if recipe else shipped_document(algorithm)
-    entry = _entry_for(algorithm, env_id, document, is_shipped=path is None, has_recipe=recommended)
-    parse_expressions(entry)
+        document = shipped_document(algorithm)
+    fallback = "recommended settings" if recipe else "trained model's settings" if inherited else "defaults"
+    entry = _entry_for(algorithm, env_id, document, is_shipped=source is None, fallback=fallback)
+    parse_values(entry)
     _add_constant_values(entry, recipe)
-    for each in overrides:
+    entry.data = deepcopy(dict(inherited or {})) | entry.data
+    for each in (bound, *overrides):
         override(entry, each)
     return checked_config(algorithm, env_id, entry)
+
+
+def keyword_overrides(**keywords: Any) -> dict[str, Any]:
+    """Turn the keywords that a function was given into overrides. Arguments of the env are added to the config's."""
+    overrides: dict[str, Any] = {}
+    for name, value in keywords.items():
+        if name.endswith("env_kwargs") and isinstance(value, Mapping):
+            overrides |= {f"{name}.{key}": item for key, item in value.items()}
+        elif value is not None:
+            overrides[name] = value
+    return overrides
 
 
 def recipe_of(algorithm: Algorithm) -> Recipe:
@@ -67,21 +93,49 @@ def _add_constant_values(entry: Document, recipe: Recipe) -> None:
             entry.data[outer] = {inner: value} | nested
 
 
-def with_values(base: Config, values: Mapping[str, Any], places: Mapping[str, str]) -> Config:
-    """Return the config with these values set by dotted key. Errors name a value's file and line from ``places``."""
+def with_values(base: Config, values: Mapping[str, Any], places: Mapping[str, str], folder: Path = Path()) -> Config:
+    """Return the config with these values set by dotted key. Errors name a value's file and line from ``places``.
+
+    :param folder: what the paths of arrays among the values are relative to
+    """
     entry = Document(deepcopy(base.entry()), base.origin.source, dict(base.origin.places))
-    override(entry, values)
+    override(entry, values, folder)
     entry.places |= {tuple(name.split(".")): places[name] for name in values if name in places}
     return checked_config(base.algorithm, base.env_id, entry)
 
 
-def stored_config(document: Document) -> Config:
-    """Load the config that a run saved. Neither its env nor a class that it names is imported."""
-    if (header := read_header(document)) is None or header[1] not in document.data:
+def stored_entry(document: Document) -> tuple[Algorithm, str, Document]:
+    """Return the algorithm, the env and the settings of the config that a run saved, and import none of them."""
+    if (header := read_header(document)) is None or not isinstance(document.data.get(header[1], 0), dict | None):
         raise UsageError(f"{document.source} is not a run's config, or is damaged.")
-    entry = entries_of(header[0], document)[header[1]]
-    parse_expressions(entry)
-    return checked_config(*header, entry)
+    parse_values(entry := entries_of(header[0].base, document).get(header[1]) or document)
+    return *header, entry
+
+
+def stored_config(
+    document: Document, algo: AlgorithmSource | None = None, env: env_ids.EnvSource | None = None
+) -> Config:
+    """Load the config that a run saved. Of the user's code, only a subclass of the algorithm is imported.
+
+    :param algo: the subclass, for a process that cannot find it by its name
+    :param env: likewise, the env
+    """
+    algorithm, env_id, entry = stored_entry(document)
+    if algo is not None:
+        if (given := find_algorithm(algo)).label != algorithm.label:
+            raise UsageError(f"{document.source} is of {algorithm.label}, and cannot go on with {given.label}.")
+        algorithm = given
+    elif algorithm.is_subclass:
+        try:
+            algorithm.load_class()
+        except UsageError as error:
+            raise UsageError(
+                f"{error} Pass it as algo={algorithm.label}, or --algo MODULE:{algorithm.label}."
+            ) from None
+    if env is not None:
+        env_id, bound = env_ids.named_env(env)
+        override(entry, bound)
+    return checked_config(algorithm, env_id, entry)
 
 
 def entries_of(algorithm: Algorithm, document: Document) -> dict[str, Document]:
@@ -100,11 +154,9 @@ def entries_of(algorithm: Algorithm, document: Document) -> dict[str, Document]:
     return {"default": replace(document)}
 
 
-def _entry_for(
-    algorithm: Algorithm, env_id: str, document: Document, *, is_shipped: bool, has_recipe: bool
-) -> Document:
+def _entry_for(algorithm: Algorithm, env_id: str, document: Document, *, is_shipped: bool, fallback: str) -> Document:
     spec, entries = env_ids.find_env(env_id), entries_of(algorithm, document)
-    if (header := read_header(document)) and header[0] != algorithm:
+    if (header := read_header(document)) and header[0].label != algorithm.label:
         logger.warning("%s was written for %s, and is used for %s.", document.source, header[0].name, algorithm.name)
     by_name = {env_ids.without_module(key): entry for key, entry in entries.items()}
     if spec.id in by_name:
@@ -123,25 +175,31 @@ def _entry_for(
         advice = f"To use it for {spec.id}, rename its entry to that."
         raise document.error((header[1],), f"This config was written for {header[1]}. {advice}")
     missing = f"No config is shipped for {algorithm.name} on" if is_shipped else f"{document.source} has no entry for"
-    logger.warning("%s %s, so the %s apply.", missing, spec.id, "recommended settings" if has_recipe else "defaults")
+    has_recipe = is_shipped and algorithm.rules_from is None
+    advice = " For settings that need no tuning, add --recommended." * has_recipe
+    logger.warning("%s %s, so the %s apply.%s", missing, spec.id, fallback, advice)
     return Document({}, f"The defaults of {algorithm.name}")
 
 
-def parse_expressions(entry: Document) -> None:
+def parse_values(entry: Document, folder: Path | None = None) -> None:
+    """Parse the entry's expressions, and read the arrays that it names from its own folder or from ``folder``."""
     for name, value in entry.data.items():
         if isinstance(value, str) and (name == "normalize" or str(name).endswith("_kwargs")):
             try:
                 entry.data[name] = parse_expression(value)
             except ValueError as error:
                 raise entry.error((name,), f"{name} cannot be read: {error}.") from None
+    read_references(entry.data, folder or entry.folder)
 
 
-def override(entry: Document, overrides: Overrides) -> None:
+def override(entry: Document, overrides: Overrides, folder: Path = Path()) -> None:
     if isinstance(overrides, Mapping):
         changes = [(key, as_plain_data(value, (key,)), f"The override of {key}") for key, value in overrides.items()]
     else:
         changes = [_parse_override(text) for text in ([overrides] if isinstance(overrides, str) else overrides)]
     for key, value, place in changes:
+        if key.endswith(f".{REFERENCE}"):  # It replaces an array as a whole.
+            key, value = key.removesuffix(f".{REFERENCE}"), {REFERENCE: value}
         *parents, last = keys = tuple(key.split("."))
         if not all(keys) or len(keys) > MAX_DEPTH:
             raise UsageError(f"{place}: {key!r} is not a key. Write gamma, or policy_kwargs.net_arch.")
@@ -154,7 +212,7 @@ def override(entry: Document, overrides: Overrides) -> None:
         holder[last] = value
         entry.places = {known: where for known, where in entry.places.items() if known[: len(keys)] != keys}
         entry.places[keys] = place
-        parse_expressions(entry)
+        parse_values(entry, folder)
 
 
 def _parse_override(text: str) -> tuple[str, Any, str]:

@@ -37,9 +37,43 @@ _BASELINE_RULES: dict[str, Rule] = {
 }
 
 
-@cache
 def options_for(algorithm: Algorithm) -> dict[str, Option]:
-    """Return the options that a config may set. A baseline takes its rules from a similar class of ours."""
+    """Return the options that a config may set."""
+    if not algorithm.is_subclass:
+        return _library_options(algorithm)
+    inherited, (declared, forwards) = _library_options(algorithm.base), _subclass_arguments(algorithm)
+    # The annotations of a user's subclass mean what its author wants, so they are not checked.
+    own = {name: inherited.get(name, Option(None, Any))._replace(default=each) for name, each in declared.items()}
+    return (inherited if forwards else {}) | own
+
+
+def defaults_of(algorithm: Algorithm) -> dict[str, Any]:
+    """Return the defaults that are sure to apply. A subclass's constructor may change those that it does not name."""
+    defaults = {name: _plain(option.default) for name, option in options_for(algorithm).items()}
+    if algorithm.load_class().__init__ is algorithm.base.load_class().__init__:
+        return defaults
+    declared = _subclass_arguments(algorithm)[0].items()
+    return {name: value for name, value in declared if value is None or type(value) in (bool, int, float, str)}
+
+
+def _subclass_arguments(algorithm: Algorithm) -> tuple[dict[str, Any], bool]:
+    """Return the defaults that the user's constructors declare, and whether they pass other keywords on."""
+    declared: dict[str, Any] = {}
+    library_classes = algorithm.base.load_class().__mro__
+    for cls in algorithm.load_class().__mro__:
+        if cls in library_classes:
+            break
+        if "__init__" in vars(cls):
+            found = declared_options([cls]).items()
+            declared = {name: option.default for name, option in found if name not in _NOT_OPTIONS} | declared
+            if not inspect.getfullargspec(vars(cls)["__init__"]).varkw:
+                return declared, False
+    return declared, True
+
+
+@cache
+def _library_options(algorithm: Algorithm) -> dict[str, Option]:
+    """A baseline takes its rules from a similar class of ours."""
     cls = algorithm.load_class()
     ours = (find_algorithm(algorithm.rules_from).load_class() if algorithm.rules_from else cls)._options()
     names = (inspect.signature(cls).parameters if algorithm.rules_from else ours).keys() - _NOT_OPTIONS
@@ -51,10 +85,13 @@ def options_for(algorithm: Algorithm) -> dict[str, Option]:
     return {name: option._replace(rule=rules.get(name)) for name, option in options.items() if name in names}
 
 
-@cache
 def policy_options_for(algorithm: Algorithm) -> dict[str, Option]:
     """Return the keys that ``policy_kwargs`` may have with the algorithm's own policies."""
-    policies = algorithm.load_class().policy_aliases.values()
+    return _policy_options(*algorithm.load_class().policy_aliases.values())
+
+
+@cache
+def _policy_options(*policies: type) -> dict[str, Option]:
     known = {name: option for policy in policies for name, option in _arguments(policy).items()}
     return {name: option for name, option in known.items() if name not in _POLICY_IS_GIVEN}
 
@@ -127,7 +164,7 @@ def _checked_policy_kwargs(algorithm: Algorithm, entry: Document) -> dict[str, A
                 )
             checked[name] = _checked(name, _read_layers(value) if name == "net_arch" else value, known[name])
             if name == "net_arch":
-                _check_layers(checked[name], "vf" if "gae_lambda" in options_for(algorithm) else "qf")
+                _check_layers(checked[name], "vf" if "gae_lambda" in options_for(algorithm.base) else "qf")
     return checked
 
 

@@ -1,22 +1,43 @@
-"""Finding an algorithm by its name, in any spelling."""
+"""Finding an algorithm by its name in any spelling, or as the user's own subclass."""
 
 import re
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from sb3_ext._errors import UsageError, suggestion
+from sb3_ext.config.imports import find_callable
+from sb3_ext.config.user_code import path_of
+
+AlgorithmSource: TypeAlias = str | type
+"""A name in any spelling, ``"module:Class"``, or the class itself."""
 
 
 class Algorithm(NamedTuple):
     name: str
-    """The spelling that the command line uses."""
+    """The spelling that the command line uses. For a subclass it is ``module:Class``, and the rest is its base's."""
     package: str
     class_name: str
     rules_from: str | None = None
     """For a baseline, the algorithm of this package whose rules for options apply to it too."""
 
+    @property
+    def is_subclass(self) -> bool:
+        return ":" in self.name
+
+    @property
+    def base(self) -> "Algorithm":
+        """The algorithm itself, or the one that it subclasses. Shipped configs and search spaces are that one's."""
+        return library_algorithm(self.class_name) if self.is_subclass else self
+
+    @property
+    def label(self) -> str:
+        """The name for folders and studies."""
+        return self.name.rpartition(":")[2]
+
     def load_class(self) -> Any:
+        if self.is_subclass:
+            return find_callable(self.name)
         if find_spec(self.package) is None:
             raise UsageError(f"{self.name} needs sb3-contrib: pip install 'sb3-ext[contrib]'")
         return getattr(import_module(self.package), self.class_name)
@@ -67,7 +88,20 @@ ALGORITHMS = OURS + BASELINES
 _ZOO_NAMES = {"ppolstm": "recurrentppo"}
 
 
-def find_algorithm(spelling: str) -> Algorithm:
+def find_algorithm(source: AlgorithmSource) -> Algorithm:
+    """This imports the module of a ``module:Class``, so it must not be given a name that a stranger chose."""
+    if isinstance(source, str) and ":" not in source:
+        return library_algorithm(source)
+    cls = find_callable(source) if isinstance(source, str) else source
+    known = {(each.package, each.class_name): each for each in ALGORITHMS}
+    for base in cls.__mro__ if isinstance(cls, type) else ():
+        if algorithm := known.get((base.__module__.partition(".")[0], base.__name__)):
+            return algorithm if base is cls else algorithm._replace(name=path_of(cls))
+    name = getattr(cls, "__name__", f"A {type(cls).__name__} object")
+    raise UsageError(f"{name} is not one of the algorithms that `sb3-ext list` shows, nor a subclass of one.")
+
+
+def library_algorithm(spelling: str) -> Algorithm:
     letters = re.sub(r"[-_ ]", "", spelling).lower()
     for algorithm in ALGORITHMS:
         if _ZOO_NAMES.get(letters, letters) == algorithm.class_name.lower():

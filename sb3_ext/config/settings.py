@@ -69,7 +69,10 @@ class Settings(BaseModel):
     seed: Annotated[_Integer, Field(ge=0, le=LARGEST_SEED)] | None = None
     policy: str | None = None
     n_envs: Annotated[_Count, Field(le=10_000)] = 1
+    vec_env: Literal["dummy", "subprocess"] = "dummy"
     env_kwargs: _Arguments = {}
+    eval_env_kwargs: _Arguments = {}
+    """They go on top of ``env_kwargs`` in every evaluation."""
     monitor_kwargs: _Arguments = {}
     env_wrapper: _Calls = []
     vec_env_wrapper: _Calls = []
@@ -95,5 +98,13 @@ class Settings(BaseModel):
 
 BOOKKEEPING = frozenset(
     {"seed", "eval_freq", "eval_episodes", "eval_max_steps", "checkpoint_interval", "tensorboard", "verbose", "device"}
+    | {"vec_env"}
 )
 """Runs that differ only in these are repeats of one experiment."""
+ENV_SETTINGS = frozenset(
+    {"env_kwargs", "eval_env_kwargs", "monitor_kwargs", "env_wrapper", "vec_env_wrapper", "normalize", "frame_stack"}
+    | {"eval_max_steps"}
+)
+"""These say how the env is made and played, and cannot be read from a model."""
+LATER_SETTINGS: dict[str, Any] = {"vec_env": "dummy", "eval_env_kwargs": {}}
+"""The settings that release 0.1.0 lacks, with their defaults."""

@@ -3,7 +3,7 @@
 import io
 import re
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -36,6 +36,8 @@ class Document:
     data: Any
     source: str
     places: dict[Keys, str] = field(default_factory=dict)
+    folder: Path = Path()
+    """What the paths of arrays are relative to."""
 
     def place(self, *keys: Any) -> str:
         """Say where the value under these keys was written, or failing that, where its nearest parent was."""
@@ -47,7 +49,7 @@ class Document:
 
     def under(self, key: Any) -> "Document":
         places = {keys[1:]: place for keys, place in self.places.items() if keys[:1] == (key,)}
-        return Document(self.data[key], self.source, places)
+        return Document(self.data[key], self.source, places, self.folder)
 
 
 def is_too_large(value: Any) -> bool:
@@ -61,7 +63,7 @@ def read_document(path: Path) -> Document:
             content = stream.read(MAX_BYTES + 1)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
-    return parse_document(content, str(path))
+    return replace(parse_document(content, str(path)), folder=path.parent)
 
 
 def parse_document(content: bytes | str, source: str) -> Document:

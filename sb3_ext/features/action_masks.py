@@ -18,45 +18,74 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ext._errors import OptionError, UsageError
 from sb3_ext.buffers import masks as stored_masks
-from sb3_ext.features.part import Part
+from sb3_ext.features.info_masks import has_mask, mask_in
+from sb3_ext.features.part import Part, Saved
 from sb3_ext.functional.masks import bernoulli_bias, categorical_bias
 from sb3_ext.functional.observations import Observations
 
 FINAL_KEY = "terminal_action_masks"
 
 
+def mask_layout(space: spaces.Space[Any]) -> tuple[int, np.ndarray]:
+    """Return the number of flags in a mask, and the column at which each part of the action starts."""
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
+    elif isinstance(space, spaces.MultiBinary):
+        sizes = np.full(np.prod(space.shape), 2)
+    else:
+        raise OptionError(f"Action masks need Discrete, MultiDiscrete or MultiBinary actions; got {space}.")
+    return int(sizes.sum()), np.cumsum(sizes) - sizes
+
+
 class ActionMasks(Part):
+    from_info = False
+    """Whether the envs give their masks in ``info``, and have no ``action_masks()``."""
+    _latest = Saved[Any]("_info_masks", None)
+
     @property
     def enabled(self) -> bool:
         return bool(self.model.use_action_masks)
 
     @cached_property
     def _layout(self) -> tuple[int, np.ndarray]:
-        """Return the number of flags in a mask, and the column at which each part of the action starts."""
-        space = self.model.action_space
-        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
-        elif isinstance(space, spaces.MultiBinary):
-            sizes = np.full(np.prod(space.shape), 2)
-        else:
-            raise OptionError(f"Action masks need Discrete, MultiDiscrete or MultiBinary actions; got {space}.")
-        return int(sizes.sum()), np.cumsum(sizes) - sizes
+        return mask_layout(self.model.action_space)
 
     def check_action_space(self) -> None:
         if self.enabled:
             _ = self._layout
 
-    def check_env(self, env: VecEnv) -> None:
-        if self.enabled and not env.has_attr("action_masks"):
-            raise OptionError(
-                "use_action_masks=True needs an env with an action_masks() method, which returns a flag for each "
-                "action that says whether it is legal. This env has none."
-            )
+    def note_env(self, env: VecEnv) -> bool:
+        """Find out where the envs' masks come from. Return whether it takes a reset to learn the present ones."""
+        self.from_info = self.enabled and not env.has_attr("action_masks")
+        if not self.from_info:
+            self._latest = None
+        return self.from_info and self._latest is None
+
+    def observe_reset(self, env: VecEnv) -> None:
+        if self.from_info:
+            self._keep([mask_in(info) for info in env.unwrapped.reset_infos])
+
+    def observe_step(self, dones: np.ndarray, infos: Any, reset_infos: Any) -> None:
+        """:param reset_infos: ``None`` for a vector env that resets in the next step, whose action it ignores"""
+        masks = []
+        for index, info in enumerate(infos):
+            if not dones[index]:
+                masks.append(mask_in(info))
+                continue
+            masks.append(np.ones(self._layout[0], bool) if reset_infos is None else mask_in(reset_infos[index]))
+            if info.get("TimeLimit.truncated") and has_mask(info):
+                info[FINAL_KEY] = mask_in(info)
+        self._keep(masks)
+
+    def _keep(self, masks: list[np.ndarray]) -> None:
+        self._latest = self._checked(masks, len(masks), "The envs' info['action_mask']")
 
     def read(self, env: VecEnv) -> np.ndarray | None:
         return self._read(env) if self.enabled else None
 
     def _read(self, env: VecEnv) -> np.ndarray:
+        if self.from_info:
+            return self._latest.copy()  # type: ignore[no-any-return]
         return self._checked(env.env_method("action_masks"), env.num_envs, "The envs' action_masks()")
 
     def given_to_predict(self, given: Any, observation: Observations) -> np.ndarray | None:

@@ -6,9 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from stable_baselines3.common.vec_env import VecEnv
-
 from sb3_ext._errors import UsageError
+from sb3_ext.config.env_ids import named_env
 from sb3_ext.hub.client.connection import OfflineError
 from sb3_ext.hub.client.repos import Commit, Repo
 from sb3_ext.hub.export import folders
@@ -18,7 +17,7 @@ from sb3_ext.runs.agent import Agent
 from sb3_ext.runs.bundles import loading
 from sb3_ext.runs.bundles.manifest import CARD, CURVE, MANIFEST, RESULTS, VIDEO, WEIGHTS, Origin
 from sb3_ext.runs.bundles.trust import Trust
-from sb3_ext.runs.environments import Env
+from sb3_ext.runs.live.envs import LiveEnv
 
 # A pulled folder gets no pickles. Nor does it get the repo's config.yml, which could differ from the manifest.
 _EXTRAS = (CARD, RESULTS, VIDEO, CURVE)
@@ -33,7 +32,7 @@ def pull(
     out: str | Path | None = None,
     classes: Iterable[Any] = (),
     trust_remote_code: bool = False,
-    env: VecEnv | Env | str | None = None,
+    env: LiveEnv | None = None,
     filename: str | None = None,
     device: str = "auto",
     token: str | None = None,
@@ -44,7 +43,8 @@ def pull(
     :param out: a folder to write the agent to, which ``Agent.load`` opens
     :param classes: your own copies of the classes that the agent needs from its author, matched by their names
     :param trust_remote_code: import what the repo names; and open a repo of RL Zoo or huggingface_sb3, which unpickles
-    :param env: for such a repo, in place of the env that it names: an id, or an env wrapped as in training
+    :param env: an id, a class or a factory, in place of the env that the repo names. For such a repo of another tool,
+        it may also be an env that is wrapped as in training.
     :param filename: for such a repo, which zip to take if it has several
     :param token: by default the token from ``hf auth login`` or ``HF_TOKEN``
     :raises UsageError: if the repo holds no agent, is damaged, or needs more trust than it was given
@@ -56,19 +56,21 @@ def pull(
     commit = repo.resolve(revision)
     if MANIFEST not in commit.files:
         bundle = convert_repo(repo, commit, trust, env, filename, device)
-    elif env is not None or filename is not None:
-        raise UsageError(f"env and filename are for repos of other tools. {repo_id} has a manifest, which gives both.")
+    elif filename is not None:
+        raise UsageError(f"filename is for repos of other tools. {repo_id} has a manifest, which names its model.")
     else:
-        bundle = _fetch_bundle(repo, commit, trust, device)
+        env_id, bound = (None, {}) if env is None else named_env(env)  # type: ignore[arg-type]
+        bundle = _fetch_bundle(repo, commit, trust.with_env(env_id), device)
+        bundle.agent._override(bound)
     if out is not None:
         extras = _fetch_extras(repo, commit)
         bundle.manifest.pulled_from = Origin(repo=repo_id, commit=commit.sha)
         with folders.replacing_folder(Path(out)) as draft:
             for name, path in extras.items():
                 shutil.copyfile(path, draft / name)
-            folders.write_bundle(draft, bundle)
+            folders.write_bundle(draft, bundle, with_arrays=True)
     repo.cache_commit(revision, commit)
-    bundle.agent.commit = commit.sha
+    bundle.agent.commit, bundle.agent._source = commit.sha, f"{repo_id}@{commit.sha}"
     return bundle.agent
 
 
@@ -85,8 +87,11 @@ def _fetch_extras(repo: Repo, commit: Commit) -> dict[str, Path]:
 
 def _fetch_bundle(repo: Repo, commit: Commit, trust: Trust, device: str) -> Bundle:
     manifest = repo.fetch_manifest(commit)
-    config = loading.trusted_config(manifest, trust, repo.id)
-    if WEIGHTS not in commit.files or commit.files[WEIGHTS].size != manifest.files[WEIGHTS].size:
-        raise UsageError(f"{repo.id} is damaged: it has no {WEIGHTS} of the size that its manifest gives.")
-    weights = loading.read_weights(manifest, repo.fetch(commit, WEIGHTS), repo.id)
+
+    def fetch(name: str) -> bytes:
+        if name not in commit.files or commit.files[name].size != manifest.files[name].size:
+            raise UsageError(f"{repo.id} is damaged: it has no {name} of the size that its manifest gives.")
+        return loading.read_file(manifest, name, repo.fetch(commit, name), repo.id)
+
+    config, weights = loading.trusted_config(manifest, trust, repo.id, fetch), fetch(WEIGHTS)
     return Bundle(manifest, weights, Agent(*loading.rebuild(manifest, config, weights, trust, device)))

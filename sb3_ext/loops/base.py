@@ -30,6 +30,7 @@ from sb3_ext.functional.observations import Observations, named_parts
 from sb3_ext.loops.backend import Backend, BackendChoice, device_for
 from sb3_ext.loops.callbacks import runs_user_code
 from sb3_ext.loops.env_step import EnvStepper
+from sb3_ext.loops.mask_sources import InfoMaskStepper
 from sb3_ext.loops.model_zip import ModelZip, existing_file, warn_of_dropped_statistics
 from sb3_ext.loops.recommended import EnvSource, build_recommended
 from sb3_ext.loops.save_load import SaveLoad
@@ -252,7 +253,7 @@ class Loop(SaveLoad):
         """Choose an action for an observation, or for each of a batch. Any thread may call this, also during ``learn``.
 
         :param deterministic: take the most likely action, with no exploration
-        :param action_masks: for each observation, what the env's ``action_masks()`` returned
+        :param action_masks: for each observation, what the env gave as ``action_masks()`` or ``info["action_mask"]``
         :return: the action, and ``state`` as it was given
         """
         masks = self._masks.given_to_predict(action_masks, observation)
@@ -374,8 +375,7 @@ class Loop(SaveLoad):
     ) -> tuple[int, BaseCallback]:
         if self.env is None:
             raise AssertionError("This model has no env to learn from. Pass one to load(), or call set_env().")
-        self._masks.check_env(self.env)
-        if (vector := adapter_in(self.env)) is not None and not vector.has_started:
+        if self._masks.note_env(self.env) or ((vector := adapter_in(self.env)) is not None and not vector.has_started):
             self._last_obs = None
         resets_envs = reset_num_timesteps or self._last_obs is None
         for name in (name for name, value in self._built_with.items() if getattr(self, name) != value):
@@ -387,13 +387,17 @@ class Loop(SaveLoad):
             started = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
             if resets_envs:
                 self._last_obs = stepper.checked_copy_of_reset(self._last_obs)
+                self._masks.observe_reset(self.env)
         self._fit_to_budget(total := started[0])
         if total < _ENDLESS:
             self._schedules.warn_if_exhausted(self._step_size_schedules(), self._update_steps(total), total)
         return started
 
-    def _new_stepper(self, env: VecEnv) -> EnvStepper:
-        return EnvStepper(env, engine=self._backend_choice.engine)
+    def _new_stepper(self, env: VecEnv, *, for_replay: bool = False) -> EnvStepper:
+        options: dict[str, Any] = {"for_replay": for_replay, "engine": self._backend_choice.engine}
+        if self._masks.from_info:
+            return InfoMaskStepper(self._masks, env, **options)
+        return EnvStepper(env, with_masks=for_replay and self._masks.enabled, **options)
 
     def _stepper_for(self, env: VecEnv) -> EnvStepper:
         return self._stepper if self._stepper is not None and self._stepper.env is env else self._new_stepper(env)

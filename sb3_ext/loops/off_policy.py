@@ -18,14 +18,15 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.utils import should_collect_more_steps, update_learning_rate
 from stable_baselines3.common.vec_env import VecEnv
+from torch import Tensor
 
 from sb3_ext._errors import OptionError, reporting_nan_outputs
 from sb3_ext.buffers import adapter, reset_steps, ring
-from sb3_ext.buffers.batches import UpdateResult
+from sb3_ext.buffers.batches import Batch, UpdateResult
 from sb3_ext.buffers.replay import ExtReplayBuffer
 from sb3_ext.features.reward_scaling import RewardScaling
 from sb3_ext.features.rnd import OffPolicyRND
-from sb3_ext.functional.critics import LOSS_ADJUSTED
+from sb3_ext.functional.critics import LOSS_ADJUSTED, critic_loss
 from sb3_ext.functional.observations import put
 from sb3_ext.loops import random_actions, raw_steps, steady_state
 from sb3_ext.loops.base import Loop
@@ -49,19 +50,31 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
     _log_interval = 4
     _action_kinds: ClassVar[tuple[type, ...]] = (spaces.Box,)
     _sampler_class: ClassVar[type[Sampler]] = Sampler
+    _squared_error_scale: ClassVar[float] = 0.5
 
     _per_env_options = ("train_freq", "gradient_steps")
 
     critic: Any
+    huber_delta: float | None
     critic_learning_rate: Any = None
     prioritized_replay: bool | str
     _is_curious: bool
+    _starts_trained = False
+    """Whether the policy acts, and not chance, until ``learning_starts``."""
     _rnd: OffPolicyRND
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._rnd, self._sampler = OffPolicyRND(self), self._sampler_class(self)
         self._reward_scaling, self._warm_up = RewardScaling(self), BudgetWarmUp(self)
         super().__init__(*args, **kwargs)
+
+    def compute_critic_loss(self, batch: Batch[Tensor], q_values: Tensor, targets: Tensor) -> Tensor:
+        """Return the loss of the critics, or of the Q-network. Override this to change it.
+
+        :param q_values: the values of ``batch.actions``, ``(critics, batch)``
+        :param targets: the TD targets, ``(batch,)``, which have no gradient
+        """
+        return critic_loss(q_values - targets, batch.weights, self.huber_delta, squared_scale=self._squared_error_scale)
 
     @abstractmethod
     def _update(self, batch: Any, /) -> UpdateResult:
@@ -132,7 +145,7 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
         self._sampler.load_buffer(path, truncate_last_traj)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_is_continuous"]
+        return [*super()._excluded_save_params(), "_is_continuous", "_starts_trained"]
 
     def _apply_changes(self, saved_zip: ModelZip, changes: dict[str, Any]) -> None:
         super()._apply_changes(saved_zip, changes)
@@ -202,8 +215,8 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
         """Return the largest absolute value that the critic can represent, if there is a limit."""
         return None
 
-    def _new_stepper(self, env: VecEnv) -> EnvStepper:
-        return EnvStepper(env, for_replay=True, with_masks=self._masks.enabled, engine=self._backend_choice.engine)
+    def _new_stepper(self, env: VecEnv, *, for_replay: bool = True) -> EnvStepper:
+        return super()._new_stepper(env, for_replay=for_replay)
 
     def _step_size_schedules(self) -> dict[str, Any]:
         return {**super()._step_size_schedules(), "critic_learning_rate": self.critic_learning_rate}
@@ -234,14 +247,14 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
 
         stepper, calls_back = self._stepper_for(env), may_read_locals(callback)
         num_collected_steps = num_collected_episodes = 0
-        continue_training = True
+        continue_training, random_steps = True, 0 if self._starts_trained else learning_starts
         while continue_training and should_collect_more_steps(train_freq, num_collected_steps, num_collected_episodes):
             if self.use_sde and self.sde_sample_freq > 0 and num_collected_steps % self.sde_sample_freq == 0:
                 self._reset_noise(env.num_envs)
             if (action_masks := self._masks.read(env) if self.use_action_masks else None) is not None:
-                actions, buffer_actions = self._sample_legal_action(learning_starts, action_masks)
+                actions, buffer_actions = self._sample_legal_action(random_steps, action_masks)
             else:
-                actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
+                actions, buffer_actions = self._sample_action(random_steps, action_noise, env.num_envs)
             new_obs, rewards, dones, infos = stepper.step(actions)
             self.num_timesteps += env.num_envs
             num_collected_steps += 1

@@ -17,6 +17,7 @@ from torch import nn
 from sb3_ext._errors import OptionError
 from sb3_ext._options import COUNT, Number, check_names, check_values, rules_of, without_numpy_scalars
 from sb3_ext.features.part import Part, Saved
+from sb3_ext.loops.mask_sources import gives_masks
 from sb3_ext.loops.schedules import read_schedule
 from sb3_ext.loops.vec_envs import FastDummyVecEnv
 from sb3_ext.loops.vector_env import AnyEnv
@@ -48,7 +49,8 @@ def build_recommended(cls: Any, source: EnvSource, seed: int | None, options: di
                 f"n_envs={given['n_envs']} needs an env's id, class or factory, to make copies from. "
                 f"The env that was passed has n_envs={env.num_envs}."
             )
-        task = Task(env.observation_space, env.action_space, env.num_envs, env.has_attr("action_masks"), chosen)
+        looks_for_masks = "use_action_masks" in recipe.keys() - chosen.keys()
+        task = Task(env.observation_space, env.action_space, env.num_envs, looks_for_masks and gives_masks(env), chosen)
         values = {key: value for key, value in chosen.items() if key not in own} | task_values(recipe, task)
         arguments = _as_arguments(cls, values, env) | {key: value for key, value in given.items() if key != "n_envs"}
         nested = {key.removeprefix(_NESTED): value for key, value in (own | values).items() if key.startswith(_NESTED)}
@@ -80,7 +82,9 @@ def _envs(cls: Any, source: Any, count: int, made: ExitStack) -> Any:
             raise OptionError("The factory gave the same env twice. Let it make a new one, or pass that env itself.")
         cls._check_env_spaces(env)
         envs.append(env if is_wrapped(env, Monitor) else Monitor(env))
-    return FastDummyVecEnv([partial(envs.__getitem__, index) for index in range(count)])
+    vec_env = FastDummyVecEnv([partial(envs.__getitem__, index) for index in range(count)])
+    vec_env.made_from = source
+    return vec_env
 
 
 def _as_arguments(cls: Any, values: dict[str, Any], env: VecEnv) -> dict[str, Any]:

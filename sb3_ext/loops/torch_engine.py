@@ -63,7 +63,7 @@ class TorchOnPolicyEngine:
     def _sample(self, observations: PyTorchObs) -> Any:
         """The distributions' own checks are slow, so they run only after a failure, to name its cause."""
         if self._model.device.type == "cpu":  # On a GPU, sampling from NaN is an error that ends the process.
-            with suppress(RuntimeError), _without_validation():
+            with suppress(RuntimeError), without_validation():
                 actions, values, log_probs = self._policy(observations)
                 if math.isfinite(log_probs.sum()):
                     return actions, values, log_probs
@@ -168,7 +168,7 @@ def _detach(value: Any) -> Any:
 
 
 @contextmanager
-def _without_validation() -> Iterator[None]:
+def without_validation() -> Iterator[None]:
     before, Distribution._validate_args = Distribution._validate_args, False
     try:
         yield

@@ -38,6 +38,9 @@ class Replacement(NamedTuple):
 class FastDummyVecEnv(DummyVecEnv):
     """A ``DummyVecEnv`` that has the fast and safe step outside training too, as in an evaluation."""
 
+    made_from: Any = None
+    """The id, class or factory that ``recommended`` made the envs from."""
+
     def step_wait(self) -> Step:
         return step_dummy(self, self.actions)
 

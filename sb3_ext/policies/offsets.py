@@ -38,6 +38,14 @@ def stored_action_space(space: spaces.Space[Any]) -> spaces.Space[Any]:
     return space
 
 
+def action_scaling(space: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the factor and the offset that take an action from [-1, 1] to the bounds of a ``Box``."""
+    low, high = (np.array(bound, np.float64) for bound in (space.low, space.high))
+    is_scaled = np.maximum(-low, high) <= UNSCALED_BOUND
+    low, high = np.where(is_scaled, low, -1), np.where(is_scaled, high, 1)
+    return (high - low) / 2, (high + low) / 2
+
+
 class Offsets:
     """Translates between the environment's numbering and the networks'."""
 
@@ -95,10 +103,9 @@ class Offsets:
 
     def install_action_scaling(self, policy: BasePolicy) -> None:
         """Make an on-policy policy act in [-1, 1]. SB3 calls ``unscale_action`` for one that squashes its output."""
-        is_scaled = np.maximum(-self._low, self._high) <= UNSCALED_BOUND
-        low, high = np.where(is_scaled, self._low, -1), np.where(is_scaled, self._high, 1)
+        scaling = action_scaling(policy.action_space)
         dtype = np.float64 if self.is_irregular_box else policy.action_space.dtype
-        arrays = (np.asarray(each, dtype) for each in ((high - low) / 2, (high + low) / 2, self._low, self._high))
+        arrays = (np.asarray(each, dtype) for each in (*scaling, self._low, self._high))
         vars(policy).update(_squash_output=True, unscale_action=partial(self._unscale_and_clip, *arrays))
         # With this entry, a class that would not scale the actions cannot load the weights.
         policy.register_buffer("normalizes_actions", torch.ones(()))

@@ -116,7 +116,7 @@ COMMON: Recipe = {
 }
 MASKS: Recipe = {
     "use_action_masks": Setting(
-        lambda task: task.has_masks and not task.is_continuous, "They are on if the env has `action_masks()`."
+        lambda task: task.has_masks and not task.is_continuous, "They are on if the env gives masks."
     ),
 }
 FALLING_RATE = Setting(

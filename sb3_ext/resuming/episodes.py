@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
+from sb3_ext.loops.rng import RngState
 from sb3_ext.resuming import env_memory
 
 _LONGEST_EPISODE = 200_000  # This bounds the memory and the replay time of an episode that never ends.
@@ -107,6 +108,27 @@ class Restorable(gymnasium.Wrapper[Any, Any, Any, Any]):
             return False
         same_observation = data_equivalence(self._episode.observation, episode["observation"], exact=True)
         return bool(same_observation and self._episode.earned == episode["earned"])
+
+
+class RestorableInProcess(Restorable):
+    """For an env with a process of its own, whose global random generators no checkpoint would otherwise hold."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+        self._rng_state = RngState.capture()
+        super().__init__(env)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self._rng_state = RngState.capture()
+        return super().reset(seed=seed, options=options)
+
+    def _current_episode(self) -> dict[str, Any] | None:
+        episode = super()._current_episode()
+        return episode and episode | {"global_generators": tuple(self._rng_state)}
+
+    def _play(self, episode: dict[str, Any]) -> bool:
+        if "global_generators" in episode:
+            RngState(*episode["global_generators"]).restore()
+        return super()._play(episode)
 
 
 def _survivors(before: dict[str, Any], after: dict[str, Any]) -> list[str]:

@@ -107,6 +107,8 @@ def _start_new_episodes(model: Any) -> None:
     model._last_obs, model._last_episode_starts = model.env.reset(), np.ones(model.n_envs, dtype=bool)
     if model._vec_normalize_env is not None:
         model._last_original_obs = model._vec_normalize_env.get_original_obs()
+    if hasattr(model, "_masks"):
+        model._masks.observe_reset(model.env)
     if model.action_noise is not None:
         model.action_noise.reset()
     if getattr(model, "replay_buffer", None) is not None:

@@ -6,16 +6,17 @@ from sb3_ext._lazy import lazy_names
 
 if TYPE_CHECKING:
     from sb3_ext.config.catalogue import list_configs
-    from sb3_ext.runs.agent import evaluate, record_video
     from sb3_ext.runs.checking import check_config
     from sb3_ext.runs.demonstrations import record_demonstrations
-    from sb3_ext.runs.evaluation import Score
+    from sb3_ext.runs.playing import enjoy, evaluate, record_video
     from sb3_ext.runs.plots import plot
+    from sb3_ext.runs.score import Score
     from sb3_ext.runs.training import resume, train
 
 __all__ = [
     "Score",
     "check_config",
+    "enjoy",
     "evaluate",
     "list_configs",
     "plot",
@@ -29,12 +30,12 @@ if not TYPE_CHECKING:
     __getattr__, __dir__ = lazy_names(
         globals(),
         {
-            "agent": ["evaluate", "record_video"],
             ".config.catalogue": ["list_configs"],
             "checking": ["check_config"],
             "demonstrations": ["record_demonstrations"],
-            "evaluation": ["Score"],
+            "playing": ["enjoy", "evaluate", "record_video"],
             "plots": ["plot"],
+            "score": ["Score"],
             "training": ["resume", "train"],
         },
     )

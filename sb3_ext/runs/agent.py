@@ -1,7 +1,7 @@
 """A trained model together with the environment and the statistics that it needs."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -9,40 +9,64 @@ from typing import Any
 from weakref import WeakSet
 
 import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_ext._errors import UsageError, as_usage_error
+from sb3_ext._errors import UsageError
 from sb3_ext.config.config import Config
-from sb3_ext.config.loading import stored_config
-from sb3_ext.config.yaml_io import read_document
+from sb3_ext.config.loading import Overrides, keyword_overrides
 from sb3_ext.functional.observations import Observations
-from sb3_ext.loops.rng import RngState
-from sb3_ext.runs import environments
-from sb3_ext.runs.bundles.loading import load_folder
-from sb3_ext.runs.bundles.manifest import is_bundle
+from sb3_ext.runs import baselines, environments
+from sb3_ext.runs.baselines import Baseline
 from sb3_ext.runs.bundles.trust import Trust
-from sb3_ext.runs.evaluation import Score, evaluate_model
-from sb3_ext.runs.folder import RunFolder
-from sb3_ext.runs.model_files import load_model, read_metadata
+from sb3_ext.runs.env_spaces import StubEnv, inferred_env_space
+from sb3_ext.runs.evaluation import EVALUATION_SEED, evaluate_model
+from sb3_ext.runs.live.configs import env_config
+from sb3_ext.runs.live.envs import LiveEnv
+from sb3_ext.runs.matching import space_difference
 from sb3_ext.runs.normalization import ObservationPipeline, Statistics, apply_statistics, is_per_frame, statistics_of
+from sb3_ext.runs.opening import open_agent, with_env_overrides
+from sb3_ext.runs.saving import save_as_run
+from sb3_ext.runs.score import Score
 from sb3_ext.runs.video import writing_video
-
-EVALUATION_SEED = 1_000_000
 
 
 class Agent:
-    """A trained model with its env's settings and statistics. Get one from ``Agent.load`` or ``sb3_ext.hub.pull``.
+    """A trained model with its env's settings and statistics.
 
+    Get one from ``Agent.load``, from ``sb3_ext.hub.pull``, or as ``Agent(model)`` for a model that a script trained.
+    Its env and wrappers are then read back from the objects. ``config``, ``statistics`` and ``commit`` are for the
+    first two.
+
+    :param env: in place of the model's own: a ``VecEnv``, or an id, a class, a factory or an env for what is inside it
+    :param env_kwargs: the arguments of the env, in place of those that would be read back
     :ivar model: the SB3 model, which takes observations as ``make_vec_env`` gives them
     :ivar commit: the hash of the commit that it was pulled from, or ``None``
     """
 
-    def __init__(self, model: Any, config: Config, statistics: Statistics | None, commit: str | None = None) -> None:
-        self.model, self._saved_statistics, self.commit = model, statistics, commit
+    def __init__(
+        self,
+        model: Any,
+        config: Config | None = None,
+        statistics: Statistics | None = None,
+        commit: str | None = None,
+        *,
+        env: LiveEnv | None = None,
+        env_kwargs: Mapping[str, Any] | None = None,
+    ) -> None:
+        if not isinstance(model, BaseAlgorithm) or not isinstance(config, Config | None):
+            raise UsageError("Write Agent(model) or Agent(model, env=MyEnv). To open a file, use Agent.load(path).")
+        self._own_envs: WeakSet[VecEnv] = WeakSet()
+        if config is None:
+            config, described = env_config(model, env, env_kwargs), env if isinstance(env, VecEnv) else model.get_env()
+            statistics = None if described is None else statistics_of(described)
+            self._own_envs.update(filter(None, [model.get_env()]))
+        self.model: Any = model
+        self._saved_statistics, self.commit = statistics, commit
         self._config = replace(config, normalizes_each_frame=is_per_frame(statistics, model.observation_space))
+        self._source = "a model"
         self._last_env: environments.Env | None = None
         self._calls_without_state = 0
-        self._own_envs: WeakSet[VecEnv] = WeakSet()
 
     @classmethod
     def load(
@@ -53,33 +77,43 @@ class Agent:
         device: str = "auto",
         classes: Iterable[Any] = (),
         trust_remote_code: bool = False,
+        env: LiveEnv | None = None,
+        env_kwargs: Mapping[str, Any] | None = None,
+        overrides: Overrides = (),
+        vec_normalize: str | Path | None = None,
     ) -> "Agent":
-        """Open a run, or a pulled folder.
+        """Open a run, a pulled folder, or a zip of this package, SB3 or sb3-contrib. It acts without its env.
 
-        As in ``sb3_ext.hub.pull``, opening a pulled folder runs none of its author's code. A run is unpickled, and what
-        its config names is imported, so open only runs that you trust.
+        As in ``sb3_ext.hub.pull``, opening a pulled folder runs none of its author's code. A run or a zip is unpickled,
+        and what a run's config names is imported, so open only those that you trust.
 
         :param best: take the run's model with the best periodic evaluation, and not the final one
-        :param classes: for a pulled folder, your own copies of the classes that it needs from its author
+        :param classes: your own copies of the classes that a pulled folder needs, or the subclass that saved a model
         :param trust_remote_code: for a pulled folder, import what it names
+        :param env: an id, a class or a factory, if the file names no env or one that cannot be found here. For a zip,
+            it may also be an env or a ``VecEnv`` that is wrapped as in training.
+        :param env_kwargs: arguments of the env, on top of the stored ones
+        :param overrides: changes to the env's settings, such as ``{"frame_stack": 4}``
+        :param vec_normalize: for a zip, the file that ``VecNormalize.save`` wrote
         """
-        trust = Trust(classes, trust_remote_code)
-        if is_bundle(Path(folder)):
-            if best:
-                raise UsageError(f"{folder} is not a run: it has one model, and no best one to choose.")
-            return cls(*load_folder(Path(folder), trust, device))
-        run = RunFolder.open(folder)
-        config, path = stored_config(read_document(run.config)), run.model(best=best)
-        if not path.exists():
-            raise UsageError(_why_no_model(run, best))
-        statistics, rng_state = read_metadata(path)["statistics"], RngState.capture()
-        # SB3's own classes reseed the process when they load.
-        with as_usage_error(lambda _: f"Cannot open {path}", ValueError, ModuleNotFoundError):
-            model = load_model(config.algorithm.load_class(), path, device)
-        rng_state.restore()
-        if config.options.get("backend") == "torch":  # The zip does not store the backend.
-            model.backend = "torch"
-        return cls(model, config, statistics)
+        trust, path = Trust(classes, trust_remote_code), Path(folder)
+        agent = cls(*open_agent(path, best=best, device=device, trust=trust, env=env, vec_normalize=vec_normalize))
+        agent._source = str(folder)
+        agent._override(overrides, keyword_overrides(env_kwargs=env_kwargs))
+        return agent
+
+    def _override(self, *overrides: Overrides) -> None:
+        self._config = with_env_overrides(self._config, *overrides)
+
+    def save(self, folder: str | Path) -> Path:
+        """Write a new folder that the commands take as a finished run, and return it."""
+        config = self._config if self._has_own_env() else env_config(self.model, None)
+        save_as_run(self.model, config, self._statistics(), Path(folder))
+        return Path(folder)
+
+    def _has_own_env(self) -> bool:
+        """Whether the config still describes the model's env, if that has one."""
+        return self.model.env is None or self.model.env in self._own_envs
 
     def make_env(self, render_mode: str | None = None) -> environments.Env:
         """Make a Gymnasium env with the arguments and wrappers of training, whose observations ``predict`` takes."""
@@ -105,15 +139,32 @@ class Agent:
         """Return the saved statistics, or those of the model's env once it has been given one to train further."""
         return self._saved_statistics if self.model.env is None else statistics_of(self.model.env)
 
+    def _env_observation_space(self) -> Any:
+        """A new env is the last resort, since some cannot be opened while the user's copy is open."""
+        if self._config.env_observation_space is not None:
+            return self._config.env_observation_space
+        if self._last_env is None:
+            try:
+                self.make_env().close()
+            except UsageError:
+                return inferred_env_space(self._config, self.model.observation_space)
+        assert self._last_env is not None
+        return self._last_env.observation_space
+
     @cached_property
     def _pipeline(self) -> ObservationPipeline:
-        if self._last_env is None:
-            self.make_env().close()
-        # Only its spaces are read. A new env is avoided, since some cannot be opened while the user's copy is open.
-        assert self._last_env is not None
-        env = environments.wrap_for_model(self._config, environments.vectorize(self._config, [self._last_env], None))
+        stub = StubEnv(self._env_observation_space(), self.model.action_space)
+        env = environments.wrap_for_model(self._config, environments.vectorize(self._config, [stub], None))
         apply_statistics(env, self._statistics(), training=False)
-        return ObservationPipeline(env)
+        pipeline = ObservationPipeline(env)
+        if difference := space_difference(self.model, env, ignores_bounds=True):
+            raise UsageError(f"The model does not fit {self._config.env_id} as its config builds it: {difference}.")
+        return pipeline
+
+    def _current_pipeline(self) -> ObservationPipeline:
+        """Return it with the statistics as they are now, since the model may have trained further."""
+        vars(self).pop("_pipeline", None)
+        return self._pipeline
 
     def predict(
         self,
@@ -142,9 +193,25 @@ class Agent:
             warnings.warn("This agent has a memory. Pass back the state that predict() returns.", stacklevel=2)
         return action, (frames, hidden)
 
-    def evaluate(self, episodes: int = 20, *, seed: int = EVALUATION_SEED, deterministic: bool = True) -> Score:
-        """Play whole episodes, and score them by the env's own rewards, whatever wrappers do to those."""
-        return evaluate_model(self._config, self.model, self._statistics(), episodes, seed, deterministic)
+    def evaluate(
+        self,
+        episodes: int = 20,
+        *,
+        seed: int = EVALUATION_SEED,
+        deterministic: bool = True,
+        baseline: Baseline | None = None,
+    ) -> Score:
+        """Play whole episodes, and score them by the env's own rewards, whatever wrappers do to those.
+
+        :param baseline: also score this on the same episodes: ``"random"``, or a function from an observation to an
+            action
+        """
+        arguments = self._config, self.model, self._statistics(), episodes, seed, deterministic
+        if baseline is None:
+            return evaluate_model(*arguments)
+        rule, shared = baselines.find_rule(baseline), baselines.SharedEpisodes()
+        score = evaluate_model(*arguments, around_reset=shared.record)
+        return replace(score, baseline=baselines.score_baseline(self._config, rule, score.episodes, int(seed), shared))
 
     def record_video(
         self, path: str | Path, episodes: int = 1, *, seed: int = EVALUATION_SEED, deterministic: bool = True
@@ -154,40 +221,10 @@ class Agent:
             return evaluate_model(self._config, self.model, self._statistics(), episodes, seed, deterministic, video)
 
 
-def _why_no_model(run: RunFolder, best: bool) -> str:
-    if run.record()["status"] == "finished":
-        reason = ", since it was trained with eval_freq: 0" if best else ""
-        return f"{run.path} has no {run.model(best=best).name}{reason}."
-    so_far = " For its best model so far, add --best." if run.model(best=True).exists() else ""
-    return f"{run.path} is not finished. To resume: {run.resume_command()}.{so_far}"
-
-
-def evaluate(
-    run: str | Path,
-    episodes: int = 20,
-    *,
-    best: bool = False,
-    seed: int = EVALUATION_SEED,
-    deterministic: bool = True,
-    trust_remote_code: bool = False,
-) -> Score:
-    """Score the model of a run or a pulled folder. The arguments are ``Agent.load``'s and ``Agent.evaluate``'s."""
-    agent = Agent.load(run, best=best, trust_remote_code=trust_remote_code)
-    return agent.evaluate(episodes, seed=seed, deterministic=deterministic)
-
-
-def record_video(
-    run: str | Path,
-    out: str | Path | None = None,
-    episodes: int = 1,
-    *,
-    best: bool = False,
-    seed: int = EVALUATION_SEED,
-    deterministic: bool = True,
-    trust_remote_code: bool = False,
-) -> Path:
-    """Record a video of a run's model, and return its path, which is ``out`` or else a file in the run's folder."""
-    path = RunFolder(Path(run)).video(best=best) if out is None else Path(out)
-    agent = Agent.load(run, best=best, trust_remote_code=trust_remote_code)
-    agent.record_video(path, episodes, seed=seed, deterministic=deterministic)
-    return path
+def as_agent(source: str | Path | Agent, **options: Any) -> Agent:
+    """:param options: the arguments of ``Agent.load``"""
+    if not isinstance(source, Agent):
+        return Agent.load(source, **options)
+    if given := [name for name, value in options.items() if value is not None and value is not False]:
+        raise UsageError(f"{given[0]} is for a path. Pass it to Agent.load, when the agent is opened.")
+    return source

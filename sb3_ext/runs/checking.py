@@ -9,13 +9,14 @@ from sb3_ext._errors import UsageError
 from sb3_ext.config import env_ids
 from sb3_ext.config.config import read_header
 from sb3_ext.config.imports import NotInstalledError
-from sb3_ext.config.loading import checked_config, entries_of, parse_expressions
-from sb3_ext.config.registry import Algorithm, find_algorithm
+from sb3_ext.config.loading import checked_config, entries_of, parse_values
+from sb3_ext.config.options import located
+from sb3_ext.config.registry import Algorithm, AlgorithmSource, find_algorithm
 from sb3_ext.config.yaml_io import Document, read_document
 from sb3_ext.runs.model_factory import check_buildable
 
 
-def check_config(path: str | Path, algo: str | None = None) -> dict[str, list[str]]:
+def check_config(path: str | Path, algo: AlgorithmSource | None = None) -> dict[str, list[str]]:
     """Check every entry of a config file, as training would. This imports the modules that the file names.
 
     :param algo: the algorithm that the file is for; by default the one that a run's config names
@@ -48,6 +49,10 @@ def _check_env(key: str, entry: Document) -> None:
     if key in ("default", "atari") or env_ids.registered(key) is not None:
         return
     name = env_ids.without_module(key)
+    if name != key and "-v" not in name:
+        with located(entry, ()):
+            env_ids.find_env(key)
+        return
     meant = env_ids.closest_spelling(name, [*gymnasium.registry, "default", "atari"])
     if meant is not None and not env_ids.differ_in_version(name, meant):
         raise entry.error((), f"There is no env {name!r}. Did you mean {meant!r}?")
@@ -55,5 +60,6 @@ def _check_env(key: str, entry: Document) -> None:
 
 
 def _check_entry(algorithm: Algorithm, key: str, entry: Document) -> None:
-    parse_expressions(entry)
-    check_buildable(checked_config(algorithm, key, entry))
+    parse_values(entry)
+    (config := checked_config(algorithm, key, entry)).require_storable()
+    check_buildable(config)

@@ -8,8 +8,10 @@ import numpy as np
 
 from sb3_ext._errors import UsageError
 from sb3_ext.demonstrations import sources
-from sb3_ext.runs.agent import EVALUATION_SEED, Agent
-from sb3_ext.runs.evaluation import checked_episodes_and_seed, isolated_rng, step_limit, uses_action_masks
+from sb3_ext.runs.agent import Agent, as_agent
+from sb3_ext.runs.episode_monitor import step_limit
+from sb3_ext.runs.evaluation import EVALUATION_SEED, checked_episodes_and_seed, isolated_rng, uses_action_masks
+from sb3_ext.runs.folder import file_for
 
 
 def record_demonstrations(
@@ -20,14 +22,16 @@ def record_demonstrations(
     best: bool = False,
     seed: int = EVALUATION_SEED,
     deterministic: bool = True,
+    **options: Any,
 ) -> Path:
     """Play whole episodes, write them as an ``.npz`` file for ``DQfD``, and return its path.
 
     :param out: a file that does not exist yet; by default ``demonstrations.npz`` in the run's folder
+    :param options: further arguments of ``Agent.load``
     """
     episodes, seed = checked_episodes_and_seed(episodes, seed)
-    agent = run if isinstance(run, Agent) else Agent.load(run, best=best)
-    path = Path("" if isinstance(run, Agent) else run, "demonstrations.npz") if out is None else Path(out)
+    agent = as_agent(run, best=best, **options)
+    path = file_for(Path("" if isinstance(run, Agent) else run), "demonstrations.npz") if out is None else Path(out)
     if path.exists():
         raise UsageError(f"{path} already exists. Delete it, or choose another name with --out.")
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,7 @@
 """The one place that builds environments: for training, evaluation, video, tuning and the Hub."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from copy import deepcopy
 from functools import partial
@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.env_util import _patch_env  # type: ignore[attr-defined]
 from stable_baselines3.common.monitor import Monitor
@@ -18,14 +19,19 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 
 from sb3_ext._errors import UsageError, as_usage_error, suggestion
 from sb3_ext.config import env_ids
+from sb3_ext.config.arrays import with_loaded_arrays
 from sb3_ext.config.config import Config
 from sb3_ext.config.imports import find_class
 from sb3_ext.config.options import located, options_for
+from sb3_ext.features.info_masks import InfoMasks
 from sb3_ext.loops.spaces import check_spaces
 from sb3_ext.loops.vec_envs import FastDummyVecEnv
 from sb3_ext.policies.offsets import named_spaces
+from sb3_ext.runs import user_envs
+from sb3_ext.runs.env_processes import EnvProcess
 from sb3_ext.runs.memory import EnvGauge
 from sb3_ext.runs.normalized_parts import is_normalized
+from sb3_ext.runs.subprocess_vec_env import SubprocessVecEnv
 
 Env: TypeAlias = gymnasium.Env[Any, Any]
 _Wrapped = TypeVar("_Wrapped", Env, VecEnv)
@@ -39,27 +45,40 @@ def make_env(config: Config, render_mode: str | None = None, innermost: Callable
 
     :param innermost: wraps the env before anything else does, to see its own steps and rewards
     """
-    settings, spec = config.settings, env_ids.find_env(config.env_id)
-    kwargs: dict[str, Any] = deepcopy(settings.env_kwargs) | ({"render_mode": render_mode} if render_mode else {})
+    settings, spec = config.settings, find_spec(config)
+    kwargs = with_loaded_arrays(settings.env_kwargs | ({"render_mode": render_mode} if render_mode else {}))
     with reporting_setting_errors(config, "env_kwargs", f"Cannot make {spec.id}"):
-        env: Env = _patch_env(gymnasium.make(spec, **kwargs))
+        if isinstance(spec, env_ids.UserEnvSpec):
+            env = user_envs.create(spec.entry_point, spec.id, kwargs)  # type: ignore[arg-type]
+        else:
+            env = _patch_env(gymnasium.make(spec, **kwargs))
     monitor_kwargs = {key: tuple(each) if type(each) is list else each for key, each in settings.monitor_kwargs.items()}
     with _closing_on_error([env]):
         env = _apply_wrapper(config, "monitor_kwargs", Monitor, monitor_kwargs, innermost(env) if innermost else env)
         for wrapper, arguments in resolve_calls(config, "env_wrapper"):
             env = _apply_wrapper(config, "env_wrapper", wrapper, arguments, env)
-    return env
+    return InfoMasks(env) if config.uses_action_masks and not env.has_wrapper_attr("action_masks") else env
+
+
+def find_spec(config: Config) -> EnvSpec:
+    if config.env_refusal is not None:
+        raise UsageError(config.env_refusal)
+    try:
+        return env_ids.find_env(config.env_id)
+    except UsageError as error:
+        name = env_ids.without_module(config.env_id)
+        raise type(error)(f"{error} Pass the env as env= from Python, or as --env MODULE:{name}.") from None
 
 
 def make_vec_env(
     config: Config,
     n_envs: int,
     seed: int | None,
-    render_mode: str | None = None,
-    innermost: Callable[[Env], Env] | None = None,
+    make: Callable[[int], Env] | None = None,
+    processes: Sequence[EnvProcess] = (),
 ) -> VecEnv:
     """Make the envs as the model sees them, with fresh normalisation statistics."""
-    raw = make_raw_vec_env(config, n_envs, seed, render_mode, innermost)
+    raw = make_raw_vec_env(config, n_envs, seed, make, processes)
     with _closing_on_error([raw]):
         return wrap_for_model(config, raw)
 
@@ -68,27 +87,45 @@ def make_raw_vec_env(
     config: Config,
     n_envs: int,
     seed: int | None,
-    render_mode: str | None = None,
-    innermost: Callable[[Env], Env] | None = None,
+    make: Callable[[int], Env] | None = None,
+    processes: Sequence[EnvProcess] = (),
 ) -> VecEnv:
-    """Make the envs with the config's ``vec_env_wrapper``, whose observations are neither normalised nor stacked."""
-    envs = [make_env(config, render_mode, innermost)]
+    """Make the envs with the config's ``vec_env_wrapper``, whose observations are neither normalised nor stacked.
+
+    :param make: makes the env with an index, in place of ``make_env``
+    :param processes: one for each env, or none to keep the envs in this process
+    """
+    if processes:
+        with_masks = config.uses_action_masks and config.algorithm.is_off_policy()
+        remote = SubprocessVecEnv(processes, partial(_checked_env, config, make), seed or 0, with_masks=with_masks)
+        with _closing_on_error([remote]):
+            return _with_vec_wrappers(config, remote, seed)
+    envs = [_checked_env(config, make, 0)]
     with _closing_on_error(envs):
-        # A vec_env_wrapper may convert a space that the model does not take, but only one that DummyVecEnv can store.
-        if not (config.settings.vec_env_wrapper and _is_storable(envs[0].observation_space)):
-            _check_spaces(config, envs[0])
         gauge = EnvGauge(config, n_envs)
         while len(envs) < n_envs:
             with reporting_further_copy(config, len(envs)):
-                envs.append(make_env(config, render_mode, innermost))
+                envs.append(make(len(envs)) if make else make_env(config))
             gauge.check(len(envs) - 1)
         return vectorize(config, envs, seed)
+
+
+def _checked_env(config: Config, make: Callable[[int], Env] | None, index: int) -> Env:
+    with _closing_on_error([env := make(index) if make else make_env(config)]):
+        # A vec_env_wrapper may convert a space that the model does not take, but only one that DummyVecEnv can store.
+        if not (config.settings.vec_env_wrapper and _is_storable(env.observation_space)):
+            _check_spaces(config, env)
+    return env
 
 
 def vectorize(config: Config, envs: list[Env], seed: int | None) -> VecEnv:
     """Put envs from ``make_env`` into a ``VecEnv``, and apply the config's ``vec_env_wrapper``."""
     with as_usage_error(lambda _: f"SB3 cannot use {config.env_id}", NotImplementedError, MemoryError):
         env: VecEnv = FastDummyVecEnv([partial(envs.__getitem__, index) for index in range(len(envs))])
+    return _with_vec_wrappers(config, env, seed)
+
+
+def _with_vec_wrappers(config: Config, env: VecEnv, seed: int | None) -> VecEnv:
     if isinstance(env.observation_space, spaces.Dict):  # VecNormalize edits it, and it may belong to the env's class.
         env.observation_space = deepcopy(env.observation_space)
     if seed is not None:
@@ -188,6 +225,8 @@ def resolve_calls(config: Config, key: str) -> list[tuple[Any, dict[str, Any]]]:
     calls = []
     for index, call in enumerate(getattr(config.settings, key)):
         ((path, arguments),) = call.items()
+        if config.env_refusal is not None and config.classes is not None and path not in config.classes:
+            raise UsageError(config.env_refusal)
         with located(config.origin, (key, index, path)):
             found = find_class(path, config.classes)
             calls.append((found, _fit_to_signature(path, found, deepcopy(arguments))))

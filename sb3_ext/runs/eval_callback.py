@@ -1,18 +1,20 @@
 """A run's periodic evaluations, and its best model."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from statistics import fmean
 from typing import Any, TypeAlias
 
 from sb3_ext._errors import UsageError
 from sb3_ext.config.config import Config
-from sb3_ext.runs.evaluation import Score, evaluate_model
+from sb3_ext.runs.env_processes import EnvProcess
+from sb3_ext.runs.evaluation import evaluate_model
 from sb3_ext.runs.folder import RunFolder
-from sb3_ext.runs.logs import show_in_tensorboard
+from sb3_ext.runs.logs import log_row
 from sb3_ext.runs.model_files import read_metadata, save_model
 from sb3_ext.runs.normalization import statistics_of
+from sb3_ext.runs.score import Score
 from sb3_ext.runs.tables import Table
 
 Listener: TypeAlias = Callable[[int, Score], None]
@@ -24,7 +26,16 @@ _SEED = 2_000_000  # `evaluate` uses another seed, so that the best model is not
 class Evaluator:
     """Evaluates a model every ``eval_freq`` steps after ``start``, logs the scores, and saves the best model."""
 
-    def __init__(self, config: Config, model: Any, folder: RunFolder, start: int, listener: Listener | None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        model: Any,
+        folder: RunFolder,
+        start: int,
+        listener: Listener | None,
+        processes: Sequence[EnvProcess],
+    ) -> None:
+        self._processes = processes
         self._config, self._model, self._folder, self._listener = config, model, folder, listener
         self._table = Table(folder.evaluations, start)
         self._interval, self._last_steps, self._best_reward = config.settings.eval_freq, start, -math.inf
@@ -43,16 +54,19 @@ class Evaluator:
 
     def evaluate(self) -> Score:
         config, model, steps = self._config, self._model, self._model.num_timesteps
-        score = evaluate_model(config, model, statistics_of(model.env), config.settings.eval_episodes, _SEED)
+        statistics, episodes = statistics_of(model.env), config.settings.eval_episodes
+        score = evaluate_model(config, model, statistics, episodes, _SEED, processes=self._processes)
         values = {
             "eval/mean_reward": score.mean_reward,
             "eval/std_reward": score.std_reward,
             "eval/mean_ep_length": fmean(score.lengths),
         }
+        if score.success_rate is not None:
+            values["eval/success_rate"] = score.success_rate
         self._table.add(steps, values)
-        show_in_tensorboard(model.logger, steps, values)
+        log_row(model.logger, steps, values)
         if score.mean_reward >= self._best_reward:  # A tie goes to the later model, which has trained for longer.
-            save_model(model, self._folder.model(best=True), score.mean_reward)
+            save_model(model, self._folder.model(best=True), config, statistics, score.mean_reward)
             self._best_reward = score.mean_reward
         self._last_steps = steps
         return score

@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
@@ -13,7 +14,8 @@ from typing import Any
 from sb3_ext._errors import UsageError
 from sb3_ext._files import temp_path_for, write_text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Only a run that began with a trained model, or that a script saved, is written in format 2."""
 
 
 class RunFolder:
@@ -24,12 +26,13 @@ class RunFolder:
         self.progress = path / "progress.csv"
         self.evaluations = path / "evaluations.csv"
         self.tensorboard = path / "tensorboard"
+        self.initial_model = path / "initial_model.zip"
 
     def model(self, *, best: bool = False) -> Path:
         return self.path / ("best_model.zip" if best else "model.zip")
 
-    def video(self, *, best: bool = False) -> Path:
-        return self.path / ("best_replay.mp4" if best else "replay.mp4")
+    def models(self) -> list[Path]:
+        return [self.model(), self.model(best=True), self.initial_model]
 
     def resume_command(self) -> str:
         return f"sb3-ext resume {shlex.quote(str(self.path))}"
@@ -48,15 +51,18 @@ class RunFolder:
         return folder
 
     @classmethod
-    def create(cls, out: Path | None, name: str, config: str, record: dict[str, Any]) -> "RunFolder":
+    def create(
+        cls, out: Path | None, name: str, write_files: Callable[["RunFolder"], None], record: dict[str, Any]
+    ) -> "RunFolder":
         """Create the folder and its first files atomically. Without ``out``, it is the first free ``runs/NAME_N``."""
         stem = re.sub(r"[^\w.-]", "_", name)
         candidates = [out] if out else (Path("runs", f"{stem}_{number}") for number in itertools.count(1))
         draft = cls(temp_path_for((out or Path("runs", stem)).resolve()))
         try:
             draft.path.mkdir(parents=True)
-            write_text(draft.config, config)
-            draft._write({"format": FORMAT_VERSION, "created": now(), **record})
+            write_files(draft)
+            version = FORMAT_VERSION if record.keys() & {"from", "from_script"} else 1
+            draft._write({"format": version, "created": now(), **record})
             return cls(next(path for path in candidates if draft._try_move(path, required=bool(out))))
         except OSError as error:
             raise UsageError(f"Cannot make the run's folder in {draft.path.parent}: {error.strerror}.") from error
@@ -86,6 +92,13 @@ class RunFolder:
 
     def _write(self, record: dict[str, Any]) -> None:
         write_text(self.path / "run.json", json.dumps(record, indent=2) + "\n")
+
+
+def file_for(source: Path, name: str, *, best: bool = False) -> Path:
+    """Return the default path of what is made from a model: in its folder, or beside its zip and named after that."""
+    if source.is_dir():
+        return source / (f"best_{name}" if best else name)
+    return source.with_name(source.name.removesuffix(".zip") + Path(name).suffix)
 
 
 def require_free(path: Path) -> None:

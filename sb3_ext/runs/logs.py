@@ -49,8 +49,15 @@ def open_logger(config: Config, folder: RunFolder, start: int) -> Logger:
     return Logger(str(folder.path), writers)
 
 
-def show_in_tensorboard(logger: Logger, steps: int, values: dict[str, Any]) -> None:
-    """Write without ``Logger.dump``, which would also flush what the algorithm has recorded for its next row."""
-    for writer in logger.output_formats:
-        if isinstance(writer, _TensorBoardWriter):
-            writer.write(values, dict.fromkeys(values, ()), steps)
+def log_row(logger: Logger, steps: int, values: dict[str, Any]) -> None:
+    """Write a row of only these values. What the algorithm has recorded so far stays for its own next row."""
+    tables: list[dict[str, Any]] = [logger.name_to_value, logger.name_to_count, logger.name_to_excluded]
+    pending = [table.copy() for table in tables]
+    for table in tables:
+        table.clear()
+    for name, value in values.items():
+        logger.record(name, value)
+    logger.record("time/total_timesteps", steps, exclude="tensorboard")
+    logger.dump(steps)
+    for table, entries in zip(tables, pending, strict=True):
+        table.update(entries)

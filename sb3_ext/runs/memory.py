@@ -101,14 +101,15 @@ class _Estimate:
     def __init__(self, config: Config, observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> None:
         self._config, self._parts = config, [part for _, part in named_spaces(observation_space)]
         self._n_actions, algorithm = _width(action_space), config.algorithm
-        self._options = {name: option.default for name, option in options_for(algorithm).items()} | config.options
+        options = options_for(algorithm.base) | options_for(algorithm)
+        self._options = {name: option.default for name, option in options.items()} | config.options
         self._policy_kwargs = self._options.get("policy_kwargs") or {}
         self._is_on_policy = issubclass(algorithm.load_class(), OnPolicyAlgorithm)
         self._is_q_learning = "exploration_fraction" in self._options
         self._defaults = {name: option.default for name, option in policy_options_for(algorithm).items()}
-        self._defaults |= {name: option.default for name, option in options_for(algorithm).items()}
+        self._defaults |= {name: option.default for name, option in options.items()}
         # DDPG overrides its policy's default.
-        self._defaults |= {"n_envs": 1} | ({"n_critics": 1} if "ddpg" in algorithm.name else {})
+        self._defaults |= {"n_envs": 1} | ({"n_critics": 1} if "DDPG" in algorithm.class_name else {})
         extractor_kwargs = self._policy_kwargs.get("features_extractor_kwargs")
         given = self._defaults | config.entry() | self._policy_kwargs
         given |= extractor_kwargs if isinstance(extractor_kwargs, dict) else {}

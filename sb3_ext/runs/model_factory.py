@@ -1,5 +1,6 @@
 """Building a model and its callbacks from a config, and putting off the replay buffer of a model that is loaded."""
 
+import inspect
 import re
 from dataclasses import replace
 from functools import partial
@@ -18,7 +19,9 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_ext._errors import UsageError, as_usage_error
 from sb3_ext.config.config import Config
 from sb3_ext.config.imports import find_class
-from sb3_ext.config.options import as_arguments, located, options_for
+from sb3_ext.config.options import as_arguments, defaults_of, located
+from sb3_ext.features.info_masks import InfoMasks
+from sb3_ext.loops.mask_sources import resets_with_mask
 from sb3_ext.loops.off_policy import OffPolicyLoop
 from sb3_ext.recipes.recipe import policy_name
 from sb3_ext.runs.environments import ARGUMENT_ERRORS, reporting_setting_errors, resolve_calls
@@ -31,12 +34,14 @@ _CONSTRUCTOR_ERRORS = (*ARGUMENT_ERRORS, MemoryError, RuntimeError)
 def with_defaults(config: Config, env: VecEnv) -> Config:
     """Write out every default, so that the config still means the same after a library changes one."""
     settings = config.settings
-    defaults = {name: option.default for name, option in options_for(config.algorithm).items()}
-    defaults = {name: list(value) if isinstance(value, tuple) else value for name, value in defaults.items()}
-    return replace(config, options=defaults | config.options).with_settings(
+    return replace(config, options=defaults_of(config.algorithm) | config.options).with_settings(
         policy=settings.policy or _default_policy(config, env.observation_space),
-        eval_freq=max(settings.n_timesteps // 10, 1000) if settings.eval_freq is None else settings.eval_freq,
+        eval_freq=default_eval_freq(settings.n_timesteps) if settings.eval_freq is None else settings.eval_freq,
     )
+
+
+def default_eval_freq(n_timesteps: int) -> int:
+    return max(n_timesteps // 10, 1000)
 
 
 def _default_policy(config: Config, space: spaces.Space[Any]) -> str:
@@ -50,9 +55,12 @@ def make_model(config: Config, env: VecEnv, **replaced: Any) -> Any:
     policy = _policy(config) or _default_policy(config, env.observation_space)
     with as_usage_error(partial(_error_context, config), *_CONSTRUCTOR_ERRORS):
         model = config.algorithm.load_class()(policy, env, seed=config.settings.seed, **arguments)
-    if uses_action_masks(model) and not env.has_attr("action_masks"):
+    lacks_method = uses_action_masks(model) and (any(env.env_is_wrapped(InfoMasks)) or not env.has_attr("action_masks"))
+    if lacks_method and not resets_with_mask(env):
         who = "use_action_masks" if config.options.get("use_action_masks") else config.algorithm.name
-        raise UsageError(f"{who} needs an env with an action_masks() method, and {config.env_id} has none.")
+        raise UsageError(
+            f"{who} needs an env with an action_masks() method or an info['action_mask'], and {config.env_id} has none."
+        )
     frequency = getattr(model, "train_freq", None)  # It has no unit until the model is set up.
     if env.num_envs > 1 and getattr(frequency, "unit", None) is TrainFrequencyUnit.EPISODE:
         raise config.origin.error(("train_freq",), "train_freq can count episodes only if n_envs is 1.")
@@ -72,6 +80,8 @@ def check_buildable(config: Config) -> None:
     cls, arguments = config.algorithm.load_class(), as_arguments(config.algorithm, config.options, config.origin)
     _check_takes_noise(config)
     policy = _policy(config) or next(iter(cls.policy_aliases))
+    if config.algorithm.is_subclass:
+        _check_loadable(cls)
     with as_usage_error(partial(_error_context, config), *_CONSTRUCTOR_ERRORS):
         if config.algorithm.rules_from is None:
             cls(policy, None, _init_setup_model=False, **arguments)._check_options()
@@ -84,6 +94,16 @@ def check_buildable(config: Config) -> None:
             raise config.origin.error(("callback",), f"{callback!r} is not a subclass of SB3's BaseCallback.")
     for key in ("env_wrapper", "vec_env_wrapper"):
         resolve_calls(config, key)
+
+
+def _check_loadable(cls: type) -> None:
+    try:
+        inspect.signature(cls).bind(policy=None, env=None, device=None, _init_setup_model=False)
+    except TypeError as error:
+        raise UsageError(
+            f"A saved {cls.__name__} could not be loaded, since load() calls its constructor with only the keywords "
+            f"policy, env, device and _init_setup_model: {error}. Give it *args, **kwargs and defaults for the rest."
+        ) from None
 
 
 def _policy(config: Config) -> Any:

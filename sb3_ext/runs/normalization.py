@@ -36,11 +36,11 @@ _OBSERVATION_WRAPPERS = (VecNormalize, VecFrameStack, VecTransposeImage)
 def statistics_of(env: VecEnv) -> Statistics | None:
     if (normalizer := unwrap_vec_normalize(env)) is None:
         return None
-    observations = [{"key": key, **_as_json(moments)} for key, moments in _observation_moments(normalizer).items()]
+    observations = [{"key": key, **_as_json(moments)} for key, moments in observation_moments(normalizer).items()]
     return {"observations": observations, "returns": _as_json(normalizer.ret_rms)}
 
 
-def _observation_moments(normalizer: Any) -> dict[str | None, RunningMeanStd]:
+def observation_moments(normalizer: Any) -> dict[str | None, RunningMeanStd]:
     return dict(named_parts(normalizer.obs_rms)) if normalizer.norm_obs else {}
 
 
@@ -62,7 +62,7 @@ def apply_statistics(env: VecEnv, statistics: Statistics | None, *, training: bo
         return
     if normalizer is None or statistics is None:
         raise UsageError(_MISMATCH)
-    observed = _observation_moments(normalizer)
+    observed = observation_moments(normalizer)
     if observed.keys() != {saved["key"] for saved in statistics["observations"]}:
         raise UsageError(_MISMATCH)
     for saved in statistics["observations"]:
@@ -79,23 +79,41 @@ def _restore(moments: RunningMeanStd, saved: dict[str, Any]) -> None:
     moments.mean, moments.var, moments.count = mean, var, float(saved["count"])
 
 
+def frame_stacks(wrapper: VecEnv) -> dict[Any, Any]:
+    """Return SB3's description of the stack for each part of an observation, or none for another kind of wrapper."""
+    if not isinstance(wrapper, VecFrameStack):
+        return {}
+    return dict(named_parts(getattr(wrapper.stacked_obs, "sub_stacked_observations", wrapper.stacked_obs)))
+
+
+def transposed_keys(wrapper: VecTransposeImage) -> list[Any]:
+    return (
+        []
+        if wrapper.skip
+        else wrapper.image_space_keys
+        if isinstance(wrapper.observation_space, spaces.Dict)
+        else [None]
+    )
+
+
 class ObservationPipeline:
     """Does to raw observations what the wrappers of a ``VecEnv`` would do, without stepping that env."""
 
     def __init__(self, env: VecEnv) -> None:
-        self._space = env.unwrapped.observation_space
-        self._wrappers: list[Any] = []  # The innermost comes first.
+        self.space = env.unwrapped.observation_space
+        self.wrappers: list[Any] = []
+        """Those that change observations, innermost first."""
         while isinstance(env, VecEnvWrapper):
-            if type(env) in _OBSERVATION_WRAPPERS and type(env) not in map(type, self._wrappers):
-                self._wrappers.insert(0, env)
+            if type(env) in _OBSERVATION_WRAPPERS and type(env) not in map(type, self.wrappers):
+                self.wrappers.insert(0, env)
             elif type(env) not in _PASSIVE_WRAPPERS:
                 raise UsageError(
                     f"predict() cannot do what {type(env).__name__} does to observations. "
                     "Use agent.model.predict() on those of agent.make_vec_env()."
                 )
             env = env.venv
-        if self._wrappers and type(self._wrappers[-1]) is VecTransposeImage:
-            self._wrappers.pop()  # A model's `predict` transposes images by itself.
+        transposes_last = bool(self.wrappers) and type(self.wrappers[-1]) is VecTransposeImage
+        self._wrappers = self.wrappers[:-1] if transposes_last else self.wrappers  # A model's `predict` does that.
 
     def apply(
         self, observation: Any, frames: Any, starts: np.ndarray | None, live_normalizer: VecNormalize | None
@@ -106,8 +124,8 @@ class ObservationPipeline:
         if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
             raise ValueError("predict() takes an observation, and this is the (observation, info) of env.reset().")
         # A VecEnv stores observations in the space's type, and normalises only after that.
-        observation = map_parts(lambda part, space: np.asarray(part, space.dtype), observation, self._space)
-        is_batch = is_vectorized_observation(observation, self._space)
+        observation = map_parts(lambda part, space: np.asarray(part, space.dtype), observation, self.space)
+        is_batch = is_vectorized_observation(observation, self.space)
         batch = observation if is_batch else map_parts(lambda part: part[None], observation)
         for wrapper in self._wrappers or [live_normalizer]:
             if isinstance(wrapper, VecNormalize):

@@ -63,7 +63,7 @@ def experiments_of(runs: Iterable[RunFolder]) -> list[Experiment]:
             raise UsageError(f"{run.config} is not a run's config, or is damaged.")
         values = flatten({key: value for key, value in entry.items() if key not in BOOKKEEPING})
         settings = {name: value for name, value in values.items() if value != {}}  # An empty mapping sets nothing.
-        groups[without_module(header[1]), header[0].name][json.dumps(settings, sort_keys=True)].append(run)
+        groups[without_module(header[1]), header[0].label][json.dumps(settings, sort_keys=True)].append(run)
 
     experiments = []
     for (env_id, algorithm), variants in groups.items():

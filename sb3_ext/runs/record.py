@@ -30,7 +30,7 @@ class _Record(_Header):
     created: str
     algorithm: str
     env: str
-    seed: int = Field(ge=0)
+    seed: int | None = Field(ge=0)
     timesteps: int = Field(ge=0)
     versions: dict[str, str]
     resumes: list[_Resume]

@@ -3,30 +3,37 @@
 import logging
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sb3_ext._errors import NonFiniteError, as_usage_error, reporting_nan_outputs
+from sb3_ext._errors import NonFiniteError, UsageError, as_usage_error, reporting_nan_outputs
 from sb3_ext._files import lock_folder, remove_temp_files
 from sb3_ext.config.config import Config
-from sb3_ext.config.env_ids import without_module
-from sb3_ext.config.loading import Overrides, load_config, stored_config
+from sb3_ext.config.env_ids import EnvSource, named_env, without_module
+from sb3_ext.config.loading import ConfigSource, Overrides, keyword_overrides, load_config, stored_config, with_values
+from sb3_ext.config.registry import AlgorithmSource, find_algorithm
+from sb3_ext.config.user_code import is_from_script
 from sb3_ext.config.yaml_io import read_document
 from sb3_ext.resuming import identity
 from sb3_ext.resuming.session import Session
 from sb3_ext.resuming.signals import StopRequest, deferring_signals
 from sb3_ext.resuming.store import Store
+from sb3_ext.runs import fine_tuning
+from sb3_ext.runs.agent import Agent
+from sb3_ext.runs.env_processes import EnvProcess
 from sb3_ext.runs.eval_callback import Evaluator, Listener
 from sb3_ext.runs.folder import RunFolder, now, require_free
 from sb3_ext.runs.logs import open_logger
 from sb3_ext.runs.model_factory import make_callbacks
 from sb3_ext.runs.model_files import save_model
+from sb3_ext.runs.normalization import statistics_of
 from sb3_ext.runs.preparation import check_evaluation_env, prepared, reporting_first_resets
 from sb3_ext.runs.progress import showing_progress
 from sb3_ext.runs.recommended import with_task_values
+from sb3_ext.runs.subprocess_vec_env import processes_for
 
 _INPUT_ERRORS = (AssertionError, RuntimeError, TypeError, ValueError, ZeroDivisionError, OverflowError, MemoryError)
 
@@ -34,75 +41,138 @@ logger = logging.getLogger("sb3_ext")
 
 
 def train(
-    algo: str,
-    env: str,
+    algo: AlgorithmSource,
+    env: EnvSource,
     *,
     recommended: bool = False,
-    config: str | Path | None = None,
+    config: ConfigSource = None,
     overrides: Overrides = (),
     timesteps: int | None = None,
     seed: int | None = None,
     out: str | Path | None = None,
     progress_bar: bool = False,
+    env_kwargs: Mapping[str, Any] | None = None,
+    eval_env_kwargs: Mapping[str, Any] | None = None,
+    trained_agent: str | Path | Agent | None = None,
+    device: str | None = None,
 ) -> Path:
     """Train, and return the run's folder. Ctrl-C and SIGTERM save a checkpoint, and then raise.
 
-    :param algo: an algorithm in any spelling, such as ``"dual-clip-ppo"``
-    :param env: a Gymnasium id, or ``"module:Env-v0"``
+    :param algo: an algorithm in any spelling, such as ``"dual-clip-ppo"``; or a subclass of one, or its
+        ``"module:Class"``
+    :param env: a Gymnasium id, an env's class or a factory; or ``"module:Env-v0"``, ``"module:Class"`` or
+        ``"module:factory"``
     :param recommended: start from the algorithm's recipe, and not from the shipped config. ``config`` goes on top.
-    :param config: a file in RL Zoo's dialect; by default the shipped one
+    :param config: a file in RL Zoo's dialect, or a dict of settings; by default the shipped one
     :param overrides: changes to it, as ``{"policy_kwargs.net_arch": [64]}`` or ``["gamma=0.98"]``
     :param timesteps: in place of the config's ``n_timesteps``
     :param seed: in place of the config's; if neither is given, one is drawn
     :param out: the folder to make; by default a new one in ``runs/``
+    :param env_kwargs: arguments of the env, on top of the config's. They may hold NumPy arrays.
+    :param eval_env_kwargs: arguments that go on top of those in every evaluation
+    :param trained_agent: go on from this run, zip, pulled folder or ``Agent``, with its weights, optimisers, statistics
+        and settings. ``config`` goes on top. For a repo, pass what ``sb3_ext.hub.pull`` returns.
+    :param device: in place of the config's
     :raises UsageError: for a mistake in any of these, before anything is created
     """
-    given = {name: value for name, value in {"n_timesteps": timesteps, "seed": seed}.items() if value is not None}
-    loaded = load_config(algo, env, config, overrides, given, recommended=recommended)
-    return start_run(with_task_values(loaded) if recommended else loaded, out, progress_bar=progress_bar)
+    given = keyword_overrides(
+        n_timesteps=timesteps, seed=seed, device=device, env_kwargs=env_kwargs, eval_env_kwargs=eval_env_kwargs
+    )
+    agent = inherited = None
+    if trained_agent is not None:
+        if recommended:
+            raise UsageError("A run that goes on from a model has that model's settings. Leave --recommended out.")
+        algorithm = find_algorithm(algo)
+        options = {
+            "env": named_env(env)[0],
+            "device": "cpu",
+            "classes": [algorithm.load_class()] * algorithm.is_subclass,
+        }
+        agent = trained_agent if isinstance(trained_agent, Agent) else Agent.load(trained_agent, **options)  # type: ignore[arg-type]
+        inherited = fine_tuning.inherited_settings(agent, algorithm)
+    loaded = load_config(algo, env, config, overrides, given, recommended=recommended, inherited=inherited)
+    return start_run(with_task_values(loaded) if recommended else loaded, out, progress_bar=progress_bar, agent=agent)
 
 
-def resume(run: str | Path, *, progress_bar: bool = False) -> Path:
+def resume(
+    run: str | Path,
+    *,
+    progress_bar: bool = False,
+    env: EnvSource | None = None,
+    algo: AlgorithmSource | None = None,
+    device: str | None = None,
+) -> Path:
     """Finish a run from its newest whole checkpoint, or from its start if it has none, and return its folder.
 
     This unpickles, and imports what the run's config names: resume only runs that you trust.
+
+    :param env: the run's env, if this process cannot find it, as when a script defined it
+    :param algo: likewise, the run's subclass of an algorithm
+    :param device: in place of the config's
     """
-    return continue_run(run, progress_bar=progress_bar)
+    return continue_run(run, progress_bar=progress_bar, env=env, algo=algo, device=device)
 
 
 def start_run(
-    config: Config, out: str | Path | None, *, progress_bar: bool = False, listener: Listener | None = None
+    config: Config,
+    out: str | Path | None,
+    *,
+    progress_bar: bool = False,
+    listener: Listener | None = None,
+    agent: Agent | None = None,
 ) -> Path:
+    """:param agent: a trained one to go on from"""
     if out is not None:
         require_free(out := Path(out))
     if config.settings.seed is None:
         config = config.with_settings(seed=secrets.randbelow(2**31))
-    with _set_up(config, is_new=True) as setup:
-        config = setup.config
+    with _set_up(config, agent, is_new=True) as setup:
+        config, model = setup.config, setup.model
         record: dict[str, Any] = {"status": "running", "algorithm": config.algorithm.name, "env": config.env_id}
         record |= {"seed": config.settings.seed, "timesteps": 0, "versions": identity.versions(), "resumes": []}
-        folder = RunFolder.create(out, f"{config.algorithm.name}_{config.env_id}", config.to_yaml(), record)
+        record |= {} if agent is None else {"from": agent._source}
+
+        def write_files(draft: RunFolder) -> None:
+            config.write(draft.config)
+            if agent is not None:  # A run that is stopped before its first checkpoint starts from this again.
+                save_model(model, draft.initial_model, config, statistics_of(model.env))
+
+        env_name = without_module(config.env_id) if is_from_script(config.env_id) else config.env_id
+        folder = RunFolder.create(out, f"{config.algorithm.label}_{env_name}", write_files, record)
         with lock_folder(folder.path):
             if progress_bar:
                 logger.warning("Training into %s, with seed %d.", folder.path, config.settings.seed)
             try:
                 _train(setup, folder, progress_bar, listener, is_resumed=False)
             except Exception:
-                if not setup.model.num_timesteps:  # The launch failed, and there is nothing to keep.
+                if not model.num_timesteps:  # The launch failed, and there is nothing to keep.
                     shutil.rmtree(folder.path, ignore_errors=True)
                 raise
     return folder.path
 
 
-def continue_run(run: str | Path, *, progress_bar: bool = False, listener: Listener | None = None) -> Path:
+def continue_run(
+    run: str | Path,
+    *,
+    progress_bar: bool = False,
+    listener: Listener | None = None,
+    env: EnvSource | None = None,
+    algo: AlgorithmSource | None = None,
+    device: str | None = None,
+) -> Path:
     folder = RunFolder.open(run)
     with lock_folder(folder.path):
-        if folder.record()["status"] == "finished":
+        if (record := folder.record())["status"] == "finished":
             logger.warning("%s is already finished.", folder.path)
             shutil.rmtree(folder.checkpoints, ignore_errors=True)
             return folder.path
         remove_temp_files(folder.path)
-        with _set_up(stored_config(read_document(folder.config)), is_new=False) as setup:
+        config, agent = stored_config(read_document(folder.config), algo, env), None
+        if device is not None:
+            config = with_values(config, {"device": device}, {})
+        if "from" in record:
+            agent = Agent.load(folder.initial_model, device="cpu", classes=[config.algorithm.load_class()])
+        with _set_up(config, agent, is_new=False) as setup:
             _train(setup, folder, progress_bar, listener, is_resumed=True)
     return folder.path
 
@@ -112,20 +182,28 @@ class _Setup(NamedTuple):
     model: Any
     callbacks: list[Any]
     stop: StopRequest
+    evaluation_processes: list[EnvProcess]
 
 
 @contextmanager
-def _set_up(config: Config, *, is_new: bool) -> Iterator[_Setup]:
+def _set_up(config: Config, agent: Agent | None, *, is_new: bool) -> Iterator[_Setup]:
     """Build all that training needs, so that a mistake in the config is found before anything is written."""
-    with prepared(config, is_new=is_new) as (config, model):
+    n_envs = config.settings.n_envs
+    with (
+        processes_for(config) as processes,
+        prepared(config, is_new=is_new, processes=processes[:n_envs]) as (config, model),
+    ):
+        if agent is not None:
+            fine_tuning.take_over(model, config, agent)
+            fine_tuning.skip_random_actions(model)
         callbacks = make_callbacks(config)
         with deferring_signals() as stop:
-            yield _Setup(config, model, callbacks, stop)
+            yield _Setup(config, model, callbacks, stop, processes[n_envs:])
 
 
 def _train(setup: _Setup, folder: RunFolder, progress_bar: bool, listener: Listener | None, is_resumed: bool) -> None:
     """Train from the folder's newest checkpoint, or from the start, until the run ends or is stopped."""
-    config, model, callbacks, stop = setup
+    config, model, callbacks, stop, processes = setup
     settings = config.settings
     session = Session(
         model,
@@ -148,7 +226,7 @@ def _train(setup: _Setup, folder: RunFolder, progress_bar: bool, listener: Liste
     with _reporting_errors(config, model, folder, session.start):
         with (
             closing(open_logger(config, folder, session.start)) as run_logger,
-            closing(Evaluator(config, model, folder, session.start, listener)) as evaluator,
+            closing(Evaluator(config, model, folder, session.start, listener, processes)) as evaluator,
             showing_progress(model, session.start, settings.n_timesteps) if progress_bar else nullcontext(),
         ):
             model.set_logger(run_logger)
@@ -159,7 +237,7 @@ def _train(setup: _Setup, folder: RunFolder, progress_bar: bool, listener: Liste
             try:
                 mean_reward = evaluator.evaluate().mean_reward if settings.eval_freq else None
             finally:  # The trained model is saved even if its evaluation fails.
-                save_model(model, folder.model(), mean_reward)
+                save_model(model, folder.model(), config, statistics_of(model.env), mean_reward)
         folder.update(status="finished", timesteps=model.num_timesteps, finished=now())
     shutil.rmtree(folder.checkpoints, ignore_errors=True)
 

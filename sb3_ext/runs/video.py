@@ -32,6 +32,8 @@ class NoVideoError(UsageError):
 class VideoWriter:
     """Pipes each frame to ffmpeg as it is rendered, so that a long episode takes no memory."""
 
+    render_mode = "rgb_array"
+
     def __init__(self, draft: Path, suffix: str) -> None:
         self._draft, self._suffix = draft, suffix
         self._ffmpeg: subprocess.Popen[bytes] | None = None
@@ -42,7 +44,7 @@ class VideoWriter:
         stride = math.ceil(fps / _MAX_FPS[self._suffix])
         if step % stride:
             return
-        frame = _render(env)
+        frame = render_frame(env)
         if self._ffmpeg is None:
             self._shape, self._ffmpeg = frame.shape, self._start(fps / stride, *frame.shape[:2])
         if frame.shape != self._shape:
@@ -75,7 +77,7 @@ class VideoWriter:
                 self._ffmpeg.communicate()
 
 
-def _render(env: Env) -> np.ndarray:
+def render_frame(env: Env) -> np.ndarray:
     if "rgb_array" not in env.metadata.get("render_modes", ()):
         raise NoVideoError("The env cannot be recorded. Give it the render mode 'rgb_array'.")
     try:
@@ -111,11 +113,15 @@ def writing_video(path: Path) -> Iterator[VideoWriter]:
         draft.unlink(missing_ok=True)
 
 
+def has_display() -> bool:
+    return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+
+
 @contextmanager
 def _headless() -> Iterator[None]:
     """Let pygame and MuJoCo render with no display, unless the user has chosen their drivers."""
     wanted = {"SDL_AUDIODRIVER": "dummy", "SDL_VIDEODRIVER": "dummy"}
-    if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+    if not has_display():
         wanted["MUJOCO_GL"] = "egl"
     added = {name: value for name, value in wanted.items() if name not in os.environ}
     os.environ.update(added)

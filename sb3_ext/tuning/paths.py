@@ -16,9 +16,13 @@ def folder_name(text: str) -> str:
     return safe if safe == text else f"{safe}-{hashlib.sha256(text.encode()).hexdigest()[:6]}".lstrip("-")
 
 
+def runs_folder(out: str | Path | None) -> Path:
+    return Path("runs" if out is None else out).absolute()
+
+
 def study_folder(out: str | Path | None, study_name: str, definition: dict[str, Any]) -> Path:
     """The id in the folder's name keeps apart the runs of two studies that have the same name."""
-    return Path("runs" if out is None else out, folder_name(f"{study_name}_{definition['id']}")).absolute()
+    return runs_folder(out) / folder_name(f"{study_name}_{definition['id']}")
 
 
 def require_folder_or_nothing(path: Path, purpose: str = "keep runs in") -> None:

@@ -12,7 +12,7 @@ from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
 from sb3_ext import UsageError
-from sb3_ext.config.loading import checked_config, entries_of, load_config, parse_expressions
+from sb3_ext.config.loading import checked_config, entries_of, load_config, parse_values
 from sb3_ext.config.options import as_arguments
 from sb3_ext.config.registry import find_algorithm
 from sb3_ext.config.yaml_io import read_document
@@ -29,7 +29,7 @@ def test_every_entry_of_rl_zoo_means_what_it_does_there(path):
     entries = entries_of(algorithm, read_document(path))
     assert list(entries) == list(theirs)
     for env_id, entry in entries.items():
-        parse_expressions(entry)
+        parse_values(entry)
         config = checked_config(algorithm, env_id, entry)
         ours = config.settings.model_dump() | as_arguments(algorithm, config.options, entry)
         for name, value in theirs[env_id].items():

@@ -14,12 +14,12 @@ from sb3_ext.hub.client.repos import Commit, Repo
 from sb3_ext.runs.bundles.manifest import (
     CARD,
     CURVE,
-    FILES,
     MANIFEST,
     VIDEO,
     Checksum,
     Manifest,
     encode_manifest,
+    is_bundle_file,
     read_manifest,
 )
 
@@ -113,7 +113,7 @@ class Upload:
                 f"Nothing was pushed, because {self._repo.id} has files that this sb3-ext did not write, under names "
                 f"that it needs: {', '.join(conflicts)}. Choose another repo, or replace them with --overwrite."
             )
-        stale = (head.files.keys() & set(FILES)) - new.keys() - user_files
+        stale = set(filter(is_bundle_file, head.files)) - new.keys() - user_files
         additions = [CommitOperationAdd(name, new[name]) for name in sorted(new.keys() - user_files)]
         # An empty .gitignore keeps huggingface_hub from silently skipping the files that the repo's own one names.
         self._api.preupload_lfs_files(
@@ -139,7 +139,7 @@ class Upload:
 
     def _user_files(self, head: Commit, last_push: Manifest | None) -> set[str]:
         """Find the files that have the name of a bundle's file, but are not as the last push wrote them."""
-        present = head.files.keys() & set(FILES)
+        present = set(filter(is_bundle_file, head.files))
         if last_push is None:
             return present
         return {name for name in present - {MANIFEST} if not self._is_unchanged(head, name, last_push.files.get(name))}

@@ -121,11 +121,12 @@ def _hub_metadata(algorithm: str, env: str, results: dict[str, Any]) -> dict[str
 
 
 def card_variables(
-    bundle: Bundle, results: dict[str, Any], folder: Path, repo_id: str, branch: str, is_run: bool
+    bundle: Bundle, results: dict[str, Any], folder: Path, repo_id: str, branch: str, is_run: bool, has_arrays: bool
 ) -> dict[str, Any]:
     """Compute the template's variables. ``folder`` must already hold the video, the curve and the zip, if any."""
     manifest, config = bundle.manifest, bundle.agent._config
     needs = Trust().disallowed_needs(config, manifest.numbers_per_step)
+    needs += [f"the data of {key}, which is not published" for key in config.arrays() if not has_arrays]
     flags, keywords = [], ""
     if branch != "main":
         flags, keywords = ["--revision", branch], f", revision={json.dumps(branch)}"
@@ -135,8 +136,7 @@ def card_variables(
     name, algorithm = repo_id.partition("/")[2], config.algorithm
     # Without trust, the pulled config would lack its callbacks.
     for_callbacks = ["--trust-remote-code"] if config.settings.callback and not needs else []
-    is_masked = config.options.get("use_action_masks") or algorithm.class_name == "MaskablePPO"
-    masks = ', action_masks=env.get_wrapper_attr("action_masks")()' if is_masked else ""
+    masks = ', action_masks=env.get_wrapper_attr("action_masks")()' if config.uses_action_masks else ""
     demonstrations = ["--set", "demonstrations=YOUR_FILE.npz"] if algorithm.class_name == "DQfD" else []
     hyperparameters = {key: value for key, value in manifest.config.items() if value not in ([], {})}
     return {

@@ -1,5 +1,6 @@
 """Writing a bundle's folder. It appears complete or not at all, and never replaces a file of the user's."""
 
+import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,8 +8,11 @@ from pathlib import Path
 
 from sb3_ext._errors import UsageError
 from sb3_ext._files import temp_path_for
+from sb3_ext.config.arrays import write_arrays
 from sb3_ext.hub.export.bundling import Bundle
 from sb3_ext.runs.bundles.manifest import CONFIG, MANIFEST, WEIGHTS, Checksum, encode_manifest, read_manifest
+
+logger = logging.getLogger("sb3_ext")
 
 
 def require_replaceable(folder: Path, *, only_pulled: bool = False) -> None:
@@ -33,10 +37,16 @@ def _is_replaceable(folder: Path, only_pulled: bool) -> bool:
     return all(path.name in files and files[path.name].matches(path) for path in paths if path.name != MANIFEST)
 
 
-def write_bundle(folder: Path, bundle: Bundle) -> None:
+def write_bundle(folder: Path, bundle: Bundle, *, with_arrays: bool) -> None:
     """Write the weights and the config, and last the manifest, with a checksum for every file in the folder."""
     (folder / WEIGHTS).write_bytes(bundle.weights)
-    (folder / CONFIG).write_bytes(bundle.agent._config.to_yaml().encode())
+    config = bundle.agent._config
+    # Training from the file would import a wrapper that is not trusted.
+    wrappers = [call for call in config.settings.env_wrapper if call.keys() <= (config.classes or {}).keys()]
+    if wrappers != config.settings.env_wrapper:
+        logger.warning("%s leaves out the author's wrappers of the env, which are not available here.", CONFIG)
+    (folder / CONFIG).write_bytes(config.with_settings(env_wrapper=wrappers).to_yaml().encode())
+    write_arrays((each for each in config.arrays().values() if with_arrays and each.problem is None), folder)
     files = {path.name: Checksum.of(path.read_bytes()) for path in sorted(folder.iterdir())}
     (folder / MANIFEST).write_bytes(encode_manifest(bundle.manifest.model_copy(update={"files": files})))
 

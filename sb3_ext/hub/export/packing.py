@@ -5,19 +5,17 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from matplotlib.ticker import EngFormatter
-from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_ext._errors import UsageError
 from sb3_ext.hub.export.privacy import anonymized_zip
-from sb3_ext.runs.agent import EVALUATION_SEED, Agent
+from sb3_ext.runs.agent import Agent
 from sb3_ext.runs.bundles.manifest import CURVE, NORMALIZER, RESULTS, VIDEO, ZIP, to_json
+from sb3_ext.runs.evaluation import EVALUATION_SEED
+from sb3_ext.runs.live.curves import monitor_returns
 from sb3_ext.runs.plots import TRAINING_RETURN, make_panels, plot
 from sb3_ext.runs.video import NoVideoError
-
-_EPISODE_WINDOW = 100
 
 logger = logging.getLogger("sb3_ext")
 
@@ -62,19 +60,6 @@ def write_monitor_curve(folder: Path, env: VecEnv | None) -> None:
     panels[""].plot(steps, returns)
     panels[""].xaxis.set_major_formatter(EngFormatter(sep=""))
     figure.savefig(folder / CURVE, dpi=150)
-
-
-def monitor_returns(env: VecEnv | None) -> tuple[np.ndarray, np.ndarray]:
-    """Return the step count of all envs at the end of each episode, and the moving average of the returns."""
-    episodes: list[tuple[int, float]] = []
-    if env is not None and all(env.env_is_wrapped(Monitor)):
-        records = zip(env.env_method("get_episode_lengths"), env.env_method("get_episode_rewards"), strict=True)
-        for lengths, returns in records:
-            episodes += zip((np.cumsum(lengths) * env.num_envs).tolist(), returns, strict=True)
-    steps, returns = np.array(sorted(episodes, key=lambda each: each[0])).reshape(-1, 2).T
-    totals, ends = np.concatenate([[0], np.cumsum(returns)]), np.arange(1, len(returns) + 1)
-    starts = np.maximum(ends - _EPISODE_WINDOW, 0)
-    return steps, (totals[ends] - totals[starts]) / (ends - starts)
 
 
 def write_sb3_files(folder: Path, agent: Agent) -> None:

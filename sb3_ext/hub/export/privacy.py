@@ -14,7 +14,7 @@ from typing import Any
 
 from sb3_ext._errors import UsageError
 
-_LOCAL_SETTINGS = ("device", "verbose", "tensorboard", "checkpoint_interval", "demonstrations")
+_LOCAL_SETTINGS = ("device", "verbose", "tensorboard", "checkpoint_interval", "demonstrations", "vec_env")
 _PICKLED = ":serialized:"
 _SECRET_KEY = re.compile(
     r"(^|[_.-]|(?<=[a-z])(?=[A-Z]))"

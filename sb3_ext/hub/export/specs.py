@@ -7,15 +7,14 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ext._errors import UsageError
-from sb3_ext.config.registry import Algorithm
-from sb3_ext.hub.export.live_envs import describe_env
-from sb3_ext.hub.export.live_models import algorithm_of, describe_model
-from sb3_ext.hub.export.serializing import Serializer
+from sb3_ext.config.registry import Algorithm, find_algorithm
+from sb3_ext.config.settings import ENV_SETTINGS
 from sb3_ext.runs.agent import Agent
-from sb3_ext.runs.environments import Env
+from sb3_ext.runs.environments import find_spec
+from sb3_ext.runs.live.envs import LiveEnv, describe_env
+from sb3_ext.runs.live.models import describe_model
+from sb3_ext.runs.live.serializing import Serializer
 from sb3_ext.runs.normalization import Statistics, statistics_of
-
-_ENV_KEYS = {"env_kwargs", "monitor_kwargs", "env_wrapper", "vec_env_wrapper", "normalize", "frame_stack"}
 
 logger = logging.getLogger("sb3_ext")
 
@@ -28,26 +27,32 @@ class AgentSpec(NamedTuple):
     schedules: dict[str, Any]
     statistics: Statistics | None
     classes: list[Any]
+    env_observation_space: Any = None
 
 
 def from_run(agent: Agent) -> AgentSpec:
-    """Describe an agent that has just been loaded from a run, and so matches its config."""
+    """Describe an agent that has just been loaded from a file, and so matches its config."""
     config = agent._config
-    entry = Serializer().serialize(config.entry(), "config")
-    return AgentSpec(agent.model, config.algorithm, config.env_id, entry, {}, agent._statistics(), [])
+    if config.algorithm.is_subclass or not config.built_the_model:
+        return from_agent(agent)
+    find_spec(config)
+    entry, space = Serializer().serialize(config.entry(), "config"), agent._env_observation_space()
+    return AgentSpec(agent.model, config.algorithm, config.env_id, entry, {}, agent._statistics(), [], space)
 
 
 def from_agent(agent: Agent) -> AgentSpec:
     """The agent's model may have been changed or trained further, so only the env is taken from its config."""
-    if agent.model.env is not None and agent.model.env not in agent._own_envs:
+    if not agent._has_own_env():
         return from_model(agent.model, None)
     config, serializer = agent._config, Serializer()
+    find_spec(config)  # A bundle is rebuilt with full trust, which a pulled agent's env may not have.
     serializer.classes += (config.classes or {}).values()
-    entry = serializer.serialize(config.settings.model_dump(include={*_ENV_KEYS, "eval_max_steps"}), "config")
-    return from_parts(agent.model, config.env_id, entry, agent._statistics(), serializer)
+    entry = serializer.serialize(config.settings.model_dump(include=set(ENV_SETTINGS)), "config")
+    spec = from_parts(agent.model, config.env_id, entry, agent._statistics(), serializer)
+    return spec._replace(env_observation_space=agent._env_observation_space())
 
 
-def from_model(model: Any, env: VecEnv | Env | str | None) -> AgentSpec:
+def from_model(model: Any, env: LiveEnv | None) -> AgentSpec:
     outer, inner = (env, None) if isinstance(env, VecEnv) else (model.get_env(), env)
     serializer = Serializer()
     env_id, entry = describe_env(outer, inner, serializer)
@@ -63,12 +68,23 @@ def from_model(model: Any, env: VecEnv | Env | str | None) -> AgentSpec:
         logger.warning("This model was trained with VecNormalize, and its env has none. Pass that one as env=.")
     elif outer is None:
         logger.warning("This model goes up without normalisation. If it had a VecNormalize, pass that as env=.")
-    return from_parts(model, env_id, entry, statistics, serializer)
+    spec = from_parts(model, env_id, entry, statistics, serializer)
+    return spec._replace(env_observation_space=outer and outer.unwrapped.observation_space)
 
 
 def from_parts(
     model: Any, env_id: str, env_entry: dict[str, Any], statistics: Statistics | None, serializer: Serializer
 ) -> AgentSpec:
-    algorithm = algorithm_of(model)
+    algorithm = _published_algorithm(type(model))
     entry, schedules = describe_model(model, algorithm, serializer)
     return AgentSpec(model, algorithm, env_id, entry | env_entry, schedules, statistics, serializer.classes)
+
+
+def _published_algorithm(cls: Any) -> Algorithm:
+    """Return the class's own algorithm, or the nearest base class that a bundle can name."""
+    base = (algorithm := find_algorithm(cls).base).load_class()
+    if cls.predict is not base.predict:
+        raise UsageError(f"{cls.__name__} has its own predict(), so a pulled {base.__name__} would act otherwise.")
+    if cls is not base:
+        logger.warning("%s is published as %s, without what it adds to training.", cls.__name__, base.__name__)
+    return algorithm

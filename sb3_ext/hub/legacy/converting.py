@@ -11,27 +11,28 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_ext._errors import UsageError
 from sb3_ext.config.env_ids import find_env
 from sb3_ext.config.loading import checked_config
-from sb3_ext.config.registry import Algorithm, find_algorithm
+from sb3_ext.config.registry import Algorithm
 from sb3_ext.config.yaml_io import Document
 from sb3_ext.hub.client.repos import Commit, Repo
 from sb3_ext.hub.export import specs
 from sb3_ext.hub.export.bundling import Bundle, build_bundle
-from sb3_ext.hub.export.live_envs import describe_env, normalize_arguments
-from sb3_ext.hub.export.serializing import Serializer
 from sb3_ext.hub.legacy import old_zips, zoo_files
 from sb3_ext.loops.model_zip import ModelZip
 from sb3_ext.loops.rng import RngState
 from sb3_ext.runs.bundles.manifest import CARD, CONFIG, MANIFEST, NORMALIZER
 from sb3_ext.runs.bundles.trust import HOW_TO_TRUST, Trust
-from sb3_ext.runs.environments import Env, make_vec_env
+from sb3_ext.runs.environments import make_vec_env
+from sb3_ext.runs.live.envs import LiveEnv, describe_env, normalize_arguments
+from sb3_ext.runs.live.serializing import Serializer
+from sb3_ext.runs.model_files import algorithm_in
 from sb3_ext.runs.normalization import statistics_of
+from sb3_ext.runs.normalizer_files import read_normalizer
 
 _ENV_KEYS = ("env_kwargs", "env_wrapper", "vec_env_wrapper", "frame_stack")
-_BY_POLICY_MODULE = {"maskable": "maskable-ppo", "ars": "ars", "crossq": "crossq"}
 
 
 def convert_repo(
-    repo: Repo, commit: Commit, trust: Trust, env: VecEnv | Env | str | None, filename: str | None, device: str
+    repo: Repo, commit: Commit, trust: Trust, env: LiveEnv | None, filename: str | None, device: str
 ) -> Bundle:
     zips = sorted(name for name in commit.files if name.endswith(".zip") and name != "train_eval_metrics.zip")
     if not zips:
@@ -69,8 +70,8 @@ class _LegacyModel:
     def _yaml(self, name: str) -> dict[Any, Any]:
         return zoo_files.read_tagged_yaml(self._text(name), f"The {name} of {self._repo.id}")
 
-    def convert(self, trust: Trust, env: VecEnv | Env | str | None, device: str) -> Bundle:
-        algorithm, serializer = self._algorithm(), Serializer()
+    def convert(self, trust: Trust, env: LiveEnv | None, device: str) -> Bundle:
+        algorithm, serializer = algorithm_in(self._archive, self._repo.id), Serializer()
         if env is None or isinstance(env, str):
             env_id, entry = env or self._env_id(), self._env_entry()
         else:
@@ -78,7 +79,7 @@ class _LegacyModel:
             env_id, entry = describe_env(outer, inner, serializer)
         statistics = statistics_of(env) if isinstance(env, VecEnv) else None
         if (path := self._path(NORMALIZER)) is not None:
-            normalizer = zoo_files.read_normalizer(path, f"The {NORMALIZER} of {self._repo.id}")
+            normalizer = read_normalizer(path, f"The {NORMALIZER} of {self._repo.id}")
             statistics = statistics_of(normalizer)
             if entry.get("normalize") or not (isinstance(env, VecEnv) and statistics_of(env)):
                 entry["normalize"] = serializer.serialize(normalize_arguments(normalizer), "normalize")
@@ -90,12 +91,9 @@ class _LegacyModel:
         with closing(make_vec_env(config, 1, None)) as built:
             model = self._load(algorithm, built, device)
         spec = specs.from_parts(model, env_id, serializer.serialize(entry, "config"), statistics, serializer)
-        return build_bundle(spec, f"The model of {self._repo.id}")
-
-    def _algorithm(self) -> Algorithm:
-        packages = self._archive.entries.get("policy_class", {}).get("__module__", "").split(".")
-        by_policy = next((name for package, name in _BY_POLICY_MODULE.items() if package in packages), None)
-        return find_algorithm(by_policy or self._archive.algorithm)
+        return build_bundle(
+            spec._replace(env_observation_space=built.unwrapped.observation_space), f"The model of {self._repo.id}"
+        )
 
     def _env_id(self) -> str:
         env_id = self._args.get("env") or zoo_files.env_in_card(self._text(CARD), f"The {CARD} of {self._repo.id}")

@@ -19,8 +19,8 @@ from sb3_ext._errors import UsageError
 from sb3_ext.config.options import as_arguments, options_for
 from sb3_ext.config.registry import Algorithm
 from sb3_ext.config.yaml_io import Document
-from sb3_ext.hub.export.live_models import attribute_of
 from sb3_ext.loops.model_zip import ModelZip
+from sb3_ext.runs.live.models import attribute_of
 from sb3_ext.runs.model_files import load_model
 
 _SPACES = ("observation_space", "action_space")

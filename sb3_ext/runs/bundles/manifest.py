@@ -12,10 +12,12 @@ import numpy as np
 from pydantic import BaseModel, Field, JsonValue, ValidationError, model_validator
 
 from sb3_ext._errors import UsageError, require_known_format
+from sb3_ext.config.arrays import FILE_NAME as ARRAY_FILE
 from sb3_ext.runs.bundles.spaces import MAX_SPACE_SIZE, Space
 
-FORMAT_VERSION = 1
-MINOR_VERSION = 1
+FORMAT_VERSION = 2
+"""Only a bundle whose env takes arrays is written in format 2."""
+MINOR_VERSION = 2
 """It rises when keys are added that an earlier release may ignore. From 1 on, a manifest has a checksum of its own."""
 MAX_MANIFEST_BYTES, MAX_FILE_BYTES = 32 * 2**20, 16 * 2**30
 
@@ -99,7 +101,7 @@ class Origin(BaseModel):
 class Manifest(BaseModel):
     """Unknown keys are ignored, so that a later release can add keys without a new format version."""
 
-    format: Annotated[int, Field(ge=1)] = FORMAT_VERSION
+    format: Annotated[int, Field(ge=1)] = 1
     format_minor: _Count = 0
     algorithm: str
     env: Annotated[str, Field(pattern=r"^[\w:./-]{1,200}$")]
@@ -107,6 +109,7 @@ class Manifest(BaseModel):
     schedules: dict[str, Annotated[list[_Finite], Field(min_length=2)]] = {}
     observation_space: Space
     action_space: Space
+    env_observation_space: Space | None = None
     normalization: Normalization | None = None
     progress: Progress = Progress()
     versions: dict[_Word, _Word] = {}
@@ -118,7 +121,8 @@ class Manifest(BaseModel):
     def _check_weights_and_spaces(self) -> "Manifest":
         if WEIGHTS not in self.files:
             raise ValueError(f"files does not list {WEIGHTS}")
-        if max(self.observation_space.size, self.action_space.size) > MAX_SPACE_SIZE:
+        described = filter(None, (self.observation_space, self.action_space, self.env_observation_space))
+        if max(space.size for space in described) > MAX_SPACE_SIZE:
             raise ValueError(f"a space may hold {MAX_SPACE_SIZE:,} numbers at most")
         return self
 
@@ -159,6 +163,10 @@ def _require_unedited(content: bytes, data: dict[str, Any], source: str) -> None
         f"{source} was edited or damaged after it was written: {problem}. Undo the edit, or get the original again. "
         "To change a setting, open the original, change it on agent.model, and push the agent."
     )
+
+
+def is_bundle_file(name: str) -> bool:
+    return name in FILES or ARRAY_FILE.fullmatch(name) is not None
 
 
 def is_bundle(folder: Path) -> bool:

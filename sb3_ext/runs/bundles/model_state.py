@@ -28,6 +28,7 @@ _PROGRESS = {
     "bonus_sums": "_bonus_sums",
     "pretrained": "_n_pretrained",
 }
+_STATISTICS = {"return_moments", "largest_reward", "largest_return", "preserves_values", "bonus_moments", "pretrained"}
 _PER_WEIGHT_STATE = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq", "square_avg", "grad_avg", "momentum_buffer"}
 _SCALAR_SUFFIX = ".item"
 
@@ -64,7 +65,18 @@ def _optimizers(model: Any) -> dict[str, torch.optim.Optimizer]:
     return {name: part for name, part in _saved_parts(model).items() if isinstance(part, torch.optim.Optimizer)}
 
 
+def copy_learned_state(source: Any, target: Any) -> None:
+    """Copy the tensors and the running statistics, but no counter that a schedule follows."""
+    parts, tensors = _saved_parts(target).keys(), _all_tensors(source)
+    restore_tensors(target, {name: each for name, each in tensors.items() if name.partition("/")[0] in parts})
+    restore_progress(target, Progress(**read_progress(source).model_dump(include=_STATISTICS)))
+
+
 def save_tensors(model: Any) -> bytes:
+    return safetensors.torch.save(_all_tensors(model))
+
+
+def _all_tensors(model: Any) -> dict[str, torch.Tensor]:
     tensors = _model_tensors(model)
     for name, optimizer in _optimizers(model).items():
         for index, state in optimizer.state_dict()["state"].items():
@@ -74,7 +86,7 @@ def save_tensors(model: Any) -> bytes:
                 elif isinstance(value, int | float):
                     tensors[f"{name}/{index}/{key}{_SCALAR_SUFFIX}"] = torch.tensor(value)
     # They are cloned because safetensors refuses tensors that share memory, as those of a shared extractor do.
-    return safetensors.torch.save({name: each.detach().cpu().contiguous().clone() for name, each in tensors.items()})
+    return {name: each.detach().cpu().contiguous().clone() for name, each in tensors.items()}
 
 
 def parse_tensors(content: bytes, source: str) -> dict[str, torch.Tensor]:

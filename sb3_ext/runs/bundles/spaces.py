@@ -1,11 +1,12 @@
 """Gymnasium's spaces as JSON. A space's ``size`` is how many numbers one of its samples holds."""
 
 import math
+from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from gymnasium import spaces
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, TypeAdapter, model_validator
 
 from sb3_ext._errors import UsageError
 
@@ -97,6 +98,7 @@ class Dict(BaseModel):
 
 
 Space = Annotated[Box | Discrete | MultiDiscrete | MultiBinary | Dict, Field(discriminator="type")]
+_SPACE = TypeAdapter[Space](Space)
 
 
 def describe_space(space: spaces.Space[Any]) -> dict[str, Any]:
@@ -116,6 +118,16 @@ def describe_space(space: spaces.Space[Any]) -> dict[str, Any]:
         case spaces.Dict(spaces=parts):
             return {"type": "Dict", "parts": {key: describe_space(part) for key, part in parts.items()}}
     raise UsageError(f"A model with the space {space} cannot be published.")
+
+
+def describe_if_possible(space: spaces.Space[Any] | None) -> dict[str, Any] | None:
+    with suppress(ValueError):
+        return None if space is None else dict(_SPACE.validate_python(describe_space(space)).model_dump())
+    return None
+
+
+def parse_space(fields: dict[str, Any] | None) -> spaces.Space[Any] | None:
+    return None if fields is None else _SPACE.validate_python(fields).build()
 
 
 def _bound(bound: np.ndarray) -> Any:

@@ -13,9 +13,10 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from sb3_ext._errors import UsageError
 from sb3_ext.config import env_ids
+from sb3_ext.config.arrays import ENV_ARGUMENTS, EnvArray
 from sb3_ext.config.config import Config
 from sb3_ext.config.expressions import names_a_class
-from sb3_ext.config.imports import find_class
+from sb3_ext.config.imports import NotInstalledError, find_class
 from sb3_ext.config.options import located
 from sb3_ext.runs.bundles import allowlist
 
@@ -32,6 +33,7 @@ class Trust:
         if not isinstance(remote_code, bool):  # The text "false" would count as true.
             raise UsageError(f"trust_remote_code must be True or False; got {remote_code!r}.")
         self.remote_code = remote_code
+        self._env_id: str | None = None
         self.classes: list[Any] = [classes] if callable(classes) else list(classes)
         for each in self.classes:
             if not (callable(each) and hasattr(each, "__name__")):
@@ -43,54 +45,87 @@ class Trust:
         exact = [each for each in same_name if f"{each.__module__}.{each.__name__}" == name]
         return next(iter(exact + same_name), None)
 
+    def with_env(self, env_id: str | None) -> "Trust":
+        """Return a copy for a caller who has named the env, in place of the one that the bundle names."""
+        trust = Trust(self.classes, self.remote_code)
+        trust._env_id = env_id
+        return trust
+
     def check(self, config: Config, numbers_per_step: int, source: str) -> Config:
-        """Return the config with its classes resolved, or raise a ``UsageError`` that lists what is not allowed."""
+        """Return the config with its classes resolved, or raise a ``UsageError`` that lists what is not allowed.
+
+        A model acts without its env. So if that is not allowed, the env and its wrappers are refused only when needed.
+        """
+        config = replace(config, env_id=self._env_id or self._own_env(config.env_id) or config.env_id)
         if not self.remote_code:
-            self._refuse_needs(config, numbers_per_step, source)
-            config = self._without_unknown_callbacks(replace(config, env_id=env_ids.without_module(config.env_id)))
-            config = self._with_own_classes(config)
+            config = self._refuse_needs(config, numbers_per_step, source)
+            config = self._with_own_classes(self._without_unknown_callbacks(config))
         classes = {}
         for key, name in _named_classes(config):
-            with located(config.origin, (key,)):
-                classes[name] = self.own_class(name) or _import_class(allowlist.allowed_path(key, name) or name)
+            path = allowlist.allowed_path(key, name)
+            if not (self.remote_code or path or self.own_class(name)):
+                continue
+            try:
+                with located(config.origin, (key,)):
+                    classes[name] = self.own_class(name) or _import_class(path or name)
+            except NotInstalledError as error:
+                if key != "env_wrapper":
+                    raise
+                config = replace(config, env_refusal=str(error))
         return replace(config, classes=classes)
 
-    def disallowed_needs(self, config: Config, numbers_per_step: int) -> list[str]:
-        """List what the config needs that is neither on the allowlist nor among the caller's classes."""
-        named = _named_classes(config)
+    def disallowed_needs(self, config: Config, numbers_per_step: int, *, to_act: bool = False) -> list[str]:
+        """List what the config needs that is neither on the allowlist nor among the caller's classes.
+
+        :param to_act: leave out the env and its wrappers
+        """
+        named = [(key, name) for key, name in _named_classes(config) if not (to_act and key == "env_wrapper")]
         missing = [name for key, name in named if not (self.own_class(name) or allowlist.allowed_path(key, name))]
         needs = [f"the class {_printable(name)}" for name in dict.fromkeys(missing)]
-        if not (_is_standard_env(config.env_id) or self._has_env(config.env_id)):
+        if not (to_act or self._allows_env(config.env_id)):
             needs.append(f"the env {config.env_id}")
+        if not to_act and _is_standard_env(env_ids.without_module(config.env_id)):
+            needs += [f"the array {_printable(key)}" for key in config.arrays()]
         return needs + list(self._disallowed_arguments(config)) + list(_excessive_sizes(config, numbers_per_step))
 
-    def _refuse_needs(self, config: Config, numbers_per_step: int, source: str) -> None:
-        if not (needs := self.disallowed_needs(config, numbers_per_step)):
-            return
-        if ":" not in config.env_id and env_ids.registered(config.env_id) is None:
-            raise UsageError(
-                f"{source} needs the env {config.env_id}, which is not registered here. Atari games come with "
-                "pip install 'sb3-ext[atari]'. Register any other, and pass its class in classes=[...]."
-            )
+    def _refuse_needs(self, config: Config, numbers_per_step: int, source: str) -> Config:
+        needs, is_allowed = self.disallowed_needs(config, numbers_per_step), self._allows_env(config.env_id)
+        if self._env_id is None and not (is_allowed and self._own_env(config.env_id)):
+            config = replace(config, env_id=env_ids.without_module(config.env_id))
+        if not needs:
+            return config
         advice = ""
         if any(need.startswith(("the class ", "the env ")) for need in needs):
-            advice = "Pass your own copies to pull or Agent.load as classes=[...]; an env must be registered too. "
-        raise UsageError(
+            advice = "Pass your own copies to pull or Agent.load as classes=[...]"
+            advice += ". " if is_allowed else ", or name your env with env= or --env. "
+        if not is_allowed and re.search(r"^ALE/|NoFrameskip-v", config.env_id):
+            advice += "Atari games come with pip install 'sb3-ext[atari]'. "
+        refusal = (
             f"{source} needs what is not run or allowed by default: {'; '.join(needs[:10])}. "
             f"{advice}If you trust its author, {HOW_TO_TRUST}."
         )
+        is_env_refused = not is_allowed or all(need.startswith("the array ") for need in needs)
+        if not is_env_refused or self.disallowed_needs(config, numbers_per_step, to_act=True):
+            raise UsageError(refusal)
+        return replace(config, env_refusal=refusal)
 
-    def _has_env(self, env_id: str) -> bool:
+    def _allows_env(self, env_id: str) -> bool:
+        if self._env_id is not None or _is_standard_env(env_id) or self._own_env(env_id):
+            return True
         spec = env_ids.registered(env_ids.without_module(env_id))
         creator = None if spec is None else spec.entry_point
         return bool(self.own_class(creator.replace(":", "."))) if isinstance(creator, str) else creator in self.classes
 
+    def _own_env(self, env_id: str) -> str | None:
+        """Return the name of the caller's class or factory that stands for the bundle's ``module:Class``."""
+        own = self.own_class(env_id.replace(":", ".")) if ":" in env_id else None
+        return None if own is None else env_ids.named_env(own)[0]
+
     def _disallowed_arguments(self, config: Config) -> Iterator[str]:
         """Check the arguments of allowlisted classes, which may open files. The caller's own classes are trusted."""
         settings = config.settings
-        calls = [("monitor_kwargs", settings.monitor_kwargs), ("env_kwargs", settings.env_kwargs)]
-        if not _is_standard_env(config.env_id):
-            calls.pop()
+        keys = ["monitor_kwargs", *(ENV_ARGUMENTS if _is_standard_env(env_ids.without_module(config.env_id)) else ())]
+        calls = [(key, getattr(settings, key)) for key in keys]
         wrappers = (item for call in settings.env_wrapper + settings.vec_env_wrapper for item in call.items())
         calls += [(name, arguments) for name, arguments in wrappers if not self.own_class(name)]
         stacked = [settings.frame_stack or 1]
@@ -140,7 +175,9 @@ def _is_standard_env(env_id: str) -> bool:
 def _import_class(name: str) -> Any:
     module, _, class_name = name.rpartition(".")
     if module == "__main__" and not hasattr(sys.modules[module], class_name):
-        raise UsageError(f"{_printable(class_name)} was in its author's script. Pass your own copy in classes=[...].")
+        raise NotInstalledError(
+            f"{_printable(class_name)} was in its author's script. Pass your own copy in classes=[...]."
+        )
     return find_class(name)
 
 
@@ -171,7 +208,7 @@ def _leaves(value: Any) -> Iterator[Any]:
 
 
 def _is_allowed_argument(key: str, value: Any) -> bool:
-    if value is None:
+    if value is None or isinstance(value, EnvArray):  # An array is a need of its own.
         return True
     if isinstance(value, str):
         return key in allowlist.TEXT_ARGUMENTS or (key, value) == ("render_mode", "rgb_array")

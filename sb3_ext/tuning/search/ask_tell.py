@@ -12,6 +12,8 @@ from optuna.trial import FrozenTrial
 
 from sb3_ext._errors import UsageError
 from sb3_ext._options import Number, check_values
+from sb3_ext.config.env_ids import EnvSource
+from sb3_ext.config.registry import AlgorithmSource
 from sb3_ext.config.yaml_io import parse_document
 from sb3_ext.tuning.arguments import taking_numpy_scalars
 from sb3_ext.tuning.space.space_files import Space
@@ -26,15 +28,15 @@ logger = logging.getLogger("sb3_ext")
 
 @taking_numpy_scalars
 def run_trial(
-    algo: str,
-    env: str,
+    algo: AlgorithmSource,
+    env: EnvSource,
     asked: int | str | bytes,
     *,
     storage: str,
     study_name: str,
     timesteps: int | None = None,
     recommended: bool = False,
-    config: str | Path | None = None,
+    config: str | Path | Mapping[str, Any] | None = None,
     overrides: Mapping[str, Any] | Iterable[str] = (),
     pruner: str | None = None,
     seeds: int = 1,
@@ -42,6 +44,9 @@ def run_trial(
     seed: int | None = None,
     out: str | Path | None = None,
     progress_bar: bool = False,
+    env_kwargs: Mapping[str, Any] | None = None,
+    eval_env_kwargs: Mapping[str, Any] | None = None,
+    metric: str | None = None,
 ) -> FrozenTrial:
     """Train and score a trial from ``optuna ask``, record its result, and return it. See ``tune`` for the options.
 
@@ -56,6 +61,7 @@ def run_trial(
             queue.attach(number)
             with sending_heartbeats(queue.database, trial._trial_id):
                 # These import torch, which takes seconds, so they wait until a signal would requeue the trial.
+                from sb3_ext.config.loading import keyword_overrides
                 from sb3_ext.tuning.search.request import Problem, SearchOptions
                 from sb3_ext.tuning.search.search_plan import SearchPlan
                 from sb3_ext.tuning.workers import objective, progress, worker
@@ -63,7 +69,10 @@ def run_trial(
                 try:
                     space = _space_of(trial)
                     options = SearchOptions(seeds=seeds, episodes=episodes, pruner=pruner, out=out)
-                    problem = Problem(algo, env, space, config, overrides, timesteps, seed, recommended)
+                    given = keyword_overrides(
+                        n_timesteps=timesteps, seed=seed, env_kwargs=env_kwargs, eval_env_kwargs=eval_env_kwargs
+                    )
+                    problem = Problem(algo, env, space, config, overrides, given, recommended, metric)
                     plan = SearchPlan(problem, options, queue, total=1)
                     plan.job(trial)
                 except Exception as error:

@@ -10,11 +10,15 @@ from optuna.distributions import distribution_to_json
 
 from sb3_ext._errors import OptionError, UsageError
 from sb3_ext._options import COUNT, Choice, check_values
-from sb3_ext.config.loading import Overrides, load_config
+from sb3_ext.config.env_ids import EnvSource
+from sb3_ext.config.loading import ConfigSource, Overrides, load_config
+from sb3_ext.config.registry import AlgorithmSource
+from sb3_ext.runs.baselines import score_baseline
 from sb3_ext.runs.recommended import with_task_values
+from sb3_ext.tuning.metrics import Metric
 from sb3_ext.tuning.paths import require_folder_or_nothing
 from sb3_ext.tuning.search.sampling import PRUNERS, SAMPLERS
-from sb3_ext.tuning.search.seeds import SEED_COUNT
+from sb3_ext.tuning.search.seeds import SEED_COUNT, TRIAL_EVALUATION
 from sb3_ext.tuning.space.configs import check_space, covering_configs
 from sb3_ext.tuning.space.space_files import Space
 from sb3_ext.tuning.workers.objective import dry_run, each_notice_once
@@ -44,25 +48,29 @@ class SearchOptions:
 
 
 class Problem:
-    """What is tuned: a base config, and the space in which trials vary it. See ``tune`` for the arguments."""
+    """What is tuned: a base config, and the space in which trials vary it. See ``tune`` for the arguments.
+
+    :param given: the overrides that come from keywords, which pin nothing
+    """
 
     def __init__(
         self,
-        algo: str,
-        env: str,
+        algo: AlgorithmSource,
+        env: EnvSource,
         space: Space,
-        config: str | Path | None,
+        config: ConfigSource,
         overrides: Overrides,
-        timesteps: int | None,
-        seed: int | None,
-        recommended: bool = False,
+        given: Mapping[str, Any],
+        recommended: bool,
+        metric: str | None,
     ) -> None:
         overrides = overrides if isinstance(overrides, Mapping | str) else list(overrides)  # They are read twice.
-        self.space = space.without_pinned(overrides)
-        given = _given(n_timesteps=timesteps, seed=seed)
+        self.space, self.metric = space.without_pinned(overrides), Metric.parse(metric)
         loaded = load_config(algo, env, config, overrides, given, recommended=recommended)
         loaded = with_task_values(loaded) if recommended else loaded
         self.seed, self.base = loaded.settings.seed, dry_run(loaded.with_settings(seed=None))
+        if self.metric.name is not None:  # One random episode finds a misspelt key before the study remembers it.
+            self.metric.mean(score_baseline(self.base, None, 1, TRIAL_EVALUATION))
         check_space(self.base, self.space)
         with each_notice_once():
             for each in covering_configs(self.base, self.space):  # Only the env or the model refuses some values.
@@ -74,7 +82,7 @@ class Problem:
         entries = _given(kind="search", algorithm=base.algorithm.name, env=base.env_id, seed=self.seed)
         entries.update(timesteps=base.settings.n_timesteps, seeds=options.seeds, episodes=options.episodes)
         space = {name: json.loads(distribution_to_json(each))["attributes"] for name, each in distributions.items()}
-        return entries | {"space": space, "config": base.to_yaml()}
+        return entries | {"metric": self.metric.name, "space": space, "config": base.to_yaml()}
 
 
 def _given(**values: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from optuna.pruners import BasePruner
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from sb3_ext._errors import UsageError, suggestion
-from sb3_ext.tuning.paths import study_folder
+from sb3_ext.tuning.paths import runs_folder, study_folder
 from sb3_ext.tuning.search import seeds
 from sb3_ext.tuning.search.request import Problem, SearchOptions
 from sb3_ext.tuning.search.sampling import PRUNERS, ParamSampler
@@ -31,9 +31,11 @@ class SearchPlan(Plan):
     def __init__(self, problem: Problem, options: SearchOptions, queue: TrialQueue, total: int) -> None:
         # Optuna does not store a study's sampler and pruner, so the definition does.
         defaults = {"id": secrets.token_hex(3), "seed": secrets.randbelow(2**31), "sampler": "tpe", "pruner": "median"}
-        self._definition = ensure_definition(queue, problem.study_definition(options), defaults, options.strategies)
+        # `best` finds the config's arrays in the trials' runs.
+        changes = options.strategies | ({"runs": str(runs_folder(options.out))} if problem.base.arrays() else {})
+        self._definition = ensure_definition(queue, problem.study_definition(options), defaults, changes)
         super().__init__(queue.trials_with_retries())
-        self._base, self._space, self.total = problem.base, problem.space, total
+        self._base, self._space, self._metric, self.total = problem.base, problem.space, problem.metric, total
         self._sampler = ParamSampler(self._definition["sampler"], self._space.distributions)
         self.baseline_params = params_of(self._base, self._space)
         self.folder = study_folder(options.out, queue.study.study_name, self._definition)
@@ -83,7 +85,7 @@ class SearchPlan(Plan):
             folder / f"seed-{seed}": config.with_settings(seed=seed)
             for seed in seeds.for_trial(self._definition["seed"], number, self._definition["seeds"])
         }
-        return Job(runs, self._definition["episodes"], seeds.TRIAL_EVALUATION, may_prune=not is_baseline)
+        return Job(runs, self._definition["episodes"], seeds.TRIAL_EVALUATION, not is_baseline, self._metric)
 
     def pruner(self) -> BasePruner:
         settings, make = self._base.settings, PRUNERS[self._definition["pruner"]]

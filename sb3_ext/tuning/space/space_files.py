@@ -1,23 +1,34 @@
 """Reading a search space from a YAML file into Optuna's distributions. Nothing here imports torch."""
 
+import json
 import math
 import reprlib
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+    distribution_to_json,
+)
 from pydantic import BaseModel, BeforeValidator, Field, StrictBool
 
 from sb3_ext._errors import UsageError, suggestion
 from sb3_ext.config.catalogue import shipped_folder
 from sb3_ext.config.nested_keys import dotted, is_within, leaves
-from sb3_ext.config.registry import find_algorithm
+from sb3_ext.config.plain_data import as_plain_data
+from sb3_ext.config.registry import AlgorithmSource, find_algorithm
 from sb3_ext.config.yaml_io import Document, read_document
 from sb3_ext.tuning.space.choices import decode_choice, encode_choice
 from sb3_ext.tuning.validation import as_names, as_number, read_body, validate
+
+SpaceSource: TypeAlias = str | Path | Mapping[str, Any] | None
+"""A space file, or what that holds. A value may also be one of Optuna's distributions."""
 
 FORMAT_VERSION = 1
 SCHEDULE = ".schedule"
@@ -61,28 +72,37 @@ class Space:
 
 
 def search_space(
-    algo: str,
+    algo: AlgorithmSource,
     *,
     recommended: bool = False,
-    space: str | Path | None = None,
+    space: SpaceSource = None,
     overrides: Mapping[str, Any] | Iterable[str] = (),
 ) -> dict[str, BaseDistribution]:
     """Return the distributions to ask Optuna for, by the dotted key of the setting that each one varies.
 
     :param recommended: take the space around the algorithm's recipe as the shipped one
-    :param space: a space file; by default the one shipped for the algorithm
+    :param space: a space file, or a dict of what that holds; by default the one shipped for the algorithm
     :param overrides: pinned settings, which are left out of the result
     """
     return load_space(algo, space, recommended).without_pinned(overrides).distributions
 
 
-def load_space(algo: str, path: str | Path | None = None, recommended: bool = False) -> Space:
+def load_space(algo: AlgorithmSource, source: SpaceSource = None, recommended: bool = False) -> Space:
     """:param recommended: the shipped spaces, also for ``extends``, are those around the recipes"""
     algorithm = find_algorithm(algo)
     if recommended:
         algorithm.require_recipe()
-    shipped = shipped_folder("zoo_configs") / "spaces" / ("recommended" * recommended) / f"{algorithm.name}.yml"
-    return parse_space(read_document(shipped if path is None else Path(path)), recommended)
+    if isinstance(source, Mapping):
+        data = as_plain_data(_without_distributions(source), (), keeps_arrays=False)
+        return parse_space(Document(data, "The search space"), recommended)
+    shipped = shipped_folder("zoo_configs") / "spaces" / ("recommended" * recommended) / f"{algorithm.base.name}.yml"
+    return parse_space(read_document(shipped if source is None else Path(source)), recommended)
+
+
+def _without_distributions(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _without_distributions(item) for key, item in value.items()}
+    return json.loads(distribution_to_json(value)) if isinstance(value, BaseDistribution) else value
 
 
 def parse_space(document: Document, recommended: bool = False) -> Space:

@@ -11,18 +11,21 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from sb3_ext._errors import UsageError, require_known_format, suggestion
 from sb3_ext._options import later_defaults
-from sb3_ext.config.config import HEADER
+from sb3_ext.config.config import HEADER, read_header
 from sb3_ext.config.nested_keys import flatten
-from sb3_ext.config.registry import find_algorithm
+from sb3_ext.config.settings import LATER_SETTINGS
+from sb3_ext.config.user_code import as_in_any_process, is_same_path
 from sb3_ext.config.yaml_io import parse_document
 from sb3_ext.tuning.study.database import Database
 from sb3_ext.tuning.study.trial_attrs import COUNTED
 from sb3_ext.tuning.study.trial_queue import TrialQueue
 from sb3_ext.tuning.validation import Versioned, read_stored
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Only a study with a metric other than the return is written in format 2."""
 KEY = "sb3-ext"
-_MAY_DIFFER_BY_MACHINE = ("device", "verbose", "tensorboard", "checkpoint_interval")
+_MAY_DIFFER_BY_MACHINE = ("device", "verbose", "tensorboard", "checkpoint_interval", "vec_env")
+_NAMES = ("algorithm", "env")
 _MAX_NAME_LENGTH = 480  # Optuna allows 512 characters, and the study of reruns adds a suffix.
 
 
@@ -45,6 +48,8 @@ class _Search(_Sweep):
     seeds: PositiveInt
     sampler: Literal["tpe", "gp", "random"]
     pruner: Literal["median", "hyperband", "none"]
+    metric: str | None = None
+    runs: str | None = None
 
 
 _KINDS: dict[str, type[_Definition]] = {"search": _Search, "sweep": _Sweep, "reruns": _Definition}
@@ -119,7 +124,9 @@ def ensure_definition(
             raise UsageError(f"The study {name} holds results that sb3-ext did not score. Choose another --study-name.")
         if stored is not None and (changed := next(_differences(stored, required), None)):
             raise UsageError(f"The study {name} has other terms: {changed}. Use those, or another --study-name.")
-        definition = {**(stored or {"format": FORMAT_VERSION, **defaults, **required}), **changes}
+        given = {key: value for key, value in required.items() if value is not None}
+        version = FORMAT_VERSION if "metric" in given else 1
+        definition = {**(stored or {"format": version, **defaults, **given}), **changes}
         if definition != stored:
             study.set_user_attr(KEY, definition)
         return definition
@@ -133,7 +140,7 @@ def _differences(stored: Mapping[str, Any], required: Mapping[str, Any]) -> Iter
             yield from (f"in its config, {each}" for each in config_differences(stored[key], value))
         elif key == "space":
             yield from (f"in its search space, {each}" for each in _changes(stored[key], value))
-        else:
+        elif key not in _NAMES or not is_same_path(stored.get(key, ""), value):
             yield from _changes({key: stored.get(key)}, {key: value})
 
 
@@ -141,13 +148,15 @@ def config_differences(then: str, now: str) -> list[str]:
     """Describe how two configs differ. An option that only one has is from another release, and counts only if on."""
     if then == now:
         return []
-    old, new = _entry(then), _entry(now)
+    old, new = (LATER_SETTINGS | _entry(as_in_any_process(text)) for text in (then, now))
+    old |= {key: new[key] for key in _NAMES if is_same_path(old[key], new[key])}
     if new.keys() - old.keys():
         from sb3_ext.config.options import options_for  # It imports torch, which reading a study does not need.
 
-        old = later_defaults(options_for(find_algorithm(new["algorithm"]))) | old
+        old = later_defaults(options_for(read_header(parse_document(now, "A config"))[0].base)) | old  # type: ignore[index]
     shared = [name for name in old if name in new and name not in _MAY_DIFFER_BY_MACHINE]
-    return list(_changes(*(flatten({name: each[name] for name in shared}) for each in (old, new))))
+    values = (flatten({name: each[name] for name in shared}) for each in (old, new))
+    return list(_changes(*({name: value for name, value in each.items() if value != {}} for each in values)))
 
 
 def _entry(text: str) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The plan of a fixed grid of runs, in which each run is one trial."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import optuna
@@ -9,6 +9,8 @@ from optuna.trial import FrozenTrial, TrialState
 
 from sb3_ext._errors import UsageError
 from sb3_ext.config.config import Config
+from sb3_ext.config.env_ids import without_module
+from sb3_ext.config.user_code import is_from_script
 from sb3_ext.runs.folder import RunFolder
 from sb3_ext.tuning.errors import TrialsFailedError
 from sb3_ext.tuning.study import trial_attrs
@@ -26,6 +28,14 @@ class Cell:
     config: Config
     variant: str
 
+    @property
+    def algorithm(self) -> str:
+        return self.config.algorithm.label
+
+    @property
+    def env(self) -> str:
+        return without_module(env_id) if is_from_script(env_id := self.config.env_id) else env_id
+
 
 class GridPlan(Plan):
     """A trial's cell is stored as an attribute and not a parameter, since Optuna cannot extend a list of choices."""
@@ -33,17 +43,12 @@ class GridPlan(Plan):
     unit, shows_best = "runs", False
 
     def __init__(
-        self,
-        cells: list[Cell],
-        folder: Path,
-        episodes: int,
-        evaluation_seed: int,
-        trials: list[FrozenTrial],
-        progress_bar: bool,
+        self, cells: list[Cell], folder: Path, scoring: Job, trials: list[FrozenTrial], progress_bar: bool
     ) -> None:
+        """:param scoring: every cell's job, but for its run"""
         super().__init__(trials)
         self.cells, self.total = {cell.run: cell for cell in cells}, len(cells)
-        self._folder, self._scoring = folder.absolute(), (episodes, evaluation_seed)
+        self._folder, self._scoring = folder.absolute(), scoring
         begun = [each[-1] for each in self.attempts(trials).values() if each and each[-1].state != TrialState.FAIL]
         with showing_checks(begun, "trials of the study", progress_bar) as checked:
             for trial in checked:
@@ -67,7 +72,7 @@ class GridPlan(Plan):
         if not (remaining := [run for run in attempts if self._needs_attempt(attempts[run])]):
             return None
         cell = self.cells[min(remaining, key=lambda run: len(attempts[run]))]  # Cells that failed before come last.
-        attrs = {_RUN: cell.run, "algorithm": cell.config.algorithm.name, "env": cell.config.env_id}
+        attrs = {_RUN: cell.run, "algorithm": cell.algorithm, "env": cell.env}
         return optuna.create_trial(
             state=TrialState.WAITING,
             user_attrs=attrs | {"variant": cell.variant},
@@ -82,7 +87,7 @@ class GridPlan(Plan):
 
     def job(self, trial: FrozenTrial) -> Job:
         cell = self.cells[trial.user_attrs[_RUN]]
-        return Job({self._folder / cell.run: cell.config}, *self._scoring)
+        return replace(self._scoring, runs={self._folder / cell.run: cell.config})
 
     def title(self, trial: FrozenTrial) -> str:
         return str(trial.user_attrs[_RUN])

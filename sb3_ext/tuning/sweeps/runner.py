@@ -4,15 +4,17 @@ import csv
 import io
 import json
 import logging
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy
 from optuna.trial import FrozenTrial, TrialState
 
 from sb3_ext._errors import UsageError
 from sb3_ext._files import write_text
-from sb3_ext.runs.agent import EVALUATION_SEED
+from sb3_ext.runs.evaluation import EVALUATION_SEED
 from sb3_ext.tuning.arguments import taking_numpy_scalars
 from sb3_ext.tuning.paths import folder_name, require_folder_or_nothing
 from sb3_ext.tuning.study import trial_attrs
@@ -21,6 +23,7 @@ from sb3_ext.tuning.study.trial_queue import TrialQueue
 from sb3_ext.tuning.sweeps.folder_format import COLUMNS, FORMAT_VERSION, RECORD, RESULTS, read_record
 from sb3_ext.tuning.sweeps.grid import GridPlan, check_existing_runs
 from sb3_ext.tuning.sweeps.sweep_files import read_sweep
+from sb3_ext.tuning.workers.plan import Job
 from sb3_ext.tuning.workers.pool import check_pool_options, run_workers
 
 logger = logging.getLogger("sb3_ext")
@@ -28,7 +31,7 @@ logger = logging.getLogger("sb3_ext")
 
 @taking_numpy_scalars
 def sweep(
-    file: str | Path,
+    file: str | Path | Mapping[str, Any],
     *,
     storage: str | None = None,
     study_name: str | None = None,
@@ -39,8 +42,9 @@ def sweep(
 ) -> Path:
     """Train and score the runs of a sweep file that are not done yet, and return the folder with ``results.csv``.
 
+    :param file: a sweep file, or a dict of what that holds, in which envs and algorithms may be classes
     :param storage: by default a SQLite file in the folder
-    :param study_name: by default the file's name without its suffix
+    :param study_name: by default the file's name without its suffix, or ``sweep`` for a dict
     :param workers: as for ``tune``
     :param time_limit: as for ``tune``
     :param out: the sweep's folder; by default ``runs/STUDY_NAME``
@@ -48,8 +52,9 @@ def sweep(
     :raises TrialsFailedError: if runs failed. The next call tries them again.
     """
     check_pool_options(workers, time_limit)
-    sweep_file = read_sweep(Path(file), progress_bar=progress_bar)
-    check_study_name(name := Path(file).stem if study_name is None else study_name)
+    sweep_file = read_sweep(file, progress_bar=progress_bar)
+    default_name = "sweep" if isinstance(file, Mapping) else Path(file).stem
+    check_study_name(name := default_name if study_name is None else study_name)
     _check_folder(folder := Path("runs", folder_name(name)) if out is None else Path(out), name)
     check_existing_runs(sweep_file.cells, folder, progress_bar)
     if storage is None:
@@ -58,7 +63,7 @@ def sweep(
     with open_queue(storage, name, create=True) as queue:
         ensure_definition(queue, {"kind": "sweep", "episodes": sweep_file.episodes})
         trials = queue.trials_with_retries()
-        grid = GridPlan(sweep_file.cells, folder, sweep_file.episodes, EVALUATION_SEED, trials, progress_bar)
+        grid = GridPlan(sweep_file.cells, folder, Job({}, sweep_file.episodes, EVALUATION_SEED), trials, progress_bar)
         record = {"format": FORMAT_VERSION, "study": name, "episodes": sweep_file.episodes, "seed": EVALUATION_SEED}
         write_text(folder / RECORD, json.dumps(record, indent=2) + "\n")
         if progress_bar:
@@ -121,6 +126,6 @@ def _results_csv(grid: GridPlan, trials: list[FrozenTrial]) -> str:
         is_complete = last is not None and last.state == TrialState.COMPLETE
         # A trial whose value came from `optuna tell` has no spread.
         score = (last.value, *last.user_attrs.get("spreads", [""])) if last and is_complete else ("", "")
-        identity = config.algorithm.name, config.env_id, cell.variant, config.settings.seed
+        identity = cell.algorithm, cell.env, cell.variant, config.settings.seed
         writer.writerow((*identity, config.settings.n_timesteps, status, *score, run))
     return text.getvalue()

@@ -5,7 +5,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, reduce
 from pathlib import Path
@@ -18,8 +18,10 @@ from sb3_ext.config import env_ids
 from sb3_ext.config.loading import load_config, with_values
 from sb3_ext.config.nested_keys import dotted, leaves
 from sb3_ext.config.options import located
+from sb3_ext.config.plain_data import as_plain_data
 from sb3_ext.config.registry import find_algorithm
 from sb3_ext.config.settings import LARGEST_SEED
+from sb3_ext.config.user_code import path_of
 from sb3_ext.config.yaml_io import Document, Keys, read_document
 from sb3_ext.runs.recommended import with_task_values
 from sb3_ext.tuning.paths import folder_name
@@ -71,9 +73,9 @@ class SweepFile:
     episodes: int
 
 
-def read_sweep(path: Path, *, progress_bar: bool = False) -> SweepFile:
+def read_sweep(source: str | Path | Mapping[str, Any], *, progress_bar: bool = False) -> SweepFile:
     """Read the file and build every config once, so that a mistake in any is found before training starts."""
-    document = read_document(path)
+    document = _as_document(source) if isinstance(source, Mapping) else read_document(Path(source))
     body = read_body(document, "sweep", "algorithms: [dual-clip-ppo]", FORMAT_VERSION)
     sweep = validate(_Schema, body, document, "A sweep")
     with located(document, ("algorithms",)):
@@ -96,15 +98,16 @@ def read_sweep(path: Path, *, progress_bar: bool = False) -> SweepFile:
     variants = [reduce(_Variant.plus, parts, common) for parts in itertools.product(*axes)]
     if any("seed" in variant.values for variant in variants):
         raise document.error((), "Give the seeds under `seeds`.")
-    file = None if sweep.config is None else path.parent / sweep.config
+    file = None if sweep.config is None else document.folder / sweep.config
     base_of = cache(lambda algo, env: load_config(algo, env, file, recommended=sweep.recommended))
 
     experiments = []
     combinations = list(itertools.product(algorithms, sweep.envs, variants))
     with showing_checks(combinations, "configs", progress_bar) as checked, each_notice_once():
         for algo, env, variant in checked:
-            names = algo, env_ids.without_module(env), variant.label or "default"
-            config = with_values(base_of(algo, env), variant.values, variant.places).with_settings(seed=None)
+            names = find_algorithm(algo).label, env_ids.without_module(env), variant.label or "default"
+            config = with_values(base_of(algo, env), variant.values, variant.places, document.folder)
+            config = config.with_settings(seed=None)
             config = dry_run(with_task_values(config) if sweep.recommended else config)
             experiments.append(("/".join(map(folder_name, names)), config, variant.label))
     with located(document, ()):
@@ -115,6 +118,16 @@ def read_sweep(path: Path, *, progress_bar: bool = False) -> SweepFile:
         for folder, config, label in experiments
     ]
     return SweepFile(cells, sweep.episodes)
+
+
+def _as_document(sweep: Mapping[str, Any]) -> Document:
+    """The settings under ``set`` and ``variants`` are converted later, as any overrides are."""
+    data = dict(sweep)
+    for key in data.keys() & {"algorithms", "envs"}:
+        items = data[key] if isinstance(data[key], list | tuple) else [data[key]]
+        data[key] = [path_of(each) if callable(each) else each for each in items]
+    rest = {key: value for key, value in data.items() if key not in ("set", "variants")}
+    return Document(data | as_plain_data(rest, (), keeps_arrays=False), "The sweep")
 
 
 def _distinct(values: list[Any]) -> list[Any]:

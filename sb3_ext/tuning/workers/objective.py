@@ -21,9 +21,9 @@ from sb3_ext._files import lock_folder
 from sb3_ext.config.config import Config
 from sb3_ext.runs import training
 from sb3_ext.runs.agent import Agent
-from sb3_ext.runs.evaluation import Score
 from sb3_ext.runs.folder import RunFolder
 from sb3_ext.runs.preparation import prepared
+from sb3_ext.runs.score import Score
 from sb3_ext.tuning.errors import SupersededError
 from sb3_ext.tuning.study import trial_attrs
 from sb3_ext.tuning.study.trial_queue import Outcome, TrialQueue
@@ -83,6 +83,7 @@ class _Objective:
             with _without_training_hints(), reporting_nan_outputs():
                 for folder in job.runs:
                     self._scores.append(self._score(folder))
+            means = [job.metric.mean(score) for score in self._scores]
         except TrialPruned:
             for folder in job.runs:  # The study keeps the curve, and the model is of no use.
                 shutil.rmtree(folder, ignore_errors=True)
@@ -93,8 +94,7 @@ class _Objective:
             shutil.rmtree(RunFolder(folder).checkpoints, ignore_errors=True)
             # Samplers ignore a FAIL, and would propose such parameters again.
             return Outcome(TrialState.PRUNED, None, attributes | {trial_attrs.DIVERGED: str(error)}, config)
-        means = [score.mean_reward for score in self._scores]
-        attributes |= {"scores": means, "spreads": [score.std_reward for score in self._scores]}
+        attributes |= {"scores": means, "spreads": [job.metric.std(score) for score in self._scores]}
         attributes["threads"] = torch.get_num_threads()  # The number of threads affects how sums are rounded.
         with suppress(SupersededError):  # The result can still be recorded on the trial's retry.
             last_step = len(means) * self._first.settings.n_timesteps
@@ -106,13 +106,14 @@ class _Objective:
         try:
             if RunFolder.is_at(folder):
                 _wait_until_free(folder)
-                training.continue_run(folder, listener=self._report)
+                training.continue_run(folder, listener=self._report, env=config.env_id, algo=config.algorithm.name)
             else:
                 training.start_run(config, folder, listener=self._report)
         except Exception:
             self._redact(RunFolder(folder))
             raise
-        agent = Agent.load(folder, device=config.options.get("device", "auto"))
+        device, classes = config.options.get("device", "auto"), [config.algorithm.load_class()]
+        agent = Agent.load(folder, device=device, env=config.env_id, classes=classes)
         return agent.evaluate(self._job.episodes, seed=self._job.evaluation_seed)
 
     def _redact(self, run: RunFolder) -> None:
@@ -125,7 +126,7 @@ class _Objective:
         settings = self._first.settings
         # Rollouts differ in length from trial to trial, and pruners compare only reports of the very same step.
         step = len(self._scores) * settings.n_timesteps + steps - steps % (settings.eval_freq or 1)
-        self._latest = fmean(each.mean_reward for each in (*self._scores, score))
+        self._latest = fmean(map(self._job.metric.mean, (*self._scores, score)))
         has_learned = steps > self._first.options.get("learning_starts", 0)  # Before that, a score is only luck.
         if self._queue.report(self._trial, step, self._latest, may_prune=self._job.may_prune and has_learned):
             raise TrialPruned

@@ -8,6 +8,7 @@ from optuna.pruners import BasePruner, NopPruner
 from optuna.trial import FrozenTrial, TrialState
 
 from sb3_ext.config.config import Config
+from sb3_ext.tuning.metrics import Metric
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Job:
     episodes: int
     evaluation_seed: int
     may_prune: bool = False
+    metric: Metric = Metric()  # noqa: RUF009
 
 
 class Plan(ABC):

@@ -1,9 +1,10 @@
 """The pool of workers of one command: this process, and any further processes that ``workers`` asks for."""
 
+import inspect
 import logging
 import multiprocessing
 import os
-import pickle
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -12,10 +13,10 @@ from multiprocessing import connection
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-import psutil
-
 from sb3_ext._errors import UsageError
 from sb3_ext._options import Number, Rule, check_values
+from sb3_ext.config.user_code import pack, unpack
+from sb3_ext.runs.env_processes import hiding_script, usable_cores
 from sb3_ext.tuning.errors import TrialsFailedError
 from sb3_ext.tuning.study.definition import open_queue
 from sb3_ext.tuning.study.trial_queue import TrialQueue
@@ -72,7 +73,9 @@ class _ExtraWorkers:
         # once the worker handles Ctrl-C.
         study = queue.database.url, queue.study.study_name
         self._pipe = multiprocessing.Pipe(duplex=False)
-        self._arguments = *study, pickle.dumps(plan), workers, sys.stdout is sys.stderr, self._pipe[0]
+        self._runs_script = _is_script_guarded()
+        packed = pack(plan, runs_script=self._runs_script) if workers > 1 else b""
+        self._arguments = *study, packed, workers, sys.stdout is sys.stderr, self._pipe[0]
         self._count = workers - 1
         self._processes: list[BaseProcess] = []
 
@@ -81,7 +84,8 @@ class _ExtraWorkers:
         self._processes = [each for each in self._processes if (each.exitcode or 0) >= 0]
         while len(self._processes) < self._count:
             context: Any = multiprocessing.get_context(START_METHOD)
-            (process := context.Process(target=_worker_main, args=self._arguments)).start()
+            with nullcontext() if self._runs_script else hiding_script():
+                (process := context.Process(target=_worker_main, args=self._arguments)).start()
             self._processes.append(process)
 
     def close(self) -> None:
@@ -98,6 +102,13 @@ class _ExtraWorkers:
             end.close()
 
 
+def _is_script_guarded() -> bool:
+    """A worker imports the script, for what that sets up, unless importing it would start the whole script again."""
+    with suppress(OSError, TypeError):
+        return re.search(r"__name__\s*(==|in\b)|==\s*__name__", inspect.getsource(sys.modules["__main__"])) is not None
+    return False
+
+
 def _worker_main(
     url: str, study_name: str, pickled_plan: bytes, workers: int, keep_stdout_clean: bool, pipe: Any
 ) -> None:
@@ -107,7 +118,7 @@ def _worker_main(
         with suppress(KeyboardInterrupt), open_queue(url, study_name, is_known=True) as queue:
             from sb3_ext.tuning.workers.worker import run_worker
 
-            plan = pickle.loads(pickled_plan)
+            plan = unpack(pickled_plan)
             with requeue_on_exit(queue), _sharing_cores(workers):
                 threading.Thread(target=_stop_with_parent, args=[pipe], daemon=True).start()
                 run_worker(plan, queue)
@@ -131,9 +142,8 @@ def _sharing_cores(workers: int) -> Iterator[None]:
     import torch
     from threadpoolctl import threadpool_limits
 
-    process, before = psutil.Process(), torch.get_num_threads()
-    cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
-    with threadpool_limits(share := max(min(before, cores // workers), 1)):
+    before = torch.get_num_threads()
+    with threadpool_limits(share := max(min(before, usable_cores() // workers), 1)):
         torch.set_num_threads(share)
         try:
             yield

@@ -1,12 +1,14 @@
 """Reading back how a live env was made and wrapped, without stepping it."""
 
 import inspect
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import gymnasium
+import numpy as np
 from gymnasium import wrappers
 from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common import vec_env
@@ -15,36 +17,68 @@ from stable_baselines3.common.monitor import Monitor
 
 from sb3_ext._errors import UsageError
 from sb3_ext.config import env_ids
+from sb3_ext.config.env_ids import EnvSource
 from sb3_ext.config.settings import Normalize
-from sb3_ext.hub.export.serializing import Serializer
+from sb3_ext.config.user_code import is_local
+from sb3_ext.features.info_masks import InfoMasks
 from sb3_ext.runs.bundles.allowlist import ENV_PACKAGES
 from sb3_ext.runs.environments import Env
+from sb3_ext.runs.live.arguments import constructor_arguments
+from sb3_ext.runs.live.serializing import Serializer
+
+LiveEnv: TypeAlias = vec_env.VecEnv | Env | EnvSource
 
 # These change nothing that the agent sees. AtariWrapper only applies other wrappers, which are described one by one.
 _PASSIVE: set[type] = {Monitor, AtariWrapper, vec_env.VecMonitor, vec_env.VecCheckNan, vec_env.VecVideoRecorder}
 _PASSIVE |= {wrappers.PassiveEnvChecker, wrappers.OrderEnforcing, wrappers.RecordEpisodeStatistics}
-_PASSIVE |= {wrappers.RecordVideo, wrappers.HumanRendering, wrappers.RenderCollection}
+_PASSIVE |= {wrappers.RecordVideo, wrappers.HumanRendering, wrappers.RenderCollection, InfoMasks}
 
 
 def describe_env(
-    outer: vec_env.VecEnv | None, inner: Env | str | None, serializer: Serializer
+    outer: vec_env.VecEnv | None,
+    inner: Env | EnvSource | None,
+    serializer: Serializer,
+    env_kwargs: Mapping[str, Any] | None = None,
 ) -> tuple[str, dict[str, Any]]:
-    """Return the env's id and its part of a config entry. ``inner``, if given, replaces the envs inside ``outer``."""
-    entry = {} if outer is None else _describe_vec_wrappers(outer, serializer)
-    if isinstance(inner, str):
-        return inner if ":" in inner else _published_id(env_ids.find_env(inner)), entry
+    """Return the env's name and its part of a config entry.
+
+    :param inner: it replaces the envs inside ``outer``
+    :param env_kwargs: they replace those that would be read back
+    """
+    entry = describe_vec_wrappers(outer, serializer)
     if inner is None:
-        if outer is None:
-            raise UsageError(
-                "This model has no env. If it is an Agent's, push the Agent, which has its normalisation. "
-                "Else pass env=: an id, or an env that is wrapped as it was in training."
-            )
-        if not isinstance(base := outer.unwrapped, vec_env.DummyVecEnv):
-            with closing(_local_copy(base)) as copy:
-                return describe_env(outer, copy, serializer)
-        inner = base.envs[0]
-    spec = _registered_spec(inner.unwrapped.spec)
-    return _published_id(spec), entry | _describe_single_env(inner, spec, serializer)
+        inner = _first_env(outer)
+        if isinstance(inner, EnvSpec):
+            with closing(gymnasium.make(inner)) as copy:
+                return describe_env(outer, copy, serializer, env_kwargs)
+    given = {} if env_kwargs is None else serializer.serialize(env_kwargs, "env_kwargs")
+    if not isinstance(inner, gymnasium.Env):
+        name, bound = env_ids.named_env(inner)
+        kwargs = {key.removeprefix("env_kwargs."): value for key, value in bound.items()}
+        kwargs = serializer.serialize(kwargs, "env_kwargs") | given
+        return name if ":" in name else _published_id(env_ids.find_env(name)), entry | {"env_kwargs": kwargs}
+    if inner.unwrapped.spec is None:
+        kwargs = constructor_arguments(inner.unwrapped, serializer) if env_kwargs is None else given
+        calls = _describe_wrappers(_active_wrappers(inner), serializer)
+        return env_ids.named_env(type(inner.unwrapped))[0], entry | {"env_kwargs": kwargs, "env_wrapper": calls}
+    spec = env_ids.find_env(inner.unwrapped.spec.id)
+    entry |= _describe_single_env(inner, spec, serializer)
+    return _published_id(spec), entry | {"env_kwargs": entry["env_kwargs"] | given}
+
+
+def _first_env(outer: vec_env.VecEnv | None) -> Any:
+    """Return one of the envs, or what it was made from."""
+    if outer is None:
+        raise UsageError(
+            "This model has no env. If it is an Agent's, push the Agent, which has its normalisation. "
+            "Else pass env=: an id, a class, or an env that is wrapped as it was in training."
+        )
+    if not isinstance(base := outer.unwrapped, vec_env.DummyVecEnv):
+        return _remote_spec(base)
+    source, first = getattr(base, "made_from", None), base.envs[0]
+    # A lambda would mean nothing to a later process, but the class of the env that it made does.
+    is_named = source is not None and first.unwrapped.spec is None and not is_local(env_ids.named_env(source)[0])
+    return source if is_named else first
 
 
 def _published_id(spec: EnvSpec) -> str:
@@ -53,26 +87,22 @@ def _published_id(spec: EnvSpec) -> str:
     return spec.id if module == "__main__" or f"{module}.".startswith(ENV_PACKAGES) else f"{module}:{spec.id}"
 
 
-def _registered_spec(spec: EnvSpec | None) -> EnvSpec:
+def _remote_spec(remote: vec_env.VecEnv) -> EnvSpec:
+    """The spec is all that can be read of envs that run in other processes."""
+    spec: EnvSpec | None = remote.get_attr("spec", 0)[0]
     if spec is None:
         raise UsageError(
-            "The env has no id, so nobody could make it again. Register it with gymnasium.register(), and train on "
-            "gymnasium.make(ID) or pass env=ID."
+            f"The envs of a {type(remote).__name__} cannot be read back unless they have an id. "
+            "Pass env=: their class, a factory, or one Gymnasium env that is wrapped as they are."
         )
-    return env_ids.find_env(spec.id)
-
-
-def _local_copy(remote: vec_env.VecEnv) -> Env:
-    """Make an env like those that run in other processes. Their spec is all that can be read from here."""
-    spec: EnvSpec = remote.get_attr("spec", 0)[0]
-    _registered_spec(spec)
+    env_ids.find_env(spec.id)
     added = tuple(each for each in spec.additional_wrappers if each.name != "Monitor")
     if unrecorded := [each.name for each in added if each.kwargs is None]:
         raise UsageError(
             f"The arguments of {unrecorded[0]} cannot be read from a {type(remote).__name__}. "
             "Pass env=: one Gymnasium env that is wrapped as those in it are."
         )
-    return gymnasium.make(replace(spec, additional_wrappers=added))
+    return replace(spec, additional_wrappers=added)
 
 
 def _active_wrappers(env: Env | vec_env.VecEnv) -> list[Any]:
@@ -88,7 +118,7 @@ def _active_wrappers(env: Env | vec_env.VecEnv) -> list[Any]:
 def _describe_single_env(env: Env, spec: EnvSpec, serializer: Serializer) -> dict[str, Any]:
     given = env.unwrapped.spec.kwargs.items()  # type: ignore[union-attr]
     kwargs = {
-        key: value for key, value in given if key != "render_mode" and repr(value) != repr(spec.kwargs.get(key, ...))
+        key: each for key, each in given if key != "render_mode" and not _is_same(each, spec.kwargs.get(key, ...))
     }
     with closing(gymnasium.make(spec, max_episode_steps=-1, **kwargs)) as fresh:
         built_in = len(_active_wrappers(fresh))
@@ -96,11 +126,19 @@ def _describe_single_env(env: Env, spec: EnvSpec, serializer: Serializer) -> dic
     time_limit = next((each for each in layers[: built_in + 1] if type(each) is wrappers.TimeLimit), None)
     if (limit := time_limit and time_limit._max_episode_steps) != spec.max_episode_steps:
         kwargs["max_episode_steps"] = limit or -1
-    added = [each for each in layers if each is not time_limit][built_in:]
-    if any(isinstance(each, wrappers.NormalizeObservation) for each in added):
-        raise UsageError("The statistics of NormalizeObservation cannot be published. Normalise with VecNormalize.")
-    calls = [_describe_wrapper("env_wrapper", each, serializer) for each in added]
+    calls = _describe_wrappers([each for each in layers if each is not time_limit][built_in:], serializer)
     return {"env_kwargs": serializer.serialize(kwargs, "env_kwargs"), "env_wrapper": calls}
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    with np.printoptions(threshold=sys.maxsize, floatmode="unique"):
+        return repr(first) == repr(second)
+
+
+def _describe_wrappers(added: list[Any], serializer: Serializer) -> list[dict[str, Any]]:
+    if any(isinstance(each, wrappers.NormalizeObservation) for each in added):
+        raise UsageError("The statistics of NormalizeObservation cannot be stored. Normalise with VecNormalize.")
+    return [_describe_wrapper("env_wrapper", each, serializer) for each in added]
 
 
 def _describe_wrapper(key: str, wrapper: Any, serializer: Serializer) -> dict[str, Any]:
@@ -130,7 +168,9 @@ def normalize_arguments(normalizer: vec_env.VecNormalize) -> dict[str, Any]:
     return {name: getattr(normalizer, name, None) for name in Normalize.model_fields if name != "training"}
 
 
-def _describe_vec_wrappers(env: vec_env.VecEnv, serializer: Serializer) -> dict[str, Any]:
+def describe_vec_wrappers(env: vec_env.VecEnv | None, serializer: Serializer) -> dict[str, Any]:
+    if env is None:
+        return {}
     layers = _active_wrappers(env)
     entry: dict[str, Any] = {}
     # A config has keys of its own for these three wrappers, if they are the outermost and in this order.

@@ -8,10 +8,9 @@ from stable_baselines3.common.buffers import NStepReplayBuffer
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.type_aliases import TrainFreq
 
-from sb3_ext._errors import UsageError
 from sb3_ext.config.options import options_for
-from sb3_ext.config.registry import ALGORITHMS, Algorithm
-from sb3_ext.hub.export.serializing import Serializer
+from sb3_ext.config.registry import Algorithm
+from sb3_ext.runs.live.serializing import Serializer
 
 _ATTRIBUTES = {"stats_window_size": "_stats_window_size", "delta_std": "delta_std_schedule"}
 _NOISES: dict[type, str] = {NormalActionNoise: "normal", OrnsteinUhlenbeckActionNoise: "ornstein-uhlenbeck"}
@@ -22,28 +21,16 @@ _SCHEDULE_POINTS = np.linspace(1, 0, 101)
 logger = logging.getLogger("sb3_ext")
 
 
-def algorithm_of(model: Any) -> Algorithm:
-    """Find the model's algorithm: its own class, or the nearest base class that a bundle can name."""
-    known = {(each.package, each.class_name): each for each in ALGORITHMS}
-    cls = type(model)
-    for base in cls.__mro__:
-        if (algorithm := known.get((base.__module__.partition(".")[0], base.__name__))) is None:
-            continue
-        if cls.predict is not base.predict:  # type: ignore[attr-defined]
-            raise UsageError(f"{cls.__name__} has its own predict(), so a pulled {base.__name__} would act otherwise.")
-        if cls is not base:
-            logger.warning("%s is published as %s, without what it adds to training.", cls.__name__, base.__name__)
-        return algorithm
-    raise UsageError(
-        f"push takes a run's folder, an Agent, or a model from sb3-ext, SB3 or sb3-contrib; got {cls.__name__}."
-    )
-
-
 def describe_model(model: Any, algorithm: Algorithm, serializer: Serializer) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the model's part of a config entry, and samples of the schedules that a config cannot express."""
     aliases = (alias for alias, cls in model.policy_aliases.items() if cls is model.policy_class)
     policy = next(aliases, None) or serializer.class_path("policy", model.policy_class)
-    entry = {"n_timesteps": max(model.num_timesteps, 1), "seed": model.seed, "n_envs": model.n_envs, "policy": policy}
+    entry: dict[str, Any] = {
+        "n_timesteps": max(model.num_timesteps, 1),
+        "seed": model.seed,
+        "n_envs": model.n_envs,
+        "policy": policy,
+    }
     entry |= _noise_settings(model.action_noise)
     schedules = {}
     for name, value in _arguments(model, algorithm).items():

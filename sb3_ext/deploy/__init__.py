@@ -1,0 +1,1 @@
+"""Private. Exporting an agent as one ONNX file."""

@@ -45,6 +45,7 @@ nav:
   - index.md
   - Start:
       - recommended.md
+      - own-env.md
       - choosing.md
       - sb3.md
       - zoo.md
@@ -60,6 +61,7 @@ nav:
       - replay.md
       - curiosity.md
       - masks.md
+      - losses.md
       - backends.md
   - Experiments:
       - cli.md
@@ -67,6 +69,7 @@ nav:
       - resuming.md
       - tuning.md
       - hub.md
+      - export.md
   - Measurements:
       - performance.md
       - results.md

@@ -13,7 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 from sb3_ext._errors import UsageError, suggestion
 from sb3_ext.config.imports import find_callable, require_module
 from sb3_ext.config.plain_data import is_stored_as_is
-from sb3_ext.config.user_code import is_from_script, local_path_of, path_of
+from sb3_ext.config.user_code import is_local, local_path_of, path_of
 
 EnvSource: TypeAlias = str | Callable[..., gymnasium.Env[Any, Any]]
 """An id, ``"module:Env-v0"``, ``"module:Class"`` or ``"module:factory"``; or the class or the factory itself."""
@@ -46,8 +46,8 @@ def without_module(env_id: str) -> str:
 def registered(env_id: str) -> EnvSpec | None:
     """Return the env's spec, or ``None`` if there is none. The module of a ``module:Env-v0`` is imported first."""
     module, _, name = env_id.rpartition(":")
-    if is_from_script(env_id):
-        return gymnasium.registry.get(name)
+    if is_local(env_id):
+        return None
     if module:
         require_module(module)
     elif name not in gymnasium.registry and find_spec("ale_py"):

@@ -12,6 +12,7 @@ from gymnasium import spaces
 from sb3_ext._errors import UsageError
 from sb3_ext.deploy.graph import MASKS, STATE, AgentGraph
 from sb3_ext.deploy.observations import Parts
+from sb3_ext.loops.rng import RngState
 from sb3_ext.runs.agent import Agent
 
 _BATCH_SIZE, _SINGLE_STEPS = 5, 8
@@ -29,7 +30,7 @@ def require_same_actions(
     count = len(next(iter(parts.values())))
     batches = np.arange(count - count % _BATCH_SIZE).reshape(_BATCH_SIZE, -1).T
     for steps in (np.arange(_SINGLE_STEPS)[:, None], batches):
-        state, memory = None, graph.inputs.get(STATE)
+        state, memory = None, graph.inputs[STATE] if graph.has_state else None
         carried = [] if memory is None else [np.zeros((steps.shape[1], *memory.shape), memory.dtype)]
         for rows in steps:
             batch, legal = (
@@ -76,8 +77,10 @@ def _tolerance(space: Any, actions: np.ndarray) -> Any:
 def _under_rounding(graph: AgentGraph, inputs: list[np.ndarray]) -> Iterator[np.ndarray]:
     """Yield the actions of torch under changes to the weights that are as small as the errors of rounding."""
     weights, generator = deepcopy(graph.state_dict()), torch.Generator().manual_seed(0)
+    rng_state = RngState.capture()
     try:
         for _ in range(_N_ROUNDINGS):
+            rng_state.restore()  # A policy's own randomness must not pass for rounding.
             for name, weight in graph.named_parameters():
                 weight.copy_(weights[name] * (1 + _ROUNDING * torch.randn(weight.shape, generator=generator)))
             yield graph([torch.as_tensor(each) for each in inputs])[0].numpy()

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from sb3_ext.features.action_masks import mask_layout
 from sb3_ext.loops.base import Loop
+from sb3_ext.loops.torch_engine import detach_distributions
 from sb3_ext.policies.noisy import NoisyLinear
 from sb3_ext.policies.offsets import action_scaling, named_spaces, start_of
 from sb3_ext.policies.recurrent import RecurrentDQNPolicy
@@ -36,6 +37,7 @@ class AgentGraph(nn.Module):
 
     def __init__(self, model: Any, pipeline: ObservationPipeline) -> None:
         super().__init__()
+        detach_distributions(model.policy)
         self.policy: Any = deepcopy(model.policy).cpu()
         self.policy.set_training_mode(False)
         for layer in self.policy.modules():
@@ -51,7 +53,8 @@ class AgentGraph(nn.Module):
         others = {} if self._masked is None else {MASKS: Input((mask_layout(self._action_space)[0],), np.dtype(bool))}
         if self._state_shapes:
             others[STATE] = Input((sum(map(math.prod, self._state_shapes)),), frames_dtype)
-        self.outputs = [ACTION, *[NEXT_STATE] * (STATE in others)]
+        self.has_state = STATE in others
+        self.outputs = [ACTION, *[NEXT_STATE] * self.has_state]
         parts: dict[Any, Any] = dict(named_spaces(pipeline.space))
         self.observation_names = {key: _input_name(key, {*others, *self.outputs}) for key in parts}
         self.inputs = {
@@ -74,7 +77,7 @@ class AgentGraph(nn.Module):
 
     def forward(self, values: list[Tensor]) -> tuple[Tensor, ...]:
         inputs, state, next_state = dict(zip(self.inputs, values, strict=True)), [], list[Tensor]()
-        if STATE in inputs:
+        if self.has_state:
             rows = inputs[STATE].split([math.prod(shape) for shape in self._state_shapes], dim=1)
             state = [row.unflatten(1, shape) for row, shape in zip(rows, self._state_shapes, strict=True)]
         parts = {key: inputs[name] for key, name in self.observation_names.items()}
@@ -88,9 +91,9 @@ class AgentGraph(nn.Module):
         observations = parts.get(None, parts)
         if self._offsets is not None:
             observations = self._offsets.observations_to_network(observations)
-        with self._applying(inputs[MASKS]) if MASKS in inputs else nullcontext():
+        with self._applying(inputs[MASKS]) if self._masked is not None else nullcontext():
             actions, lstm_state = self._act(observations, state)
-        if STATE not in inputs:
+        if not self.has_state:
             return (self._for_env(actions),)
         rows = [part.flatten(1).to(inputs[STATE].dtype) for part in (*next_state, *lstm_state)]
         return self._for_env(actions), torch.cat(rows, dim=1)

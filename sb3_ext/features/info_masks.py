@@ -15,7 +15,7 @@ def mask_in(info: Any) -> np.ndarray:
     """Return a flat copy. For a ``MultiDiscrete``, Gymnasium's mask is a tuple with an array for each part."""
     if not has_mask(info):
         raise OptionError(
-            "Action masks need an env with an action_masks() method, or one whose reset() and step() give "
+            "use_action_masks needs an env with an action_masks() method, or one whose reset() and step() give "
             f"info[{INFO_KEY!r}]. Either has a flag for each action that says whether it is legal. This env gave none."
         )
     return np.hstack(mask) if isinstance(mask := info[INFO_KEY], tuple) else np.array(mask).ravel()

@@ -35,7 +35,7 @@ class EnvProcess:
         self.is_idle = True
 
     def send(self, method: str, *args: Any) -> None:
-        request = cloudpickle.dumps((method, args))
+        request = pickle.dumps((method, args))
         self.is_idle = False
         with suppress(OSError):  # `receive` reports that the process has ended.
             self._pipe.send_bytes(request)
@@ -45,7 +45,7 @@ class EnvProcess:
         try:
             result, failure = pickle.loads(self._pipe.recv_bytes())
         except (EOFError, OSError):
-            return None, RuntimeError(f"An env's process {self._ending()}. What it printed is above.")
+            return None, ChildProcessError(f"An env's process {self._ending()}. What it printed is above.")
         self.is_idle = True
         if failure is None:
             return result, None
@@ -62,14 +62,19 @@ class EnvProcess:
 
 
 @contextmanager
-def env_processes(count: int, host: str) -> Iterator[list[EnvProcess]]:
-    """:param host: the class, as ``module:Class``, of which each process makes an object"""
+def env_processes(count: int, n_busy: int, host: str) -> Iterator[list[EnvProcess]]:
+    """Start the processes, and end them after the block.
+
+    :param n_busy: how many of them work at the same time
+    :param host: the class, as ``module:Class``, of which each process makes an object
+    """
     if not count:
         yield []
         return
     context = multiprocessing.get_context("spawn")  # A forked process would inherit threads and CUDA state.
     ours, theirs = zip(*(context.Pipe() for _ in range(count + 1)), strict=True)
-    supervisor = context.Process(target=_supervise, args=(host, theirs[0], theirs[1:], sys.stdout is sys.stderr))
+    arguments = host, theirs[0], theirs[1:], n_busy, sys.stdout is sys.stderr
+    supervisor = context.Process(target=_supervise, args=arguments)
     with hiding_script():
         supervisor.start()
     try:
@@ -103,17 +108,17 @@ def _ignore_stop_signals() -> None:
         signal.signal(number, lambda *_: None)
 
 
-def _supervise(host: str, parent: Any, pipes: list[Any], keep_stdout_clean: bool) -> None:
+def _supervise(host: str, parent: Any, pipes: list[Any], n_busy: int, keep_stdout_clean: bool) -> None:
     _ignore_stop_signals()
     if sys.platform != "win32":
         os.setsid()
     if keep_stdout_clean:
         os.dup2(2, 1)
-    os.environ.setdefault("OMP_NUM_THREADS", str(max(usable_cores() // len(pipes), 1)))
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(usable_cores() // n_busy, 1)))
     # This process has no threads of its own, so it can be forked where the system's libraries allow that.
     context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     cls = resolve_name(host)
-    processes = [context.Process(target=_serve, args=(cls, pipes, index)) for index in range(len(pipes))]
+    processes = [context.Process(target=_serve, args=(cls, pipes, index, n_busy)) for index in range(len(pipes))]
     try:
         for process in processes:
             process.start()
@@ -136,9 +141,12 @@ def _supervise(host: str, parent: Any, pipes: list[Any], keep_stdout_clean: bool
         os.killpg(0, signal.SIGKILL)  # This also ends the programs that an env has left running.
 
 
-def _serve(cls: Any, pipes: list[Any], index: int) -> None:
+def _serve(cls: Any, pipes: list[Any], index: int, n_busy: int) -> None:
     _ignore_stop_signals()
     faulthandler.enable()
+    if sys.platform == "linux":
+        with suppress(OSError):
+            _schedule_evenly(index, n_busy)
     host, pipe = cls(), pipes[index]
     for other in (*pipes[:index], *pipes[index + 1 :]):
         other.close()
@@ -148,13 +156,23 @@ def _serve(cls: Any, pipes: list[Any], index: int) -> None:
     host.close()
 
 
+def _schedule_evenly(index: int, n_busy: int) -> None:
+    """A step is too short for the system to balance the cores by itself."""
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # A woken env lets the parent go on to wake the others.
+    if not n_busy % len(cores := sorted(os.sched_getaffinity(0))):
+        os.sched_setaffinity(0, [cores[index % len(cores)]])
+
+
 def _reply(host: Any, request: bytes) -> Any:
     try:
         method, args = pickle.loads(request)
-        return cloudpickle.dumps((getattr(host, method)(*args), None))
+        reply = getattr(host, method)(*args), None
+        with suppress(pickle.PicklingError, AttributeError):  # cloudpickle is slower, but takes a script's classes.
+            return pickle.dumps(reply)
+        return cloudpickle.dumps(reply)
     except Exception as error:
         remote = traceback.format_exc(), raised_in_libraries(error)
         with suppress(Exception):  # An exception with a constructor of its own may not survive pickling.
-            pickle.loads(reply := cloudpickle.dumps((None, (error, *remote))))
-            return reply
+            pickle.loads(pickled := cloudpickle.dumps((None, (error, *remote))))
+            return pickled
         return pickle.dumps((None, (RuntimeError(f"{type(error).__name__}: {error}"), *remote)))

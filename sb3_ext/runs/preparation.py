@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_ext._errors import NonFiniteError, UsageError
 from sb3_ext.config.config import Config
-from sb3_ext.config.user_code import pack
+from sb3_ext.config.packing import pack
 from sb3_ext.resuming.episodes import RestorableInProcess
 from sb3_ext.runs import environments, memory, model_factory
 from sb3_ext.runs.env_processes import EnvProcess

@@ -4,10 +4,12 @@ SB3's ``SubprocVecEnv`` ends at Ctrl-C before a checkpoint can be saved, reports
 cannot give its processes new envs, as each evaluation needs.
 """
 
+import pickle
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+import cloudpickle
 import gymnasium
 import numpy as np
 from stable_baselines3.common.utils import set_random_seed
@@ -15,7 +17,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from sb3_ext.config.config import Config
-from sb3_ext.config.user_code import pack, unpack
+from sb3_ext.config.packing import pack, unpack
 from sb3_ext.functional.observations import map_parts
 from sb3_ext.loops.env_errors import explain_reset_error, explain_step_error
 from sb3_ext.loops.vec_envs import FastDummyVecEnv, Step, step_dummy
@@ -26,7 +28,7 @@ def processes_for(config: Config) -> AbstractContextManager[list[EnvProcess]]:
     """Start a process for each env of training, and after those, for each of the periodic evaluations."""
     settings = config.settings
     count = settings.n_envs + (min(settings.n_envs, settings.eval_episodes) if settings.eval_freq != 0 else 0)
-    return env_processes(count if settings.vec_env == "subprocess" else 0, f"{__name__}:_Host")
+    return env_processes(count if settings.vec_env == "subprocess" else 0, settings.n_envs, f"{__name__}:_Host")
 
 
 class _Host:
@@ -54,9 +56,11 @@ class _Host:
         except (ValueError, TypeError, AttributeError) as error:
             explain_step_error(error)
             raise
-        return *step, self.env.reset_infos[0] if step[2][0] else None
+        observations, (reward,), (done,), (info,) = step  # Python's numbers are quicker to pickle than arrays.
+        return observations, float(reward), bool(done), info, self.env.reset_infos[0] if done else None
 
-    def call(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(self, request: bytes) -> Any:
+        method, args, kwargs = pickle.loads(request)
         return getattr(self.env, method)(*args, **kwargs)
 
     def close(self) -> None:
@@ -87,8 +91,9 @@ class SubprocessVecEnv(VecEnv):
 
     def _call(self, indices: VecEnvIndices, method: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         processes = [self._processes[index] for index in self._get_indices(indices)]
+        request = cloudpickle.dumps((method, args, kwargs))
         for process in processes:
-            process.send("call", method, args, kwargs)
+            process.send("call", request)
         return self._results(processes)
 
     def reset(self) -> Any:
@@ -107,7 +112,7 @@ class SubprocessVecEnv(VecEnv):
         observations, rewards, dones, infos, reset_infos = zip(*self._results(self._processes), strict=True)
         for index, info in enumerate(reset_infos):
             self.reset_infos[index] = self.reset_infos[index] if info is None else info
-        return _concatenated(observations), np.concatenate(rewards), np.concatenate(dones), [info for (info,) in infos]
+        return _concatenated(observations), np.array(rewards, np.float32), np.array(dones), list(infos)
 
     def close(self) -> None:
         """Close the envs, unless one is stuck or has crashed. They are then closed as their processes end."""

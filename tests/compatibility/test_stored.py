@@ -8,6 +8,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+import onnxruntime
 import pytest
 
 import sb3_ext
@@ -17,7 +18,9 @@ from sb3_ext.runs import resume, train
 from sb3_ext.tuning import best_trial, report, sweep
 from tests.support import ROOT
 from tests.support.envs import several
+from tests.support.own import Store
 from tests.support.releases import contents, nondefault, writing
+from tests.support.subclasses import LogCoshSAC
 
 RELEASES = sorted(path.parent for path in ROOT.glob("tests/stored/*/facts.json"))
 
@@ -101,6 +104,22 @@ def test_a_model_of_format_2_acts_as_it_did_and_keeps_its_statistics(name):
         assert same(model._reward_scaling.scale(), stored[name]["return_scale"])
         assert (model.policy_delay, model.prioritized_replay) == (2, "loss-adjusted")
     assert model.learn(32, reset_num_timesteps=False).num_timesteps == 96
+
+
+def test_what_was_stored_of_an_own_env_opens_whole():
+    """It has a run, a config, a study and a bundle of format 2, and an ONNX file of format 1."""
+    shutil.copytree(ROOT / "tests/stored/own-env", ".", dirs_exist_ok=True)
+    stored = json.loads(Path("facts.json").read_text())
+    observations, session = np.float32(stored["observations"]), onnxruntime.InferenceSession("agent.onnx")
+    assert same(session.run(None, {"observation": observations})[0].ravel().tolist(), stored["actions"])
+    for folder in ("run", "bundle"):
+        agent = Agent.load(folder, classes=[Store])
+        assert same(agent.predict(observations)[0].ravel().tolist(), stored["actions"])
+        assert agent.make_env().unwrapped.prices.tolist() == stored["prices"]
+        assert same(list(agent.evaluate(2).returns), stored["returns"])
+    again = train(LogCoshSAC, Store, config="run/config.yml", trained_agent="run/initial_model.zip", out="again")
+    assert Agent.load(again).model.sharpness == 2
+    assert best_trial().value == stored["success_rate"]
 
 
 def test_a_runs_config_repeats_it(facts):

@@ -135,7 +135,7 @@ def test_net_arch_as_people_write_it(text, overrides):
 @pytest.mark.quick
 def test_numpy_values_are_stored_as_plain_ones():
     given = {"gamma": np.float32(0.5), "ent_coef": np.longdouble(0.25), "n_envs": np.uint8(2), "use_sde": np.False_}
-    given |= {"policy_kwargs": {np.str_("net_arch"): np.array([4, 4])}, "env_kwargs.g": np.array(2.0)}
+    given |= {"policy_kwargs": {np.str_("net_arch"): np.array([4, 4])}, "env_kwargs.g": np.float32(2.0)}
     plain = {"gamma": 0.5, "ent_coef": 0.25, "n_envs": 2, "use_sde": False}
     plain |= {"policy_kwargs": {"net_arch": [4, 4]}, "env_kwargs.g": 2.0}
     assert len({load_config("ppo", "Pendulum-v1", None, each).to_yaml() for each in (given, plain)}) == 1

@@ -58,7 +58,10 @@ def test_the_python_of_a_page_runs(page):
         make_my_run()
     names = {"__name__": "example"}
     for example in blocks(page, "python"):
-        exec(re.sub(r"(?<=\.learn\()[\d_]+", lambda steps: str(min(int(steps[0]), MOST_STEPS)), example), names)
+        example = re.sub(
+            r"(?:(?<=\.learn\()|(?<=timesteps=))[\d_]+", lambda steps: str(min(int(steps[0]), MOST_STEPS)), example
+        )
+        exec(re.sub(r"(trials|workers)=\d+", r"\1=1", example), names)
 
 
 @pytest.mark.usefixtures("server", "_no_curves")

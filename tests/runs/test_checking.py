@@ -78,7 +78,7 @@ def test_a_mistake_in_a_file_gives_its_line_and_makes_nothing(command, tmp_path,
         ("defaults: {gamma: 0.5}", "Did you mean 'default'?"),
         ("CartPole-v1:\ngamma: 0.5", "line 2: 'gamma' is at the level of the env ids"),
         ("- gamma", "a config maps env ids to their settings"),
-        ("sb3-ext: {format: 2}", "Upgrade sb3-ext"),
+        ("sb3-ext: {format: 3}", "Upgrade sb3-ext"),
     ],
 )
 @pytest.mark.parametrize("verb", ["train ppo CartPole-v1 --config mine.yml", "check mine.yml --algo ppo"])

@@ -17,7 +17,7 @@ from tests.support.runs import train
 def test_the_best_model_has_its_own_statistics():
     scores = iter([1.0, 9.0, 2.0, 3.0])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(eval_callback, "evaluate_model", lambda *_: runs.Score((next(scores),), (1,), 0))
+        patch.setattr(eval_callback, "evaluate_model", lambda *_, **__: runs.Score((next(scores),), (1,), 0))
         train(normalize=True, eval_freq=32)
     for best, steps in ((True, 64), (False, 128)):
         agent = Agent.load("run", best=best)

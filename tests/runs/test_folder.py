@@ -49,7 +49,7 @@ def test_a_run_can_be_moved():
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("run.json", lambda content: content.replace(b'"format": 1', b'"format": 2'), "Upgrade sb3-ext"),
+        ("run.json", lambda content: content.replace(b'"format": 1', b'"format": 3'), "Upgrade sb3-ext"),
         ("run.json", lambda content: content[:20], "run.json is damaged"),
         ("config.yml", lambda content: b"", "config.yml is not a run's config"),
         ("config.yml", lambda content: content.replace(b"frame_stack: null", b"frame_stack: 2"), "does not fit"),

@@ -103,7 +103,7 @@ def test_the_default_space_holds_the_recipe(algorithm):
         runs.record_demonstrations(runs.train("double-dqn", "CartPole-v1", timesteps=4), "expert.npz", episodes=1)
         pins = {"demonstrations": "expert.npz"}
     for env in ["Pendulum-v1", "Hopper-v5"] if is_continuous else ["CartPole-v1"]:
-        problem = Problem(algorithm.name, env, load_space(algorithm.name, None, True), None, pins, None, None, True)
+        problem = Problem(algorithm.name, env, load_space(algorithm.name, None, True), None, pins, {}, True, None)
         params = params_of(problem.base, problem.space)
         assert params.keys() == problem.space.distributions.keys()
         again = config_for(problem.base, problem.space, params).options

@@ -35,7 +35,8 @@ class Box(_Shaped):
 
     def build(self) -> spaces.Space[Any]:
         dtype: Any = np.dtype(self.dtype)
-        low, high = (np.array(bound, dtype) for bound in (self.low, self.high))
+        with np.errstate(over="raise"):
+            low, high = (np.array(bound, dtype) for bound in (self.low, self.high))
         low, high = (each.reshape(self.shape) if each.ndim else np.full(self.shape, each) for each in (low, high))
         return spaces.Box(low, high, self.shape, dtype)
 

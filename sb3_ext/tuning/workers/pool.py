@@ -15,7 +15,7 @@ from typing import Any
 
 from sb3_ext._errors import UsageError
 from sb3_ext._options import Number, Rule, check_values
-from sb3_ext.config.user_code import pack, unpack
+from sb3_ext.config.packing import pack, unpack
 from sb3_ext.runs.env_processes import hiding_script, usable_cores
 from sb3_ext.tuning.errors import TrialsFailedError
 from sb3_ext.tuning.study.definition import open_queue

@@ -8,7 +8,6 @@ import pytest
 import stable_baselines3 as sb3
 import torch
 from gymnasium import wrappers
-from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_ext import UsageError
 from sb3_ext.hub.export import specs
@@ -54,7 +53,10 @@ class _Contrary(sb3.PPO):
         (_with_swapped_layer, "gives other actions when it is rebuilt"),
         (_with_nan, "NaN or infinite"),
         (lambda: small_model(cls=_Contrary), "has its own predict"),
-        (lambda: small_model(DummyVecEnv([registered.Paying])), "The env has no id"),
+        (
+            lambda: small_model(gym.vector.SyncVectorEnv([registered.Paying])),
+            "cannot be read back unless they have an id",
+        ),
         (lambda: small_model(short_envs(wrapper_class=wrappers.NormalizeObservation)), "Normalise with VecNormalize"),
         (lambda: small_model(wrappers.TransformReward(gym.make("CartPole-v1"), abs)), "only a pickle could hold"),
         (

@@ -22,14 +22,10 @@ pytestmark = pytest.mark.usefixtures("server", "_no_curves")
 @pytest.mark.parametrize(
     ("field", "value", "message"),
     [
-        ("env", "stranger:Pendulum-v1", "the env stranger:Pendulum-v1"),
-        ("env", "ale_py:stranger:Pendulum-v1", "the env ale_py:stranger"),
-        ("env", "GymV26Environment-v0", "the env GymV26Environment-v0"),
-        ("env", "Paying-v0", "the env Paying-v0"),
-        ("env", "Absent-v0", "Absent-v0, which is not registered here"),
+        ("algorithm", "stranger:Algorithm", "There is no algorithm"),
         ("algorithm", "stranger.Algorithm", "There is no algorithm"),
         ("schedules", {"policy_kwargs": [1, 2]}, "takes no schedule"),
-        ("format", 2, "bundle format 2. Upgrade sb3-ext to open it: this version reads up to 1"),
+        ("format", 3, "bundle format 3. Upgrade sb3-ext to open it: this version reads up to 2"),
         ("format", "1", "does not give its format"),
         ("files", {}, "does not list model.safetensors"),
         ("progress", {"timesteps": -1}, "progress.timesteps"),
@@ -38,6 +34,28 @@ pytestmark = pytest.mark.usefixtures("server", "_no_curves")
 )
 def test_a_manifest_is_checked(bundle, refused, field, value, message):
     refused(edited(bundle, lambda manifest: manifest.update({field: value})), message)
+
+
+@pytest.mark.quick
+@pytest.mark.usefixtures("_stranger")
+@pytest.mark.parametrize(
+    "env",
+    [
+        "stranger:Pendulum-v1",
+        "stranger:Env",
+        "os:abort",
+        "ale_py:stranger:Pendulum-v1",
+        "GymV26Environment-v0",
+        "Paying-v0",
+        "Absent-v0",
+    ],
+)
+def test_an_env_that_is_not_allowed_is_refused_once_it_is_needed(bundle, env):
+    agent = Agent.load(as_folder(edited(bundle, lambda manifest: manifest.update(env=env), env_wrapper="stranger.A")))
+    assert agent.predict([0, 0, 0])[0].shape == (1,)
+    for use in (agent.make_env, agent.make_vec_env, agent.evaluate):
+        with pytest.raises(UsageError, match=f"the class stranger.A; the env {env}"):
+            use()
 
 
 def _changed(files, change):

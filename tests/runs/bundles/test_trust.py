@@ -41,6 +41,7 @@ pytestmark = pytest.mark.usefixtures("server", "_no_curves")
         ({"vec_env_wrapper": {"stable_baselines3.common.vec_env.VecMonitor": {"filename": "made"}}}, "filename='made'"),
         ({"monitor_kwargs": {"filename": "made"}}, "filename='made'"),
         ({"env_kwargs": {"xml_file": "../secret.xml"}}, "xml_file="),
+        ({"eval_env_kwargs": {"xml_file": "../secret.xml"}}, "xml_file="),
         ({"env_kwargs": {"render_mode": "human"}}, "render_mode='human'"),
         ({"tensorboard_log": "made"}, "no setting 'tensorboard_log'"),
         ({"policy": "stranger.\x1b[2J"}, re.escape(r"'stranger.\x1b[2J'")),
@@ -122,7 +123,7 @@ def test_an_authors_classes_are_named_and_then_passed_in_or_trusted(command):
     assert actions_of(hub.pull(REPO, classes=classes, out="pulled")) == expected
     for absent in classes:
         with pytest.raises(UsageError, match=rf"default: the \w+ [\w.:]+{absent.__name__}(-v0)?\. "):
-            Agent.load("pulled", classes=[each for each in classes if each is not absent])
+            Agent.load("pulled", classes=[each for each in classes if each is not absent]).make_env()
     assert actions_of(Agent.load("pulled", classes=classes)) == expected
     assert actions_of(hub.pull(REPO, trust_remote_code=True)) == expected
     for source in ("pulled", REPO):

@@ -28,9 +28,9 @@ def test_a_study_refuses_other_settings_with_the_cause(command):
     command(f"{line} --set device=cpu")
     assert len(trials()) == 1
 
-    load().set_user_attr("sb3-ext", {"format": 2})
+    load().set_user_attr("sb3-ext", {"format": 3})
     for refused in (line, f"best --study-name {NAME}"):
-        assert "has study format 2. Upgrade sb3-ext" in command(refused, status=2).err
+        assert "has study format 3. Upgrade sb3-ext" in command(refused, status=2).err
 
 
 def test_a_study_that_minimises_or_holds_foreign_results_is_refused(command):

@@ -19,7 +19,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from benchmarks.tables import Rows, print_table
 from sb3_ext import UsageError
 from sb3_ext.config.config import Config
-from sb3_ext.config.loading import checked_config, entries_of, parse_values
+from sb3_ext.config.loading import checked_config, entries_of
+from sb3_ext.config.overrides import parse_values
 from sb3_ext.config.registry import find_algorithm
 from sb3_ext.config.yaml_io import Document, read_document
 from sb3_ext.runs.environments import wrap_for_model

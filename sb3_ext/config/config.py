@@ -38,6 +38,8 @@ class Config:
     """Why the env cannot be made, for a model that can only act."""
     built_the_model: bool = field(default=True, compare=False)
     """It is false for a model from a script or a zip, whose options must be read from the model."""
+    knows_normalization: bool = field(default=True, compare=False)
+    """It is false for a model that came without its ``VecEnv``, and so may have had a ``VecNormalize``."""
 
     def with_settings(self, **changes: Any) -> "Config":
         return replace(self, settings=self.settings.model_copy(update=changes))

@@ -1,9 +1,8 @@
-"""Loading a config: choosing a file's entry for an env, applying overrides, and validating the result."""
+"""Loading a config: choosing the entry for an env, putting its layers together, and validating the result."""
 
 import logging
-import re
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -13,20 +12,18 @@ from pydantic import ValidationError
 
 from sb3_ext._errors import UsageError, suggestion
 from sb3_ext.config import env_ids
-from sb3_ext.config.arrays import REFERENCE, read_references
+from sb3_ext.config.arrays import ENV_ARGUMENTS
 from sb3_ext.config.catalogue import shipped_document
 from sb3_ext.config.config import HEADER, Config, read_header
-from sb3_ext.config.expressions import parse_expression
 from sb3_ext.config.options import checked_options, options_for
+from sb3_ext.config.overrides import Overrides, override, parse_values
 from sb3_ext.config.plain_data import as_plain_data
 from sb3_ext.config.registry import Algorithm, AlgorithmSource, find_algorithm
 from sb3_ext.config.settings import Normalize, Settings
-from sb3_ext.config.yaml_io import MAX_DEPTH, Document, parse_document, read_document
+from sb3_ext.config.yaml_io import Document, read_document
 from sb3_ext.recipes import RECIPES
 from sb3_ext.recipes.recipe import Recipe, constant_values
 
-Overrides: TypeAlias = Mapping[str, Any] | Iterable[str]
-"""Values by dotted key, or ``KEY=VALUE`` texts."""
 ConfigSource: TypeAlias = str | Path | Mapping[str, Any] | None
 """A file in RL Zoo's dialect, or what such a file holds."""
 
@@ -61,21 +58,18 @@ def load_config(
     entry = _entry_for(algorithm, env_id, document, is_shipped=source is None, fallback=fallback)
     parse_values(entry)
     _add_constant_values(entry, recipe)
-    entry.data = deepcopy(dict(inherited or {})) | entry.data
+    _inherit(entry, deepcopy(dict(inherited or {})))
     for each in (bound, *overrides):
         override(entry, each)
     return checked_config(algorithm, env_id, entry)
 
 
-def keyword_overrides(**keywords: Any) -> dict[str, Any]:
-    """Turn the keywords that a function was given into overrides. Arguments of the env are added to the config's."""
-    overrides: dict[str, Any] = {}
-    for name, value in keywords.items():
-        if name.endswith("env_kwargs") and isinstance(value, Mapping):
-            overrides |= {f"{name}.{key}": item for key, item in value.items()}
-        elif value is not None:
-            overrides[name] = value
-    return overrides
+def _inherit(entry: Document, inherited: dict[str, Any]) -> None:
+    """A config that names one argument of the env leaves the others."""
+    for key in inherited.keys() & ENV_ARGUMENTS:
+        if isinstance(own := entry.data.get(key) or {}, dict):
+            entry.data[key] = inherited[key] | own
+    entry.data = inherited | entry.data
 
 
 def recipe_of(algorithm: Algorithm) -> Recipe:
@@ -179,53 +173,6 @@ def _entry_for(algorithm: Algorithm, env_id: str, document: Document, *, is_ship
     advice = " For settings that need no tuning, add --recommended." * has_recipe
     logger.warning("%s %s, so the %s apply.%s", missing, spec.id, fallback, advice)
     return Document({}, f"The defaults of {algorithm.name}")
-
-
-def parse_values(entry: Document, folder: Path | None = None) -> None:
-    """Parse the entry's expressions, and read the arrays that it names from its own folder or from ``folder``."""
-    for name, value in entry.data.items():
-        if isinstance(value, str) and (name == "normalize" or str(name).endswith("_kwargs")):
-            try:
-                entry.data[name] = parse_expression(value)
-            except ValueError as error:
-                raise entry.error((name,), f"{name} cannot be read: {error}.") from None
-    read_references(entry.data, folder or entry.folder)
-
-
-def override(entry: Document, overrides: Overrides, folder: Path = Path()) -> None:
-    if isinstance(overrides, Mapping):
-        changes = [(key, as_plain_data(value, (key,)), f"The override of {key}") for key, value in overrides.items()]
-    else:
-        changes = [_parse_override(text) for text in ([overrides] if isinstance(overrides, str) else overrides)]
-    for key, value, place in changes:
-        if key.endswith(f".{REFERENCE}"):  # It replaces an array as a whole.
-            key, value = key.removesuffix(f".{REFERENCE}"), {REFERENCE: value}
-        *parents, last = keys = tuple(key.split("."))
-        if not all(keys) or len(keys) > MAX_DEPTH:
-            raise UsageError(f"{place}: {key!r} is not a key. Write gamma, or policy_kwargs.net_arch.")
-        holder = entry.data
-        for depth, parent in enumerate(parents):
-            if holder.get(parent) is None or (parent == "normalize" and isinstance(holder[parent], bool)):
-                holder[parent], entry.places[keys[: depth + 1]] = {}, place
-            if not isinstance(holder := holder[parent], dict):
-                raise UsageError(f"{place}: {parent} is {reprlib.repr(holder)}, which has no keys. Set it as a whole.")
-        holder[last] = value
-        entry.places = {known: where for known, where in entry.places.items() if known[: len(keys)] != keys}
-        entry.places[keys] = place
-        parse_values(entry, folder)
-
-
-def _parse_override(text: str) -> tuple[str, Any, str]:
-    key, equals, value = (part.strip() for part in text.partition("="))
-    place = f"--set {text[:80]}"
-    if not equals or not value or ":" in key:
-        raise UsageError(f"{place}: write KEY=VALUE, as in gamma=0.98.")
-    if value.startswith("(") or re.match(r"[\[\s]*dict\(|[\[{].*[:,\[]\s*dict\(", value):
-        try:
-            return key, parse_expression(value), place
-        except ValueError as error:
-            raise UsageError(f"{place}: {key} cannot be read: {error}.") from None
-    return key, parse_document(value, place).data, place
 
 
 def checked_config(algorithm: Algorithm, env_id: str, entry: Document) -> Config:

@@ -1,6 +1,7 @@
 """Writing an agent as one ONNX file."""
 
 import io
+import json
 import logging
 import warnings
 from collections.abc import Iterator
@@ -17,23 +18,23 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from sb3_ext._errors import UsageError
 from sb3_ext._files import atomic_write
 from sb3_ext._version import __version__
+from sb3_ext.deploy.completeness import require_statistics, wrappers_left_outside
 from sb3_ext.deploy.graph import AgentGraph
 from sb3_ext.deploy.observations import observations_for
 from sb3_ext.loops.torch_engine import without_validation
-from sb3_ext.runs.agent import Agent, as_agent
+from sb3_ext.runs.agent import Agent, AgentSource, as_agent
 from sb3_ext.runs.bundles.manifest import to_json
 from sb3_ext.runs.bundles.spaces import describe_space
 from sb3_ext.runs.evaluation import EVALUATION_SEED, isolated_rng
 from sb3_ext.runs.live.configs import env_config
 from sb3_ext.runs.normalization import statistics_of
-from sb3_ext.runs.opening import warn_of_missing_statistics
 
 FORMAT_VERSION = 1
 _OPSET, _IR_VERSION = 18, 8  # onnxruntime has both since 1.14.
 _EXPORTER_LOGGERS = ("torch.onnx", "torch.export", "torch._export", "torch.fx", "onnxscript", "onnx_ir")
 
 
-def export_onnx(model_or_agent: BaseAlgorithm | Agent | str | Path, path: str | Path, **options: Any) -> Path:
+def export_onnx(model_or_agent: AgentSource, path: str | Path, **options: Any) -> Path:
     """Write one ONNX file that turns the env's raw observations into its deterministic actions, and return its path.
 
     The file is first run in onnxruntime against ``predict``. This needs ``pip install 'sb3-ext[onnx]'``.
@@ -53,10 +54,11 @@ def export_onnx(model_or_agent: BaseAlgorithm | Agent | str | Path, path: str | 
     agent = _agent_of(model_or_agent, options)
     if not all(weight.isfinite().all() for weight in agent.model.policy.parameters()):
         raise UsageError("The model has weights that are NaN or infinite.")
-    was_training = agent.model.policy.training
+    require_statistics(agent)
+    wrappers, was_training = wrappers_left_outside(agent), agent.model.policy.training
     with isolated_rng(agent.model, EVALUATION_SEED):
         graph = AgentGraph(agent.model, agent._current_pipeline())
-        content = _serialized(_converted(graph), _metadata(agent, graph))
+        content = _serialized(_converted(graph), _metadata(agent, graph) | {"env_wrappers": json.dumps(wrappers)})
         require_same_actions(content, graph, agent, *observations_for(agent))
     agent.model.policy.set_training_mode(was_training)
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -71,14 +73,8 @@ def require_onnx() -> None:
 
 
 def _agent_of(source: Any, options: dict[str, Any]) -> Agent:
-    if not isinstance(source, BaseAlgorithm):
-        if not isinstance(source, Agent | str | Path):
-            raise UsageError(f"export_onnx takes a model, an Agent or a path; got {type(source).__name__}.")
+    if options or not isinstance(source, BaseAlgorithm):
         return as_agent(source, **options)
-    if options:
-        return Agent(source, **options)
-    if source.env is None:
-        warn_of_missing_statistics(source, None)
     return Agent(source, env_config(source, None, only_acts=True), statistics_of(source.env) if source.env else None)
 
 

@@ -36,8 +36,8 @@ def observations_for(agent: Agent) -> tuple[Parts, np.ndarray | None]:
     """Return observations as the env gives them, and action masks if the model takes those."""
     try:
         env = agent.make_env()
-    except UsageError:
-        parts = _without_env(agent)
+    except UsageError as error:
+        parts = _without_env(agent, error)
         return parts, _random_masks(agent.model, len(next(iter(parts.values()))))
     with closing(env):
         return _played(agent, env)
@@ -62,7 +62,7 @@ def _played(agent: Agent, env: Env) -> tuple[Parts, np.ndarray | None]:
     return parts, np.array(masks) if masks else None
 
 
-def _without_env(agent: Agent) -> Parts:
+def _without_env(agent: Agent, reason: UsageError) -> Parts:
     """The model's own env is not stepped, since that would disturb its training, or the machine behind it."""
     model = agent.model
     replay, rollout = vars(model).get("replay_buffer"), getattr(model, "rollout_buffer", None)
@@ -73,8 +73,9 @@ def _without_env(agent: Agent) -> Parts:
         stored = dict(named_parts(rollout.observations))
     else:
         logger.warning(
-            "With no env, the file is checked on observations that are drawn from the model's statistics or its space. "
-            "For real ones, name the env with --env, or env= from Python."
+            "With no env, the file is checked on observations that are drawn from the model's statistics or its space, "
+            "and not on real ones. %s",
+            reason,
         )
         stored = _drawn(agent)
     batches = {key: stored[key].reshape(-1, *space.shape or ()) for key, space in named_spaces(model.observation_space)}

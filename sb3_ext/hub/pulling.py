@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from sb3_ext._errors import UsageError
-from sb3_ext.config.env_ids import named_env
 from sb3_ext.hub.client.connection import OfflineError
 from sb3_ext.hub.client.repos import Commit, Repo
 from sb3_ext.hub.export import folders
@@ -18,6 +17,7 @@ from sb3_ext.runs.bundles import loading
 from sb3_ext.runs.bundles.manifest import CARD, CURVE, MANIFEST, RESULTS, VIDEO, WEIGHTS, Origin
 from sb3_ext.runs.bundles.trust import Trust
 from sb3_ext.runs.live.envs import LiveEnv
+from sb3_ext.runs.opening import given_env
 
 # A pulled folder gets no pickles. Nor does it get the repo's config.yml, which could differ from the manifest.
 _EXTRAS = (CARD, RESULTS, VIDEO, CURVE)
@@ -59,9 +59,9 @@ def pull(
     elif filename is not None:
         raise UsageError(f"filename is for repos of other tools. {repo_id} has a manifest, which names its model.")
     else:
-        env_id, bound = (None, {}) if env is None else named_env(env)  # type: ignore[arg-type]
+        env_id, bound = given_env(env)
         bundle = _fetch_bundle(repo, commit, trust.with_env(env_id), device)
-        bundle.agent._override(bound)
+        bundle.agent._override(bound, is_for_training=True)
     if out is not None:
         extras = _fetch_extras(repo, commit)
         bundle.manifest.pulled_from = Origin(repo=repo_id, commit=commit.sha)

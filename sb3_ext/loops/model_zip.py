@@ -107,6 +107,11 @@ class ModelZip:
         return HEADER_KEY not in self.entries
 
     @property
+    def has_own_predict(self) -> bool:
+        """Whether a subclass that overrides ``predict`` saved it."""
+        return bool(self.entries.get(HEADER_KEY, {}).get("has_own_predict"))
+
+    @property
     def algorithm(self) -> str:
         """The name of the class that saved it."""
         if not self.is_stock:

@@ -25,6 +25,7 @@ from sb3_ext._options import (
     later_defaults,
     without_numpy_scalars,
 )
+from sb3_ext._patches import is_foreign
 from sb3_ext._version import __version__
 from sb3_ext.functional.critics import LOSS_ADJUSTED
 from sb3_ext.loops.backend import device_for
@@ -89,6 +90,8 @@ class SaveLoad(BaseAlgorithm):
         """
         version = FORMAT_VERSION if self._uses_later_options() else 1
         vars(self)[HEADER_KEY] = {"format": version, "algorithm": self._library_name(), "version": __version__}
+        if is_foreign(type(self).predict):
+            vars(self)[HEADER_KEY]["has_own_predict"] = True
         with writing(path, ".zip") as stream:
             super().save(stream, exclude, include)
 

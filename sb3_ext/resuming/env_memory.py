@@ -6,7 +6,6 @@ import re
 import weakref
 from collections import defaultdict, deque
 from contextlib import suppress
-from copy import deepcopy
 from datetime import datetime
 from itertools import islice
 from pathlib import PurePath
@@ -71,18 +70,6 @@ def _sharing(attributes: dict[str, Attribute]) -> dict[str, set[str]]:
         for path in paths:
             shared[path] |= paths - {path}
     return shared
-
-
-def copy_generators(env: Any) -> dict[str, Any]:
-    attributes = attributes_of(env).items()
-    return {path: deepcopy(each.value) for path, each in attributes if isinstance(each.value, _GENERATORS)}
-
-
-def restore_generators(env: Any, copies: dict[str, Any]) -> None:
-    """Give an env's random generators the states that those of another copy of it had."""
-    for path, attribute in attributes_of(env).items():
-        if path in copies:
-            _written_into(attribute.value, copies[path])
 
 
 def unreadable(env: Any) -> dict[str, Any]:

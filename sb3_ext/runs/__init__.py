@@ -8,10 +8,10 @@ if TYPE_CHECKING:
     from sb3_ext.config.catalogue import list_configs
     from sb3_ext.runs.checking import check_config
     from sb3_ext.runs.demonstrations import record_demonstrations
+    from sb3_ext.runs.launching import resume, train
     from sb3_ext.runs.playing import enjoy, evaluate, record_video
     from sb3_ext.runs.plots import plot
     from sb3_ext.runs.score import Score
-    from sb3_ext.runs.training import resume, train
 
 __all__ = [
     "Score",
@@ -33,9 +33,9 @@ if not TYPE_CHECKING:
             ".config.catalogue": ["list_configs"],
             "checking": ["check_config"],
             "demonstrations": ["record_demonstrations"],
+            "launching": ["resume", "train"],
             "playing": ["enjoy", "evaluate", "record_video"],
             "plots": ["plot"],
             "score": ["Score"],
-            "training": ["resume", "train"],
         },
     )

@@ -4,8 +4,9 @@ import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 from weakref import WeakSet
 
 import numpy as np
@@ -14,18 +15,20 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ext._errors import UsageError
 from sb3_ext.config.config import Config
-from sb3_ext.config.loading import Overrides, keyword_overrides
+from sb3_ext.config.overrides import Overrides, keyword_overrides
 from sb3_ext.functional.observations import Observations
 from sb3_ext.runs import baselines, environments
 from sb3_ext.runs.baselines import Baseline
 from sb3_ext.runs.bundles.trust import Trust
+from sb3_ext.runs.env_overrides import with_env_overrides
 from sb3_ext.runs.env_spaces import StubEnv, inferred_env_space
 from sb3_ext.runs.evaluation import EVALUATION_SEED, evaluate_model
 from sb3_ext.runs.live.configs import env_config
 from sb3_ext.runs.live.envs import LiveEnv
 from sb3_ext.runs.matching import space_difference
+from sb3_ext.runs.missing_statistics import normalized_models
 from sb3_ext.runs.normalization import ObservationPipeline, Statistics, apply_statistics, is_per_frame, statistics_of
-from sb3_ext.runs.opening import open_agent, with_env_overrides
+from sb3_ext.runs.opening import open_agent
 from sb3_ext.runs.saving import save_as_run
 from sb3_ext.runs.score import Score
 from sb3_ext.runs.video import writing_video
@@ -61,6 +64,8 @@ class Agent:
             config, described = env_config(model, env, env_kwargs), env if isinstance(env, VecEnv) else model.get_env()
             statistics = None if described is None else statistics_of(described)
             self._own_envs.update(filter(None, [model.get_env()]))
+        if statistics is not None and statistics["observations"]:
+            normalized_models.add(model)
         self.model: Any = model
         self._saved_statistics, self.commit = statistics, commit
         self._config = replace(config, normalizes_each_frame=is_per_frame(statistics, model.observation_space))
@@ -102,8 +107,8 @@ class Agent:
         agent._override(overrides, keyword_overrides(env_kwargs=env_kwargs))
         return agent
 
-    def _override(self, *overrides: Overrides) -> None:
-        self._config = with_env_overrides(self._config, *overrides)
+    def _override(self, *overrides: Overrides, is_for_training: bool = False) -> None:
+        self._config = with_env_overrides(self._config, *overrides, is_for_training=is_for_training)
 
     def save(self, folder: str | Path) -> Path:
         """Write a new folder that the commands take as a finished run, and return it."""
@@ -221,10 +226,16 @@ class Agent:
             return evaluate_model(self._config, self.model, self._statistics(), episodes, seed, deterministic, video)
 
 
-def as_agent(source: str | Path | Agent, **options: Any) -> Agent:
-    """:param options: the arguments of ``Agent.load``"""
-    if not isinstance(source, Agent):
+AgentSource: TypeAlias = str | Path | Agent | BaseAlgorithm
+
+
+def as_agent(source: AgentSource, **options: Any) -> Agent:
+    """:param options: for a path, the arguments of ``Agent.load``; for a model, those of ``Agent``"""
+    if isinstance(source, str | PathLike):
         return Agent.load(source, **options)
-    if given := [name for name, value in options.items() if value is not None and value is not False]:
-        raise UsageError(f"{given[0]} is for a path. Pass it to Agent.load, when the agent is opened.")
-    return source
+    given = {name: value for name, value in options.items() if value is not None and value is not False}
+    if misplaced := sorted(given.keys() - (() if isinstance(source, Agent) else ("env", "env_kwargs"))):
+        raise UsageError(f"{misplaced[0]} is for a path. Pass it to Agent.load, when the agent is opened.")
+    if not isinstance(source, Agent | BaseAlgorithm):
+        raise UsageError(f"A path, an Agent or a model is needed; got {type(source).__name__}.")
+    return source if isinstance(source, Agent) else Agent(source, **given)

@@ -37,9 +37,9 @@ def find_rule(baseline: Baseline) -> Callable[..., Any] | None:
 
 
 class SharedEpisodes:
-    """Starts each of a baseline's episodes with the random generators as they were for the model's.
+    """Starts each of a baseline's episodes with the env's generators and memory as they were for the model's.
 
-    One seed for both would not do, since an episode of another length leaves the generators in another state.
+    One seed for both would not do, since an episode of another length leaves those in another state.
     """
 
     def __init__(self) -> None:
@@ -47,15 +47,15 @@ class SharedEpisodes:
         self.n_different = 0
 
     def record(self, env: Env, _: int, reset: Callable[[], Any]) -> Any:
-        generators = env_memory.copy_generators(env), RngState.capture()
+        before = env_memory.capture(env), RngState.capture()
         result = reset()
-        self._starts.append((*generators, deepcopy(result[0])))
+        self._starts.append((*before, deepcopy(result[0])))
         return result
 
     def repeat(self, env: Env, index: int, reset: Callable[[], Any]) -> Any:
-        own, process_wide, observation = self._starts[index]
-        env_memory.restore_generators(env, own)
-        process_wide.restore()
+        memory, rng_state, observation = self._starts[index]
+        env_memory.restore(env, memory)
+        rng_state.restore()
         result = reset()
         self.n_different += not data_equivalence(result[0], observation, exact=True)
         return result
@@ -72,8 +72,8 @@ def score_baseline(
         rng_state.restore()
     if shared is not None and shared.n_different:
         logger.warning(
-            "%d of the baseline's %d episodes began otherwise than the model's, since the env's reset depends on more "
-            "than its random generators. The interval for the difference is the wider for it.",
+            "%d of the baseline's %d episodes began otherwise than the model's, since the env's reset depends on what "
+            "cannot be put back. The interval for the difference is the wider for it.",
             shared.n_different,
             episodes,
         )
@@ -87,9 +87,8 @@ def _play(config: Config, rule: Any, episodes: int, seed: int, around_reset: Res
         takes_masks = rule is None or "action_masks" in inspect.signature(rule).parameters
         observation, _ = env.reset(seed=seed)
         while len(played) < episodes:
-            has_masks = takes_masks and env.has_wrapper_attr("action_masks")
-            masks = {"action_masks": np.array(env.get_wrapper_attr("action_masks")(), bool)} if has_masks else {}
-            action = random_action(space, **masks) if rule is None else _fitted(rule(observation, **masks), space)
+            masks = {"action_masks": _masks_of(env)} if takes_masks else {}
+            action = _random_action(space, **masks) if rule is None else _fitted(rule(observation, **masks), space)
             observation, _, terminated, truncated, info = env.step(action)
             if terminated or truncated:
                 info = deepcopy(info)
@@ -98,7 +97,11 @@ def _play(config: Config, rule: Any, episodes: int, seed: int, around_reset: Res
     return played[:episodes]
 
 
-def random_action(space: spaces.Space[Any], action_masks: np.ndarray | None = None) -> Any:
+def _masks_of(env: Env) -> np.ndarray | None:
+    return np.array(env.get_wrapper_attr("action_masks")(), bool) if env.has_wrapper_attr("action_masks") else None
+
+
+def _random_action(space: spaces.Space[Any], action_masks: np.ndarray | None = None) -> Any:
     if action_masks is None:
         return space.sample()
     flags = action_masks.ravel().astype(np.int8)

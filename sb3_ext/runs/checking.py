@@ -9,8 +9,9 @@ from sb3_ext._errors import UsageError
 from sb3_ext.config import env_ids
 from sb3_ext.config.config import read_header
 from sb3_ext.config.imports import NotInstalledError
-from sb3_ext.config.loading import checked_config, entries_of, parse_values
+from sb3_ext.config.loading import checked_config, entries_of
 from sb3_ext.config.options import located
+from sb3_ext.config.overrides import parse_values
 from sb3_ext.config.registry import Algorithm, AlgorithmSource, find_algorithm
 from sb3_ext.config.yaml_io import Document, read_document
 from sb3_ext.runs.model_factory import check_buildable

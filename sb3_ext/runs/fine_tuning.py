@@ -37,10 +37,14 @@ def inherited_settings(agent: Agent, algorithm: Algorithm) -> dict[str, Any]:
     del entry["seed"]  # The same one would repeat the episodes that the model has seen.
     if entry["eval_freq"] == default_eval_freq(entry["n_timesteps"]):
         del entry["eval_freq"]
-    if "exploration_fraction" in options_for(algorithm.base):  # A fresh schedule of epsilon would act at random.
-        entry["exploration_initial_eps"] = float(agent.model.exploration_final_eps)
     known = {*Settings.model_fields, *options_for(algorithm)}
     return {name: value for name, value in entry.items() if name in known}
+
+
+def exploration_overrides(agent: Agent, algorithm: Algorithm) -> dict[str, Any]:
+    """A fresh schedule of epsilon would act at random. This goes on top of a config, which may spell that out."""
+    has_epsilon = "exploration_initial_eps" in options_for(algorithm)
+    return {"exploration_initial_eps": float(agent.model.exploration_final_eps)} if has_epsilon else {}
 
 
 def take_over(model: Any, config: Config, agent: Agent) -> None:

@@ -37,7 +37,8 @@ def space_difference(model: Any, env: VecEnv, *, ignores_bounds: bool = False) -
 
 def require_fitting_env(config: Config, model: Any, env: VecEnv) -> None:
     """An env that takes the bounds of its observations from its data has others when it is evaluated on other data."""
-    if difference := space_difference(model, env, ignores_bounds=bool(config.settings.eval_env_kwargs)):
+    is_its_env = config.built_the_model or bool(config.settings.eval_env_kwargs)
+    if difference := space_difference(model, env, ignores_bounds=is_its_env):
         raise UsageError(f"The model does not fit {config.env_id} as its config builds it: {difference}.")
 
 

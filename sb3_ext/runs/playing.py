@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from sb3_ext.runs.agent import Agent, as_agent
+from sb3_ext.runs.agent import Agent, AgentSource, as_agent
 from sb3_ext.runs.baselines import Baseline
 from sb3_ext.runs.evaluation import EVALUATION_SEED, evaluate_model
 from sb3_ext.runs.folder import file_for
@@ -12,7 +12,7 @@ from sb3_ext.runs.window import showing
 
 
 def evaluate(
-    run: str | Path | Agent,
+    run: AgentSource,
     episodes: int = 20,
     *,
     best: bool = False,
@@ -22,7 +22,7 @@ def evaluate(
     baseline: Baseline | None = None,
     **options: Any,
 ) -> Score:
-    """Score a run, a pulled folder or a zip. The arguments are ``Agent.load``'s and ``Agent.evaluate``'s."""
+    """Score a path, an agent or a model. The arguments are ``Agent.load``'s and ``Agent.evaluate``'s."""
     agent = as_agent(run, best=best, trust_remote_code=trust_remote_code, **options)
     return agent.evaluate(episodes, seed=seed, deterministic=deterministic, baseline=baseline)
 
@@ -49,7 +49,7 @@ def record_video(
 
 
 def enjoy(
-    run: str | Path | Agent,
+    run: AgentSource,
     episodes: int = 5,
     *,
     seed: int = EVALUATION_SEED,

@@ -21,6 +21,9 @@ def create(creator: Callable[..., Any], name: str, arguments: dict[str, Any]) ->
     limit = None if "max_episode_steps" in parameters else arguments.pop("max_episode_steps", None)
     render_mode = None if "render_mode" in parameters else arguments.pop("render_mode", None)
     _check_arguments(name, parameters, arguments, takes_any)
+    for key in (key for key in arguments.keys() & parameters.keys() if type(arguments[key]) is list):
+        if type(parameters[key].default) is tuple or "tuple" in str(parameters[key].annotation).lower():
+            arguments[key] = tuple(arguments[key])  # A config has only lists.
     env = creator(**arguments)
     if isinstance(env, gymnasium.vector.VectorEnv) or not hasattr(env, "step") or hasattr(env, "step_async"):
         raise UsageError(f"{name} must give one gymnasium.Env, and it gave a {type(env).__name__}.")

@@ -12,8 +12,9 @@ from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
 from sb3_ext import UsageError
-from sb3_ext.config.loading import checked_config, entries_of, load_config, parse_values
+from sb3_ext.config.loading import checked_config, entries_of, load_config
 from sb3_ext.config.options import as_arguments
+from sb3_ext.config.overrides import parse_values
 from sb3_ext.config.registry import find_algorithm
 from sb3_ext.config.yaml_io import read_document
 from sb3_ext.runs import check_config

@@ -6,6 +6,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import onnx
 import onnxruntime
@@ -19,7 +20,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize, unwrap_vec_normalize
 
 from sb3_ext import Agent, DoubleDQN, HuberSAC, UsageError, export_onnx, hub, runs
-from sb3_ext.deploy import exporting
+from sb3_ext.deploy import completeness, exporting
 from sb3_ext.functional.observations import named_parts
 from sb3_ext.runs.bundles.manifest import MANIFEST, with_checksum
 from sb3_ext.runs.bundles.spaces import parse_space
@@ -29,6 +30,7 @@ from tests.support.algorithms import Subject, assert_identical, linear_layers, w
 from tests.support.envs import IMAGE, MIXED, TORQUE, VECTOR, Noise, Restricted
 from tests.support.hub import REPO, push
 from tests.support.own import SMALL_SAC, STORE, Store
+from tests.support.registered import Scaled
 
 LARGE = spaces.Box(1e9, 1e9 + 50, (2,), np.float64)
 NAMES = spaces.Dict({"state": VECTOR, "action": spaces.Box(0, 9, (), np.int32), "arm.pos": LARGE})
@@ -184,6 +186,31 @@ def test_nothing_is_written_if_the_file_would_act_otherwise(extractor, message):
     with pytest.raises(UsageError, match=message):
         export_onnx(HuberSAC("MlpPolicy", "Pendulum-v1", seed=0, policy_kwargs=kwargs), "agent.onnx")
     assert [path.read_text() for path in Path().glob("*onnx*")] == ["earlier"]
+
+
+def test_a_model_is_not_exported_without_its_statistics(command, caplog):
+    env = VecNormalize(make_vec_env(Store))
+    sb3.A2C("MlpPolicy", env).learn(5).save("on-policy")
+    assert "--vec-normalize" in command("export on-policy.zip", status=2).err
+    run = runs.train("huber-sac", Store, overrides=SMALL_SAC | {"normalize": True}, timesteps=8)
+    with pytest.raises(UsageError, match="export the Agent"):
+        export_onnx(Agent.load(run).model, "agent.onnx")
+    assert not list(Path().glob("*.onnx"))
+    completeness.require_statistics(Agent.load("on-policy.zip", overrides=["normalize=false"]))
+    sb3.SAC("MlpPolicy", env).save("off-policy")
+    completeness.require_statistics(Agent.load("off-policy.zip"))
+    assert "does not tell whether it had one" in caplog.text
+
+
+@pytest.mark.filterwarnings("ignore:.*precision lowered")
+def test_the_wrappers_that_stay_outside_the_file_are_named(caplog):
+    calls = [{"gymnasium.wrappers.RescaleAction": {"min_action": -1.0, "max_action": 1.0}}, {Scaled: {"by": 2}}]
+    run = runs.train("a2c", Store, overrides={"env_wrapper": calls}, timesteps=5)
+    metadata = onnxruntime.InferenceSession(export_onnx(run, "agent.onnx")).get_modelmeta().custom_metadata_map
+    assert json.loads(metadata["env_wrappers"]) == ["RescaleAction"]
+    assert "does not hold the env's wrappers RescaleAction." in caplog.text
+    with pytest.raises(UsageError, match="NormalizeObservation cannot be exported"):
+        export_onnx(sb3.A2C("MlpPolicy", gym.wrappers.NormalizeObservation(Store())), "other.onnx")
 
 
 def test_a_small_difference_is_refused_and_a_tie_is_not():

@@ -49,14 +49,34 @@ def test_episodes_begin_alike_however_long_the_earlier_ones_were(baseline, caplo
     assert not caplog.text
 
 
-def test_there_is_a_notice_if_they_cannot(caplog):
-    class Ending(Counter):
-        def step(self, action):
-            return *super().step(action)[:2], action == 1, self.count % 5 == 0, {}
+class Reading(Counter):
+    """Goes on through its data from one episode to the next."""
 
-    model = DualClipPPO("MlpPolicy", Ending(spaces.Discrete(2)), seed=0)
+    def __init__(self):
+        super().__init__(spaces.Discrete(2))
+
+    def step(self, action):
+        return *super().step(action)[:2], action == 1, self.count % 5 == 0, {}
+
+
+class Streaming(Reading):
+    def __init__(self):
+        super().__init__()
+        self.stream = (np.float32([number]) for number in range(99))
+
+    def reset(self, **kwargs):
+        return next(self.stream), {}
+
+    def step(self, action):
+        return next(self.stream), *super().step(action)[1:]
+
+
+def test_what_an_env_carries_over_is_put_back_or_there_is_a_notice(caplog):
+    model = DualClipPPO("MlpPolicy", Reading(), seed=0)
     model.policy.action_net.bias.detach()[0] = 9
-    Agent(model, env=lambda: Ending(spaces.Discrete(2))).evaluate(3, baseline=lambda _: 1)
+    assert Agent(model).evaluate(3, baseline=lambda _, action_masks: 1).baseline.returns == (1, 6, 11)
+    assert not caplog.text
+    Agent(model, env=Streaming).evaluate(3, baseline=lambda _: 1)
     assert "2 of the baseline's 3 episodes began otherwise" in caplog.text
 
 

@@ -51,7 +51,8 @@ def test_every_algorithm_brings_its_weights_optimisers_and_statistics(algorithm)
 def test_it_brings_the_config_and_starts_a_fresh_schedule(command):
     overrides = SMALL_PPO | {"learning_rate": "lin_0.01", "gamma": 0.5, "n_timesteps": 64}
     train("dual-clip-ppo", timesteps=None, overrides=overrides, env_kwargs={"length": 3, "prices": np.ones(9)})
-    command(f"train dual-clip-ppo {STORE} --from run --set env_kwargs.length=5 --device cpu --out more")
+    Path("longer.yml").write_text("env_kwargs: {length: 5}")
+    command(f"train dual-clip-ppo {STORE} --from run --config longer.yml --device cpu --out more")
     rates = [column(f"{name}/progress.csv", "train/learning_rate") for name in ("run", "more")]
     assert rates[0] == rates[1] == pytest.approx([0.0075, 0.005, 0.0025, 0])
     agent, record = Agent.load("more"), json.loads(Path("more/run.json").read_text())
@@ -74,7 +75,7 @@ def test_the_policy_fills_the_buffer_and_updates_still_wait(algo, env):
     config |= {"exploration_final_eps": 0, "exploration_fraction": 1} if "dqn" in algo else {}
     agent = Agent.load(train(algo, env, timesteps=2, config=config))
     linear_layers(agent.model.q_net if "dqn" in algo else agent.model.actor)[-1].weight.detach().zero_()
-    train(algo, env, "more", 48, trained_agent=agent, overrides={"callback": Watching})
+    train(algo, env, "more", 48, trained_agent=agent, config="run/config.yml", overrides={"callback": Watching})
     assert len(set(Watching.seen[:41])) == 1
     assert Watching.seen[-1][1] == 7
 

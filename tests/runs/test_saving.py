@@ -83,8 +83,20 @@ def test_arguments_that_cannot_be_read_back_are_asked_for(caplog):
         Agent(HuberSAC("MlpPolicy", Scaling()))
     with pytest.raises(UsageError, match=r"size of Forgetful cannot be read back.*env_kwargs="):
         Agent(HuberSAC("MlpPolicy", Forgetful(3)))
+    with pytest.raises(UsageError, match="would get its argument prices as a list"):
+        Agent(HuberSAC("MlpPolicy", Store((1.0,) * 9)))
     assert Agent(HuberSAC("MlpPolicy", Keeping(3))).evaluate(1).lengths == (3,)
     assert "the defaults of speed, which it does not keep" in caplog.text
+
+
+class Swinging(gym.Wrapper):
+    def __init__(self):
+        super().__init__(gym.make("Pendulum-v1", max_episode_steps=3))
+
+
+def test_a_model_is_evaluated_in_what_recommended_made_its_envs_from():
+    assert runs.evaluate(HuberSAC.recommended(Swinging), 1).lengths == (3,)
+    assert runs.evaluate(HuberSAC.recommended(lambda: Forgetful(2)), 1).lengths == (2,)
 
 
 def test_a_subclass_and_options_that_no_config_holds_are_saved(caplog):
@@ -124,6 +136,17 @@ def test_a_zip_is_given_its_statistics_and_its_frames(command):
     assert actions_of(agent) == actions_of(Agent.load("model", env=env)) == actions_in(model, env)
 
 
+def test_a_zip_of_a_subclass_with_its_own_predict_needs_that_class():
+    class Idle(HuberSAC):
+        def predict(self, *args, **kwargs):
+            return np.zeros((1, 1), np.float32), None
+
+    Idle("MlpPolicy", Store()).save("model")
+    with pytest.raises(UsageError, match=r"its own predict.*classes="):
+        Agent.load("model.zip")
+    assert type(Agent.load("model.zip", classes=[Idle]).model) is Idle
+
+
 def test_a_zip_of_maskable_ppo_is_given_its_masks():
     MaskablePPO("MlpPolicy", Masked()).save("model")
     assert runs.evaluate("model.zip", 1, env=Masked).lengths == (5,)
@@ -145,6 +168,7 @@ def test_a_runs_zip_acts_the_same_inside_the_run_and_out_of_it():
     [
         ("evaluate notes.zip", "notes.zip is damaged"),
         ("evaluate absent/model.zip", "There is no file absent/model.zip"),
+        ("export model.zip --env tests.support.own:Stor", "Did you mean 'Store'"),
         ("evaluate model.zip --best", "no best one"),
         ("evaluate model.zip --env CartPole-v1", "its action space is Discrete"),
         ("evaluate model.zip --vec-normalize notes.zip", "Cannot read notes.zip"),

@@ -194,6 +194,25 @@ def test_eval_env_kwargs_are_for_every_evaluation_and_nothing_else(command):
     assert "gamma cannot be set for a trained model" in command("evaluate run --set gamma=0.5", status=2).err
 
 
+def in_market(market, cell=(0, 0)):
+    assert type(cell) is tuple
+    return Store(length=market["hours"] + market["extra"])
+
+
+def test_an_argument_that_is_given_later_is_neither_hidden_nor_hides_the_held_out_data():
+    env = partial(in_market, market={"hours": 2, "extra": 1}, cell=[1, 0])
+    run = train(env, overrides=SMALL_PPO | {"eval_env_kwargs.market.hours": 5})
+    for options, length in [
+        ({}, 6),
+        ({"env": env}, 6),
+        ({"overrides": ["env_kwargs.market.extra=3"]}, 8),
+        ({"overrides": ["env_kwargs={market: {hours: 9, extra: 0}}"]}, 9),
+        ({"env_kwargs": {"market": {"hours": 1, "extra": 0}}}, 1),
+    ]:
+        assert runs.evaluate(run, 1, **options).lengths == (length,), options
+    assert "cell" not in Agent.load(run, env_kwargs={"cell": (2, 2)})._config.settings.eval_env_kwargs
+
+
 def test_other_data_may_give_observations_other_bounds():
     def bounded(prices):
         (env := Store(prices)).observation_space = gym.spaces.Box(0, prices.max() + 9, (2,))

@@ -5,7 +5,7 @@ import tempfile
 import torch
 
 import sb3_ext.cli
-import sb3_ext.runs.training
+import sb3_ext.runs.launching
 import sb3_ext.tuning.sweeps.runner
 from tests.support.algorithms import SUBJECTS
 

@@ -76,12 +76,13 @@ def test_a_misspelt_metric_is_refused_before_there_is_a_study(command):
     assert not Path("study.db").exists()
 
 
-def test_a_space_may_be_a_dict_and_a_study_goes_on_with_a_new_lambda():
+def test_a_space_may_be_a_dict_and_a_study_goes_on_with_a_new_lambda(caplog):
     space = {"gamma": FloatDistribution(0.5, 0.6), "ent_coef": {"low": 0.0, "high": np.float32(0.5)}}
     space |= {"policy_kwargs": {"activation_fn": (nn.ReLU, nn.ELU)}, "env_kwargs.length": np.arange(2, 4)}
     tune(lambda length=4: Store(length=length), space=space)
     study = tune(lambda length=4: Store(length=length), 3, space=space)
     assert [trial.state.name for trial in study.trials] == ["COMPLETE"] * 3
+    assert caplog.text.count("cannot be compared with its earlier one") == 1
     assert 0.5 <= study.trials[2].params["gamma"] <= 0.6
     assert tuning.search_space("dual-clip-ppo", space=space) == study.trials[2].distributions
     assert runs.train("dual-clip-ppo", lambda length=4: Store(length=length), config="best.yml").exists()

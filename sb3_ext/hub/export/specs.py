@@ -77,6 +77,8 @@ def from_parts(
 ) -> AgentSpec:
     algorithm = _published_algorithm(type(model))
     entry, schedules = describe_model(model, algorithm, serializer)
+    for name, values in schedules.items():
+        logger.warning("The schedule of %s is kept as %d points; config.yml has it linear.", name, len(values))
     return AgentSpec(model, algorithm, env_id, entry | env_entry, schedules, statistics, serializer.classes)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from sb3_ext._errors import UsageError
 from sb3_ext.config.arrays import with_loaded_arrays
+from sb3_ext.runs import user_envs
 from sb3_ext.runs.live.serializing import Serializer
 
 _ADVICE = "Use Agent(model, env_kwargs={...}) to give the arguments, or env= to give a factory."
@@ -31,9 +32,11 @@ def constructor_arguments(env: Any, serializer: Serializer) -> dict[str, Any]:
         arguments: dict[str, Any] = serializer.serialize(changed, "env_kwargs")
     except UsageError as error:
         raise UsageError(f"{error} {_ADVICE}") from None
-    with closing(type(env)(**with_loaded_arrays(arguments))) as copy:
+    with closing(user_envs.create(type(env), name, with_loaded_arrays(arguments))) as copy:
         again = _attributes(copy, changed)
         for key in arguments:
+            if type(changed[key]) is tuple and type(again.get(key)) is list:
+                raise UsageError(f"{name} would get its argument {key} as a list. Annotate that as a tuple. {_ADVICE}")
             if serializer.serialize({key: again.get(key)}, "env_kwargs") != {key: arguments[key]}:
                 raise UsageError(f"{name} changes its argument {key} before it keeps it, so that is lost. {_ADVICE}")
     parts = [f"{', '.join(arguments)} from its attributes"] * bool(arguments)

@@ -39,13 +39,22 @@ def env_config(
     config = checked_config(find_algorithm(type(model)), env_id, Document(entry, "The model's env"))
     options = {name: getattr(model, name) for name in ("gamma", "use_action_masks") if hasattr(model, name)}
     space = None if outer is None else outer.unwrapped.observation_space
-    return replace(config, options=options, env_observation_space=space, env_refusal=refusal, built_the_model=False)
+    return replace(
+        config,
+        options=options,
+        env_observation_space=space,
+        env_refusal=refusal,
+        built_the_model=False,
+        knows_normalization=outer is not None,
+    )
 
 
 def with_model_options(config: Config, model: Any) -> Config:
     """Return the config of an env, together with the options that the model has now."""
     algorithm = find_algorithm(type(model))
-    entry, _ = describe_model(model, algorithm, Serializer(is_for_this_machine=True))
+    entry, schedules = describe_model(model, algorithm, Serializer(is_for_this_machine=True))
+    for name in schedules:
+        logger.warning("A config cannot hold the schedule of %s, and has %s in its place.", name, entry[name])
     if isinstance(demonstrations := getattr(model, "demonstrations", None), str):
         entry["demonstrations"] = demonstrations
     entry |= config.settings.model_dump(include=set(ENV_SETTINGS))

@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -19,7 +19,7 @@ from sb3_ext._errors import UsageError
 from sb3_ext.config import env_ids
 from sb3_ext.config.env_ids import EnvSource
 from sb3_ext.config.settings import Normalize
-from sb3_ext.config.user_code import is_local
+from sb3_ext.config.user_code import is_from_script
 from sb3_ext.features.info_masks import InfoMasks
 from sb3_ext.runs.bundles.allowlist import ENV_PACKAGES
 from sb3_ext.runs.environments import Env
@@ -47,38 +47,41 @@ def describe_env(
     """
     entry = describe_vec_wrappers(outer, serializer)
     if inner is None:
-        inner = _first_env(outer)
-        if isinstance(inner, EnvSpec):
-            with closing(gymnasium.make(inner)) as copy:
-                return describe_env(outer, copy, serializer, env_kwargs)
+        return _describe_own_envs(outer, serializer, env_kwargs)
     given = {} if env_kwargs is None else serializer.serialize(env_kwargs, "env_kwargs")
     if not isinstance(inner, gymnasium.Env):
         name, bound = env_ids.named_env(inner)
+        found = env_ids.find_env(name)
         kwargs = {key.removeprefix("env_kwargs."): value for key, value in bound.items()}
         kwargs = serializer.serialize(kwargs, "env_kwargs") | given
-        return name if ":" in name else _published_id(env_ids.find_env(name)), entry | {"env_kwargs": kwargs}
+        return name if ":" in name else _published_id(found), entry | {"env_kwargs": kwargs}
     if inner.unwrapped.spec is None:
         kwargs = constructor_arguments(inner.unwrapped, serializer) if env_kwargs is None else given
-        calls = _describe_wrappers(_active_wrappers(inner), serializer)
+        calls = _describe_wrappers(active_wrappers(inner), serializer)
         return env_ids.named_env(type(inner.unwrapped))[0], entry | {"env_kwargs": kwargs, "env_wrapper": calls}
     spec = env_ids.find_env(inner.unwrapped.spec.id)
     entry |= _describe_single_env(inner, spec, serializer)
     return _published_id(spec), entry | {"env_kwargs": entry["env_kwargs"] | given}
 
 
-def _first_env(outer: vec_env.VecEnv | None) -> Any:
-    """Return one of the envs, or what it was made from."""
+def _describe_own_envs(
+    outer: vec_env.VecEnv | None, serializer: Serializer, env_kwargs: Mapping[str, Any] | None
+) -> tuple[str, dict[str, Any]]:
     if outer is None:
         raise UsageError(
             "This model has no env. If it is an Agent's, push the Agent, which has its normalisation. "
             "Else pass env=: an id, a class, or an env that is wrapped as it was in training."
         )
     if not isinstance(base := outer.unwrapped, vec_env.DummyVecEnv):
-        return _remote_spec(base)
-    source, first = getattr(base, "made_from", None), base.envs[0]
-    # A lambda would mean nothing to a later process, but the class of the env that it made does.
-    is_named = source is not None and first.unwrapped.spec is None and not is_local(env_ids.named_env(source)[0])
-    return source if is_named else first
+        with closing(gymnasium.make(_remote_spec(base))) as copy:
+            return describe_env(outer, copy, serializer, env_kwargs)
+    if not callable(source := getattr(base, "made_from", None)):
+        return describe_env(outer, base.envs[0], serializer, env_kwargs)
+    # A script's factory would mean nothing to a later process, but the class of the env that it made may.
+    if not isinstance(source, type) and is_from_script(env_ids.named_env(source)[0]):
+        with suppress(UsageError):
+            return describe_env(outer, base.envs[0], serializer, env_kwargs)
+    return describe_env(outer, source, serializer, env_kwargs)
 
 
 def _published_id(spec: EnvSpec) -> str:
@@ -105,7 +108,7 @@ def _remote_spec(remote: vec_env.VecEnv) -> EnvSpec:
     return replace(spec, additional_wrappers=added)
 
 
-def _active_wrappers(env: Env | vec_env.VecEnv) -> list[Any]:
+def active_wrappers(env: Env | vec_env.VecEnv) -> list[Any]:
     """List the wrappers that change what the agent sees or does, innermost first."""
     layers = []
     while isinstance(env, gymnasium.Wrapper | vec_env.VecEnvWrapper):
@@ -121,8 +124,8 @@ def _describe_single_env(env: Env, spec: EnvSpec, serializer: Serializer) -> dic
         key: each for key, each in given if key != "render_mode" and not _is_same(each, spec.kwargs.get(key, ...))
     }
     with closing(gymnasium.make(spec, max_episode_steps=-1, **kwargs)) as fresh:
-        built_in = len(_active_wrappers(fresh))
-    layers = _active_wrappers(env)
+        built_in = len(active_wrappers(fresh))
+    layers = active_wrappers(env)
     time_limit = next((each for each in layers[: built_in + 1] if type(each) is wrappers.TimeLimit), None)
     if (limit := time_limit and time_limit._max_episode_steps) != spec.max_episode_steps:
         kwargs["max_episode_steps"] = limit or -1
@@ -171,7 +174,7 @@ def normalize_arguments(normalizer: vec_env.VecNormalize) -> dict[str, Any]:
 def describe_vec_wrappers(env: vec_env.VecEnv | None, serializer: Serializer) -> dict[str, Any]:
     if env is None:
         return {}
-    layers = _active_wrappers(env)
+    layers = active_wrappers(env)
     entry: dict[str, Any] = {}
     # A config has keys of its own for these three wrappers, if they are the outermost and in this order.
     if layers and type(layers[-1]) is vec_env.VecTransposeImage and not layers[-1].skip:

@@ -39,7 +39,6 @@ def describe_model(model: Any, algorithm: Algorithm, serializer: Serializer) -> 
             value = values[0] if len(set(values)) == 1 else f"lin_{values[0]:.12g}_{values[-1]:.12g}"
             if not np.allclose(values, np.linspace(values[0], values[-1], len(values)), 0, 1e-9 * max(values)):
                 schedules[name] = values
-                logger.warning("The schedule of %s is kept as %d points; config.yml has it linear.", name, len(values))
         entry[name] = value
     return {name: serializer.serialize(value, name) for name, value in entry.items()}, schedules
 

@@ -61,7 +61,7 @@ def run_trial(
             queue.attach(number)
             with sending_heartbeats(queue.database, trial._trial_id):
                 # These import torch, which takes seconds, so they wait until a signal would requeue the trial.
-                from sb3_ext.config.loading import keyword_overrides
+                from sb3_ext.config.overrides import keyword_overrides
                 from sb3_ext.tuning.search.request import Problem, SearchOptions
                 from sb3_ext.tuning.search.search_plan import SearchPlan
                 from sb3_ext.tuning.workers import objective, progress, worker

@@ -11,7 +11,8 @@ from optuna.distributions import distribution_to_json
 from sb3_ext._errors import OptionError, UsageError
 from sb3_ext._options import COUNT, Choice, check_values
 from sb3_ext.config.env_ids import EnvSource
-from sb3_ext.config.loading import ConfigSource, Overrides, load_config
+from sb3_ext.config.loading import ConfigSource, load_config
+from sb3_ext.config.overrides import Overrides
 from sb3_ext.config.registry import AlgorithmSource
 from sb3_ext.runs.baselines import score_baseline
 from sb3_ext.runs.recommended import with_task_values

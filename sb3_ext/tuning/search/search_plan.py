@@ -1,5 +1,6 @@
 """The plan of a search: first the baseline, which is the unchanged config, and then the sampler's trials."""
 
+import logging
 import secrets
 from copy import copy
 from typing import Any
@@ -8,6 +9,7 @@ from optuna.pruners import BasePruner
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from sb3_ext._errors import UsageError, suggestion
+from sb3_ext.config.user_code import is_local
 from sb3_ext.tuning.paths import runs_folder, study_folder
 from sb3_ext.tuning.search import seeds
 from sb3_ext.tuning.search.request import Problem, SearchOptions
@@ -18,6 +20,8 @@ from sb3_ext.tuning.study import trial_attrs
 from sb3_ext.tuning.study.definition import ensure_definition
 from sb3_ext.tuning.study.trial_queue import TrialQueue
 from sb3_ext.tuning.workers.plan import Job, Plan
+
+logger = logging.getLogger("sb3_ext")
 
 
 def _priority(trial: FrozenTrial) -> tuple[bool, bool]:
@@ -34,6 +38,12 @@ class SearchPlan(Plan):
         # `best` finds the config's arrays in the trials' runs.
         changes = options.strategies | ({"runs": str(runs_folder(options.out))} if problem.base.arrays() else {})
         self._definition = ensure_definition(queue, problem.study_definition(options), defaults, changes)
+        if (env := problem.base.env_id) != self._definition["env"] and is_local(env):
+            logger.warning(
+                "The study %r goes on with a factory that cannot be compared with its earlier one. If that made "
+                "another env, use another study_name.",
+                queue.study.study_name,
+            )
         super().__init__(queue.trials_with_retries())
         self._base, self._space, self._metric, self.total = problem.base, problem.space, problem.metric, total
         self._sampler = ParamSampler(self._definition["sampler"], self._space.distributions)

@@ -9,7 +9,8 @@ import optuna
 
 from sb3_ext._options import COUNT, check_values
 from sb3_ext.config.env_ids import EnvSource, without_module
-from sb3_ext.config.loading import ConfigSource, Overrides, keyword_overrides
+from sb3_ext.config.loading import ConfigSource
+from sb3_ext.config.overrides import Overrides, keyword_overrides
 from sb3_ext.config.registry import AlgorithmSource
 from sb3_ext.tuning.arguments import taking_numpy_scalars
 from sb3_ext.tuning.search.best import write_best_config

@@ -1,21 +1,22 @@
 """``vec_env: subprocess`` against ``dummy``, as whole commands: ``python -m benchmarks.slow_envs``."""
 
+import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 from benchmarks.plants import Battery
-from benchmarks.tables import Rows, print_table, ratio
+from benchmarks.tables import Rows, print_table
 
-_ROUNDS, _STEP_SECONDS = 2, 0.005
+_STEP_SECONDS = 0.005
 _CASES = {
-    "`dual-clip-ppo`, 8 envs": "dual-clip-ppo --timesteps 12288",
-    "`huber-sac`, 4 envs": "huber-sac --timesteps 12000",
-    "`huber-sac`, 2 envs, no evaluations": "huber-sac --timesteps 12000 --set n_envs=2 --set eval_freq=0",
+    "`train dual-clip-ppo`, 8 envs": "train dual-clip-ppo",
+    "`train huber-sac`, 4 envs": "train huber-sac",
+    "`train huber-sac`, 2 envs, no evaluations": "train huber-sac --set n_envs=2 --set eval_freq=0",
+    "`tune huber-sac`, 4 envs, one trial": "tune huber-sac --trials 1",
 }
 
 
@@ -30,21 +31,21 @@ class SlowBattery(Battery):
 
 
 def _seconds(arguments: str, kind: str) -> float:
-    algo, *options = arguments.split()
+    verb, algo, *options = arguments.split()
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "sb3_ext", "train", algo, "benchmarks.slow_envs:SlowBattery", "--recommended"]
-        command += [*options, "--seed", "0", "--set", f"vec_env={kind}", "--out", str(Path(folder, "run"))]
+        command = [sys.executable, "-m", "sb3_ext", verb, algo, "benchmarks.slow_envs:SlowBattery", "--recommended"]
+        command += [*options, "--timesteps", "20000", "--seed", "0", "--set", f"vec_env={kind}"]
         start = time.perf_counter()
-        subprocess.run(command, check=True, capture_output=True, cwd=Path(__file__).parents[1])
+        subprocess.run(command, check=True, capture_output=True, cwd=folder, env=environment)
         return time.perf_counter() - start
 
 
 def _rows() -> Rows:
-    yield ["`train --recommended`", "`dummy`, s", "`subprocess`, s", "Ratio"]
+    yield ["Command", "`dummy`, s", "`subprocess`, s", "Ratio"]
     for name, arguments in _CASES.items():
-        rounds = [[_seconds(arguments, kind) for kind in ("dummy", "subprocess")] for _ in range(_ROUNDS)]
-        dummy, in_processes = map(list, zip(*rounds, strict=True))
-        yield [name, f"{median(dummy):.0f}", f"{median(in_processes):.0f}", ratio(dummy, in_processes)]
+        dummy, in_processes = (_seconds(arguments, kind) for kind in ("dummy", "subprocess"))
+        yield [name, f"{dummy:.0f}", f"{in_processes:.0f}", f"{dummy / in_processes:.2f}"]
 
 
 if __name__ == "__main__":

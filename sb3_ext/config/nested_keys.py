@@ -19,8 +19,8 @@ def dotted(keys: Keys) -> str:
     return ".".join(map(str, keys))
 
 
-def flatten(mapping: dict[Any, Any]) -> dict[str, Any]:
-    return {dotted(keys): value for keys, value in leaves(mapping)}
+def flatten(mapping: dict[Any, Any], leaf_keys: Collection[str] = ()) -> dict[str, Any]:
+    return {dotted(keys): value for keys, value in leaves(mapping, leaf_keys)}
 
 
 def is_within(name: str, outer: str) -> bool:

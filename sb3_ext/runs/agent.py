@@ -84,6 +84,7 @@ class Agent:
         trust_remote_code: bool = False,
         env: LiveEnv | None = None,
         env_kwargs: Mapping[str, Any] | None = None,
+        eval_env_kwargs: Mapping[str, Any] | None = None,
         overrides: Overrides = (),
         vec_normalize: str | Path | None = None,
     ) -> "Agent":
@@ -98,13 +99,14 @@ class Agent:
         :param env: an id, a class or a factory, if the file names no env or one that cannot be found here. For a zip,
             it may also be an env or a ``VecEnv`` that is wrapped as in training.
         :param env_kwargs: arguments of the env, on top of the stored ones
+        :param eval_env_kwargs: likewise, for evaluations alone
         :param overrides: changes to the env's settings, such as ``{"frame_stack": 4}``
         :param vec_normalize: for a zip, the file that ``VecNormalize.save`` wrote
         """
         trust, path = Trust(classes, trust_remote_code), Path(folder)
         agent = cls(*open_agent(path, best=best, device=device, trust=trust, env=env, vec_normalize=vec_normalize))
         agent._source = str(folder)
-        agent._override(overrides, keyword_overrides(env_kwargs=env_kwargs))
+        agent._override(overrides, keyword_overrides(env_kwargs=env_kwargs, eval_env_kwargs=eval_env_kwargs))
         return agent
 
     def _override(self, *overrides: Overrides, is_for_training: bool = False) -> None:

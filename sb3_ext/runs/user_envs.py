@@ -10,6 +10,7 @@ from gymnasium.wrappers import TimeLimit
 from stable_baselines3.common.env_util import _patch_env  # type: ignore[attr-defined]
 
 from sb3_ext._errors import UsageError, suggestion
+from sb3_ext.config.arrays import REFERENCE
 
 _made = WeakValueDictionary[int, Any]()
 
@@ -44,4 +45,7 @@ def _check_arguments(
     for key, each in parameters.items():
         is_required = each.default is each.empty and each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
         if is_required and key not in arguments:
-            raise UsageError(f"{name} needs the argument {key!r}. Give it in env_kwargs.")
+            raise UsageError(
+                f"{name} needs the argument {key!r}. Give it with --set env_kwargs.{key}=VALUE, or for an array "
+                f"--set env_kwargs.{key}.{REFERENCE}=FILE.npy; from Python, in env_kwargs=."
+            )

@@ -109,7 +109,7 @@ def test_a_model_of_format_2_acts_as_it_did_and_keeps_its_statistics(name):
 def test_what_was_stored_of_an_own_env_opens_whole():
     """It has a run, a config, a study and a bundle of format 2, and an ONNX file of format 1."""
     shutil.copytree(ROOT / "tests/stored/own-env", ".", dirs_exist_ok=True)
-    stored = json.loads(Path("facts.json").read_text())
+    stored = json.loads(Path("actions.json").read_text())
     observations, session = np.float32(stored["observations"]), onnxruntime.InferenceSession("agent.onnx")
     assert same(session.run(None, {"observation": observations})[0].ravel().tolist(), stored["actions"])
     for folder in ("run", "bundle"):

@@ -25,8 +25,10 @@ def test_they_stay_at_home(make, caplog):
     assert not any(PRICES[:2].tobytes() in each or b"1234.5678" in each for each in files.values())
     assert "--include-arrays" in caplog.text
     assert b"which is not published" in files["README.md"]
+    assert b"--set env_kwargs.prices.__npy__=YOUR_FILE.npy" in files["README.md"]
     with pytest.raises(UsageError, match=r"published without the array '(eval_)?env_kwargs.prices'"):
         Agent.load("bundle", env=Store).evaluate(1)
+    assert runs.evaluate("bundle", 1, env=Store, eval_env_kwargs={"prices": PRICES}).episodes == 1
     assert Agent.load("bundle", classes=[Store], env_kwargs={"prices": PRICES}).evaluate(1).episodes == 1
 
 

@@ -37,7 +37,7 @@ def test_trials_are_scored_on_other_data_and_the_best_config_brings_its_arrays(c
         if not index:
             shutil.rmtree("elsewhere")
     assert "Give --runs" in command("best", status=2).err
-    with pytest.raises(UsageError, match=r"in its config, env_kwargs.prices"):
+    with pytest.raises(UsageError, match=r'in its config, env_kwargs.prices is \{"__npy__": "prices-'):
         tune(**DATA | {"env_kwargs": {"prices": TRAINING + 1}})
 
 
@@ -74,6 +74,12 @@ def test_a_misspelt_metric_is_refused_before_there_is_a_study(command):
     assert "Did you mean 'start'" in command(f"tune dual-clip-ppo {STORE} --metric -strat", status=2).err
     assert "Its numbers are: is_success, start" in command(f"tune dual-clip-ppo {STORE} --metric note", status=2).err
     assert not Path("study.db").exists()
+
+
+def test_a_study_whose_trials_all_failed_takes_the_corrected_terms():
+    with pytest.raises(tuning.TrialsFailedError):
+        tune(env_kwargs={"prices": "p"})
+    assert [trial.state.name for trial in tune(trials=1, **DATA).trials] == ["FAIL"] * 3 + ["COMPLETE"]
 
 
 def test_a_space_may_be_a_dict_and_a_study_goes_on_with_a_new_lambda(caplog):

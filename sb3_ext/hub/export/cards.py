@@ -15,6 +15,7 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from sb3_ext._errors import UsageError, suggestion
 from sb3_ext._markdown import escaped
+from sb3_ext.config.arrays import REFERENCE
 from sb3_ext.config.catalogue import shipped_folder
 from sb3_ext.config.env_ids import without_module
 from sb3_ext.config.yaml_io import parse_document, to_yaml
@@ -126,7 +127,9 @@ def card_variables(
     """Compute the template's variables. ``folder`` must already hold the video, the curve and the zip, if any."""
     manifest, config = bundle.manifest, bundle.agent._config
     needs = Trust().disallowed_needs(config, manifest.numbers_per_step)
-    needs += [f"the data of {key}, which is not published" for key in config.arrays() if not has_arrays]
+    withheld = [] if has_arrays else list(config.arrays())
+    needs += [f"the data of {key}, which is not published" for key in withheld]
+    data = [word for key in withheld for word in ("--set", f"{key}.{REFERENCE}=YOUR_FILE.npy")]
     flags, keywords = [], ""
     if branch != "main":
         flags, keywords = ["--revision", branch], f", revision={json.dumps(branch)}"
@@ -152,8 +155,8 @@ def card_variables(
         "video_url": _file_url(repo_id, branch, VIDEO) if (folder / VIDEO).exists() else None,
         "hyperparameters": _code_block("yaml", to_yaml(hyperparameters)),
         "use_commands": _commands(
-            ["evaluate", repo_id, *flags, "--episodes", str(results["episodes"]), *sampling],
-            *[["video", repo_id, *flags, *sampling]] * (folder / VIDEO).exists(),
+            ["evaluate", repo_id, *flags, "--episodes", str(results["episodes"]), *sampling, *data],
+            *[["video", repo_id, *flags, *sampling, *data]] * (folder / VIDEO).exists(),
         ),
         "use_python": _code_block(
             "python",
@@ -165,7 +168,7 @@ def card_variables(
         ),
         "train_commands": _commands(
             ["pull", repo_id, *flags, *for_callbacks, "--out", name],
-            ["train", algorithm.name, config.env_id, "--config", f"{name}/{CONFIG}", *demonstrations],
+            ["train", algorithm.name, config.env_id, "--config", f"{name}/{CONFIG}", *demonstrations, *data],
         ),
     }
 

@@ -11,7 +11,7 @@ from sb3_ext.config.arrays import with_loaded_arrays
 from sb3_ext.runs import user_envs
 from sb3_ext.runs.live.serializing import Serializer
 
-_ADVICE = "Use Agent(model, env_kwargs={...}) to give the arguments, or env= to give a factory."
+_ADVICE = "To give the arguments yourself, use Agent(model, env_kwargs={...}), or pass a factory as env=."
 
 logger = logging.getLogger("sb3_ext")
 
@@ -42,7 +42,7 @@ def constructor_arguments(env: Any, serializer: Serializer) -> dict[str, Any]:
     parts = [f"{', '.join(arguments)} from its attributes"] * bool(arguments)
     parts += [f"the defaults of {', '.join(each.name for each in unread)}, which it does not keep"] * bool(unread)
     if parts:
-        logger.warning("%s will be made with %s. If that is wrong: %s", name, ", and ".join(parts), _ADVICE)
+        logger.warning("%s will be made with %s. %s", name, ", and ".join(parts), _ADVICE)
     return arguments
 
 

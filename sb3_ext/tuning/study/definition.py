@@ -7,10 +7,12 @@ from typing import Any, Literal
 
 import optuna
 from optuna.study import StudyDirection
+from optuna.trial import TrialState
 from pydantic import NonNegativeInt, PositiveInt
 
 from sb3_ext._errors import UsageError, require_known_format, suggestion
 from sb3_ext._options import later_defaults
+from sb3_ext.config.arrays import REFERENCE
 from sb3_ext.config.config import HEADER, read_header
 from sb3_ext.config.nested_keys import flatten
 from sb3_ext.config.settings import LATER_SETTINGS
@@ -123,7 +125,10 @@ def ensure_definition(
         if (stored := definition_of(study)) is None and study.get_trials(deepcopy=False, states=COUNTED):
             raise UsageError(f"The study {name} holds results that sb3-ext did not score. Choose another --study-name.")
         if stored is not None and (changed := next(_differences(stored, required), None)):
-            raise UsageError(f"The study {name} has other terms: {changed}. Use those, or another --study-name.")
+            # A study in which every trial failed has nothing to compare, and its terms may be the very cause.
+            if {trial.state for trial in study.get_trials(deepcopy=False)} != {TrialState.FAIL}:
+                raise UsageError(f"The study {name} has other terms: {changed}. Use those, or another --study-name.")
+            stored = None
         given = {key: value for key, value in required.items() if value is not None}
         version = FORMAT_VERSION if "metric" in given else 1
         definition = {**(stored or {"format": version, **defaults, **given}), **changes}
@@ -155,7 +160,7 @@ def config_differences(then: str, now: str) -> list[str]:
 
         old = later_defaults(options_for(read_header(parse_document(now, "A config"))[0].base)) | old  # type: ignore[index]
     shared = [name for name in old if name in new and name not in _MAY_DIFFER_BY_MACHINE]
-    values = (flatten({name: each[name] for name in shared}) for each in (old, new))
+    values = (flatten({name: each[name] for name in shared}, [REFERENCE]) for each in (old, new))
     return list(_changes(*({name: value for name, value in each.items() if value != {}} for each in values)))
 
 

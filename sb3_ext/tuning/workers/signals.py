@@ -27,9 +27,27 @@ def stop_main_thread() -> None:
 
 
 @contextmanager
+def _repeating_lost_exits() -> Iterator[None]:
+    """Python prints and drops an exception that a signal raises within a finaliser, as during garbage collection."""
+    earlier = sys.unraisablehook
+
+    def hook(unraisable: "sys.UnraisableHookArgs") -> None:
+        if isinstance(unraisable.exc_value, SystemExit):
+            threading.Timer(0.05, stop_main_thread).start()
+        else:
+            earlier(unraisable)
+
+    sys.unraisablehook = hook
+    try:
+        yield
+    finally:
+        sys.unraisablehook = earlier
+
+
+@contextmanager
 def requeue_on_exit(queue: TrialQueue) -> Iterator[None]:
     """Leave none of this worker's trials RUNNING, however the block ends, unless the process is killed."""
-    with _handling((signal.SIGTERM,), lambda number, _: sys.exit(128 + number)):
+    with _handling((signal.SIGTERM,), lambda number, _: sys.exit(128 + number)), _repeating_lost_exits():
         try:
             yield
         finally:

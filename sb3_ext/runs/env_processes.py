@@ -5,6 +5,7 @@ module imports nothing slow, so that the supervisor is out of the reach of Ctrl-
 """
 
 import faulthandler
+import gc
 import multiprocessing
 import os
 import pickle
@@ -65,8 +66,8 @@ class EnvProcess:
 def env_processes(count: int, n_busy: int, host: str) -> Iterator[list[EnvProcess]]:
     """Start the processes, and end them after the block.
 
-    :param n_busy: how many of them work at the same time
-    :param host: the class, as ``module:Class``, of which each process makes an object
+    :param n_busy: how many of them, from the first, step together for most of the time
+    :param host: the class, as ``module:Class``, of which each process makes an object. Its ``preload`` runs once.
     """
     if not count:
         yield []
@@ -117,7 +118,8 @@ def _supervise(host: str, parent: Any, pipes: list[Any], n_busy: int, keep_stdou
     os.environ.setdefault("OMP_NUM_THREADS", str(max(usable_cores() // n_busy, 1)))
     # This process has no threads of its own, so it can be forked where the system's libraries allow that.
     context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    cls = resolve_name(host)
+    (cls := resolve_name(host)).preload()
+    gc.freeze()  # Otherwise a collection in each process would copy all of torch's objects.
     processes = [context.Process(target=_serve, args=(cls, pipes, index, n_busy)) for index in range(len(pipes))]
     try:
         for process in processes:
@@ -159,7 +161,8 @@ def _serve(cls: Any, pipes: list[Any], index: int, n_busy: int) -> None:
 def _schedule_evenly(index: int, n_busy: int) -> None:
     """A step is too short for the system to balance the cores by itself."""
     os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # A woken env lets the parent go on to wake the others.
-    if not n_busy % len(cores := sorted(os.sched_getaffinity(0))):
+    cores = sorted(os.sched_getaffinity(0))
+    if index < n_busy and not n_busy % len(cores):
         os.sched_setaffinity(0, [cores[index % len(cores)]])
 
 

@@ -72,15 +72,11 @@ class _EpisodeMonitor(gymnasium.Wrapper[Any, Any, Any, Any]):
 
         index, around = len(self._finished), self._options.around_reset
         is_new, self._n_started = self._n_started <= index < self._episodes, index + 1
-        observation, info = self._start = around(self.env, index, reset) if around and is_new else reset()
+        observation, info = around(self.env, index, reset) if around and is_new else reset()
         self._capture_frame()
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        if (
-            len(self._finished) >= self._episodes and len(self._options.episodes) > 1
-        ):  # It leaves its core to the others.
-            return self._start[0], 0.0, False, False, dict(self._start[1])
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._return, self._length = self._return + float(reward), self._length + 1
         self._capture_frame()

@@ -1,5 +1,6 @@
 """Playing whole episodes with a model, and scoring them."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from typing import Any
@@ -20,6 +21,7 @@ from sb3_ext.runs.normalization import Statistics, apply_statistics
 from sb3_ext.runs.score import Score
 
 EVALUATION_SEED = 1_000_000
+_STEPS_BETWEEN_QUESTIONS = 256
 _RULES: dict[str, Rule] = {"episodes": COUNT, "seed": Number(at_least=0, at_most=LARGEST_SEED, whole=True)}
 
 
@@ -51,12 +53,20 @@ def evaluate_model(
         require_fitting_env(config, model, env)
         apply_statistics(env, statistics, training=False)
         observations, state, starts = env.reset(), None, np.ones(count, dtype=bool)
-        while any(len(each) < share for each, share in zip(played, shares, strict=True)):
+        base: Any = env.unwrapped
+        for step in itertools.count(1):
             masks = {"action_masks": np.stack(env.env_method("action_masks"))} if is_masked else {}
             actions, state = model.predict(observations, state, starts, deterministic, **masks)
             observations, _, starts, infos = env.step(actions)
-            for known, finished, info in zip(played, env.unwrapped.get_attr(EPISODES), infos, strict=True):
+            # Asking the processes takes time, and only a wrapper that resets by itself hides an episode's end.
+            if processes and not starts.any() and step % _STEPS_BETWEEN_QUESTIONS:
+                continue
+            for known, finished, info in zip(played, base.get_attr(EPISODES), infos, strict=True):
                 known += [episode.with_info(info) for episode in finished[len(known) :]]
+            if len(done := {index for index in range(count) if len(played[index]) >= shares[index]}) == count:
+                break
+            if processes:
+                base.paused = done
     return score_of(config, [episode for each, share in zip(played, shares, strict=True) for episode in each[:share]])
 
 

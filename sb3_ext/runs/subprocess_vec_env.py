@@ -7,6 +7,7 @@ cannot give its processes new envs, as each evaluation needs.
 import pickle
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from importlib import import_module
 from typing import Any
 
 import cloudpickle
@@ -27,7 +28,7 @@ from sb3_ext.runs.env_processes import EnvProcess, env_processes
 def processes_for(config: Config) -> AbstractContextManager[list[EnvProcess]]:
     """Start a process for each env of training, and after those, for each of the periodic evaluations."""
     settings = config.settings
-    count = settings.n_envs + (min(settings.n_envs, settings.eval_episodes) if settings.eval_freq != 0 else 0)
+    count = settings.n_envs + (min(2 * settings.n_envs, settings.eval_episodes) if settings.eval_freq != 0 else 0)
     return env_processes(count if settings.vec_env == "subprocess" else 0, settings.n_envs, f"{__name__}:_Host")
 
 
@@ -35,6 +36,10 @@ class _Host:
     """Holds one env in a ``DummyVecEnv``, in the env's process."""
 
     env: Any = None
+
+    @staticmethod
+    def preload() -> None:
+        import_module("sb3_ext.runs.preparation")  # Every env is made by code that this imports.
 
     def make(self, packed: bytes, index: int, seed: int) -> tuple[Any, Any]:
         set_random_seed(seed + index)  # Otherwise envs that use the global generators would all draw the same.
@@ -77,6 +82,8 @@ class SubprocessVecEnv(VecEnv):
         :param with_masks: keep the action masks of the final state at a time limit
         """
         self._processes, self._with_masks, packed = processes, with_masks, pack(make)
+        self.paused: set[int] = set()
+        """The envs that take no more steps, and so leave their cores to the others."""
         for index, process in enumerate(processes):
             process.send("make", packed, index, seed)
         super().__init__(len(processes), *self._results(processes)[0])
@@ -99,20 +106,26 @@ class SubprocessVecEnv(VecEnv):
     def reset(self) -> Any:
         for process, seed, options in zip(self._processes, self._seeds, self._options, strict=True):
             process.send("reset", seed, options)
-        observations, self.reset_infos = map(list, zip(*self._results(self._processes), strict=True))
+        self._observations, self.reset_infos = map(list, zip(*self._results(self._processes), strict=True))
         self._reset_seeds()
         self._reset_options()
-        return _concatenated(observations)
+        return _concatenated(self._observations)
 
     def step_async(self, actions: np.ndarray) -> None:
-        for index, process in enumerate(self._processes):
-            process.send("step", actions[index : index + 1], self._with_masks)
+        for index in self._stepping():
+            self._processes[index].send("step", actions[index : index + 1], self._with_masks)
+
+    def _stepping(self) -> list[int]:
+        return [index for index in range(self.num_envs) if index not in self.paused]
 
     def step_wait(self) -> Step:
-        observations, rewards, dones, infos, reset_infos = zip(*self._results(self._processes), strict=True)
-        for index, info in enumerate(reset_infos):
-            self.reset_infos[index] = self.reset_infos[index] if info is None else info
-        return _concatenated(observations), np.array(rewards, np.float32), np.array(dones), list(infos)
+        rewards, dones = np.zeros(self.num_envs, np.float32), np.zeros(self.num_envs, bool)
+        infos, indices = [dict[str, Any]() for _ in dones], self._stepping()
+        for index, step in zip(indices, self._results([self._processes[each] for each in indices]), strict=True):
+            self._observations[index], rewards[index], dones[index], infos[index], reset_info = step
+            if dones[index]:
+                self.reset_infos[index] = reset_info
+        return _concatenated(self._observations), rewards, dones, infos
 
     def close(self) -> None:
         """Close the envs, unless one is stuck or has crashed. They are then closed as their processes end."""

@@ -11,20 +11,25 @@ from typing import Any
 from benchmarks.plants import Battery
 from benchmarks.tables import Rows, print_table
 
-_STEP_SECONDS = 0.005
 _CASES = {
     "`train dual-clip-ppo`, 8 envs": "train dual-clip-ppo",
     "`train huber-sac`, 4 envs": "train huber-sac",
     "`train huber-sac`, 2 envs, no evaluations": "train huber-sac --set n_envs=2 --set eval_freq=0",
     "`tune huber-sac`, 4 envs, one trial": "tune huber-sac --trials 1",
+    "`train huber-sac`, 4 envs, 1 ms a step": "train huber-sac --set env_kwargs.milliseconds=1",
+    "`train huber-sac`, 4 envs, 0.1 ms a step": "train huber-sac --set env_kwargs.milliseconds=0.1",
 }
 
 
 class SlowBattery(Battery):
-    """Each step keeps a core busy for 5 ms."""
+    """Each step keeps a core busy."""
+
+    def __init__(self, milliseconds: float = 5.0) -> None:
+        super().__init__()
+        self._busy_seconds = milliseconds / 1000
 
     def step(self, action: Any) -> Any:
-        end = time.thread_time() + _STEP_SECONDS
+        end = time.thread_time() + self._busy_seconds
         while time.thread_time() < end:
             pass
         return super().step(action)
@@ -49,4 +54,4 @@ def _rows() -> Rows:
 
 
 if __name__ == "__main__":
-    print_table("An env that takes 5 ms a step", _rows())
+    print_table("An env that takes 5 ms a step, or as stated", _rows())

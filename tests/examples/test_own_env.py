@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -25,15 +26,14 @@ def python(*words):
     return subprocess.check_output([sys.executable, *words], text=True)
 
 
-def test_the_commands_lead_to_a_file_that_earns_what_the_agent_does(command):
+def test_the_commands_and_then_the_script_each_lead_to_a_file_that_earns_what_the_agent_does(command):
     lines = re.findall(r"^sb3-ext (.*)", (ROOT / "examples/own_env/commands.sh").read_text(), re.MULTILINE)
     assert [line.split()[0] for line in lines] == ["tune", "train", "train", "evaluate", "export"]
     for line in lines:
         command(f"{line} {CHEAPER.get(line.split()[0], '')}")
     assert float(python("act.py", "agent.onnx")) == pytest.approx(runs.evaluate("more", 1).mean_reward, abs=0.01)
 
-
-def test_the_script_does_too():
-    assert "and the rule" in python("script.py", "2", "200")
-    on_default_prices = runs.evaluate("more", 1, env_kwargs={"prices": None})
+    more = re.search(r"(.*) earns .* and the rule", python("script.py", "2", "200"))[1]
+    assert "  eval_env_kwargs:\n    prices:" in Path(more, "config.yml").read_text()
+    on_default_prices = runs.evaluate(more, 1, env_kwargs={"prices": None})
     assert float(python("act.py", "agent.onnx")) == pytest.approx(on_default_prices.mean_reward, abs=0.01)

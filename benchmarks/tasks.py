@@ -7,6 +7,7 @@ from typing import Any, SupportsFloat
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.classic_control import CartPoleEnv, PendulumEnv
 
 
 class HiddenVelocities(gymnasium.ObservationWrapper):
@@ -18,6 +19,17 @@ class HiddenVelocities(gymnasium.ObservationWrapper):
 
     def observation(self, observation: np.ndarray) -> np.ndarray:
         return observation[::2]
+
+
+class HiddenAngularVelocity(gymnasium.ObservationWrapper):
+    """Pendulum, showing only the cosine and the sine of its angle."""
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        self.observation_space = spaces.Box(-1, 1, (2,))
+
+    def observation(self, observation: np.ndarray) -> np.ndarray:
+        return observation[:2]
 
 
 class ScaledRewards(gymnasium.wrappers.TransformReward):
@@ -71,8 +83,28 @@ class Recall(gymnasium.Env):
         return np.float32([0, self.steps == 4]), float(is_over * self.sign * (2 * action - 1)), is_over, False, {}
 
 
+class RecallNumber(gymnasium.Env):
+    """Shows a number at first, and pays for repeating it at the twelfth step: 1 at best, and 0 with no memory."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (2,)), spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self.number, self.steps = self.np_random.uniform(-1, 1), 0
+        return np.float32([self.number, 0]), {}
+
+    def step(self, action: np.ndarray) -> Any:
+        self.steps += 1
+        is_over = self.steps == 12
+        reward = float(is_over * (1 - 3 * (action[0] - self.number) ** 2))
+        return np.float32([0, self.steps == 11]), reward, is_over, False, {}
+
+
 gymnasium.register("Ladder-v0", Ladder)
 gymnasium.register("Recall-v0", Recall)
+gymnasium.register("RecallNumber-v0", RecallNumber)
+gymnasium.register("CartPoleNoVel-v1", lambda: HiddenVelocities(CartPoleEnv()), max_episode_steps=500)
+gymnasium.register("PendulumNoVel-v1", lambda: HiddenAngularVelocity(PendulumEnv()), max_episode_steps=200)
 
 
 def demonstrations_of(env: gymnasium.Env, expert: Callable[[Any], Any], episodes: int) -> dict[str, Any]:

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from sb3_ext.algorithms.dqn import DoubleDQN
     from sb3_ext.algorithms.ppo import DualClipPPO, ValueClipPPO
     from sb3_ext.algorithms.recurrent_dqn import RecurrentDQN
+    from sb3_ext.algorithms.recurrent_ppo import RecurrentDualClipPPO
+    from sb3_ext.algorithms.recurrent_sac import RecurrentSAC
+    from sb3_ext.algorithms.recurrent_td3 import RecurrentTD3
     from sb3_ext.algorithms.sac import HuberSAC
     from sb3_ext.algorithms.td3 import HuberTD3
     from sb3_ext.algorithms.value_sac import ValueSAC
@@ -44,6 +47,9 @@ __all__ = [
     "NonFiniteError",
     "Rainbow",
     "RecurrentDQN",
+    "RecurrentDualClipPPO",
+    "RecurrentSAC",
+    "RecurrentTD3",
     "Restorable",
     "ReturnNormA2C",
     "UsageError",
@@ -68,6 +74,9 @@ if not TYPE_CHECKING:
             "algorithms.dqn": ["DoubleDQN"],
             "algorithms.ppo": ["DualClipPPO", "ValueClipPPO"],
             "algorithms.recurrent_dqn": ["RecurrentDQN"],
+            "algorithms.recurrent_ppo": ["RecurrentDualClipPPO"],
+            "algorithms.recurrent_sac": ["RecurrentSAC"],
+            "algorithms.recurrent_td3": ["RecurrentTD3"],
             "algorithms.sac": ["HuberSAC"],
             "algorithms.td3": ["HuberTD3"],
             "algorithms.value_sac": ["ValueSAC"],

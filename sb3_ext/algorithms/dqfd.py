@@ -1,6 +1,5 @@
 """Deep Q-learning from demonstrations."""
 
-import os
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -13,7 +12,7 @@ from typing_extensions import Unpack
 from sb3_ext._errors import OptionError
 from sb3_ext._options import FRACTION, NON_NEGATIVE, Number
 from sb3_ext.algorithms.dqn import DoubleDQN
-from sb3_ext.algorithms.kwargs import DQNKwargs
+from sb3_ext.algorithms.kwargs import DQfDKwargs
 from sb3_ext.buffers import ring
 from sb3_ext.buffers.batches import UpdateResult
 from sb3_ext.buffers.replay import ExtReplayBuffer
@@ -23,8 +22,7 @@ from sb3_ext.functional.masks import masked
 from sb3_ext.functional.observations import named_parts
 from sb3_ext.functional.optimization import optimizer_step, polyak_update
 from sb3_ext.loops.backend import Backend
-from sb3_ext.loops.model_zip import ModelZip
-from sb3_ext.loops.samplers import DemonstrationSampler
+from sb3_ext.loops.samplers import DQfDSampler
 from sb3_ext.loops.vector_env import AnyEnv
 
 
@@ -46,10 +44,14 @@ class DQfD(DoubleDQN):
     """
 
     _loads = ("DQfD",)
-    _sampler_class = DemonstrationSampler
-    _changed_defaults: ClassVar[DQNKwargs] = {"n_steps": 10, "prioritized_replay": True, "prioritized_replay_eps": 1e-3}
+    _sampler_class = DQfDSampler
+    _changed_defaults: ClassVar[DQfDKwargs] = {
+        "n_steps": 10,
+        "prioritized_replay": True,
+        "prioritized_replay_eps": 1e-3,
+    }
 
-    _sampler: DemonstrationSampler
+    _sampler: DQfDSampler
     _n_pretrained = 0
 
     def __init__(
@@ -70,7 +72,7 @@ class DQfD(DoubleDQN):
         noisy: bool = False,
         huber_delta: float | None = 1.0,
         backend: Backend = "auto",
-        **kwargs: Unpack[DQNKwargs],
+        **kwargs: Unpack[DQfDKwargs],
     ) -> None:
         self.demonstrations = demonstrations
         self.margin = margin
@@ -90,8 +92,6 @@ class DQfD(DoubleDQN):
             backend=backend,
             **self._changed_defaults | kwargs,
         )
-        if kwargs.get("_init_setup_model", True):
-            self._sampler.expert_buffer()  # Reading the demonstrations now reports a mistake in them now.
 
     def _update(self, drawn: DemoBatch[Tensor]) -> UpdateResult:  # type: ignore[override]
         batch, n_step, n_expert = drawn
@@ -116,33 +116,10 @@ class DQfD(DoubleDQN):
     def _after_update(self, drawn: DemoBatch[np.ndarray], logs: dict[str, float]) -> None:
         logs["demo_share"] = drawn.n_expert / len(drawn.one_step.rewards)
 
-    def _expert_share(self) -> float | None:
-        return 1 if self._n_pretrained < self.pretrain_steps else self.demo_ratio
-
     def _check_options(self) -> None:
         super()._check_options()
-        if isinstance(self.demonstrations, os.PathLike):
-            self.demonstrations = os.fspath(self.demonstrations)
         if self.replay_buffer_class not in (None, ExtReplayBuffer) or self.replay_buffer_kwargs:
             raise OptionError("replay_buffer_class and replay_buffer_kwargs cannot be used with demonstrations.")
-
-    def _excluded_save_params(self) -> list[str]:
-        """A path is saved but data is not, so that a shared model does not take the demonstrations with it."""
-        data = [] if isinstance(self.demonstrations, str) else ["demonstrations"]
-        return [*super()._excluded_save_params(), *data]
-
-    def _setup_model(self) -> None:
-        super()._setup_model()
-        self._sampler.source = self.demonstrations
-
-    def _apply_changes(self, saved_zip: ModelZip, changes: dict[str, Any]) -> None:
-        super()._apply_changes(saved_zip, changes)
-        if "demonstrations" in changes:  # They take the place of those in a replay buffer that is loaded next.
-            self._sampler.source = None
-
-    def _before_learning(self, resets_envs: bool) -> None:
-        super()._before_learning(resets_envs)
-        self._sampler.expert_buffer()
 
     def collect_rollouts(self, *args: Any, **kwargs: Any) -> RolloutReturn:
         # This cannot be done in `learn`, since a resumed training restores `_n_pretrained` after that has started.

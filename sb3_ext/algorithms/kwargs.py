@@ -5,7 +5,7 @@ Those with a ``Default`` are ours. The rest go on to SB3, and a test compares th
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 import torch
 from stable_baselines3.common.buffers import ReplayBuffer, RolloutBuffer
@@ -56,6 +56,10 @@ ENT_COEF = NumberOrAuto(NON_NEGATIVE, takes_start=True)
 LEARNING_STARTS = Number(infinite=True)
 GRADIENT_STEPS = Number(at_least=-1, whole=True)
 
+# The recurrent classes share these.
+BurnIn: TypeAlias = Annotated[int, Number(at_least=0, whole=True)]
+PreviousAction: TypeAlias = Annotated[bool, FLAG, ADDITION, FIXED, AFTER_0_1]
+
 
 class PriorityKind:
     def allows(self, value: Any) -> bool:
@@ -87,6 +91,11 @@ class MaskKwargs(TypedDict, total=False):
 
 class RNDKwargs(TypedDict, total=False):
     rnd_coef: Annotated[float, NON_NEGATIVE, Default(0.0)]
+
+
+class DemonstrationKwargs(TypedDict, total=False):
+    demonstrations: Annotated[Any, AFTER_0_1, Default(None)]
+    demo_ratio: Annotated[float | None, FRACTION, AFTER_0_1, Default(0.5)]
 
 
 class OnPolicyKwargs(CommonKwargs, StatsKwargs, MaskKwargs, total=False):
@@ -129,7 +138,7 @@ class ReplayKwargs(CommonKwargs, RNDKwargs, total=False):
     prioritized_replay_eps: Annotated[float, POSITIVE, Default(1e-6)]
 
 
-class DiscreteSACKwargs(ReplayKwargs, StatsKwargs):
+class DiscreteSACKwargs(ReplayKwargs, StatsKwargs, DemonstrationKwargs):
     pass
 
 
@@ -143,7 +152,7 @@ class OffPolicyKwargs(ReplayKwargs, total=False):
     n_steps: Annotated[int, COUNT]
 
 
-class DDPGKwargs(OffPolicyKwargs, total=False):
+class DDPGKwargs(OffPolicyKwargs, DemonstrationKwargs, total=False):
     action_noise: ActionNoise | None
 
 
@@ -162,9 +171,13 @@ class SACKwargs(DDPGKwargs, StatsKwargs, total=False):
     use_sde_at_warmup: bool
 
 
-class DQNKwargs(OffPolicyKwargs, StatsKwargs, MaskKwargs, total=False):
+class DQfDKwargs(OffPolicyKwargs, StatsKwargs, MaskKwargs, total=False):
     target_update_interval: Annotated[int, COUNT]
     exploration_fraction: Annotated[float, NON_NEGATIVE]
     exploration_initial_eps: Annotated[float, FRACTION]
     exploration_final_eps: Annotated[float, FRACTION]
     max_grad_norm: Annotated[float, LIMIT]
+
+
+class DQNKwargs(DQfDKwargs, DemonstrationKwargs):
+    pass

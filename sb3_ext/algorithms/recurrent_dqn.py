@@ -1,34 +1,29 @@
 """DQN with an LSTM, trained on replayed sequences."""
 
-from functools import partial
+import warnings
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
-from stable_baselines3.common.buffers import ReplayBuffer
-from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
-from torch import Tensor
 from typing_extensions import Unpack
 
-from sb3_ext._errors import OptionError
-from sb3_ext._options import COUNT, FLAG, POSITIVE, Number
+from sb3_ext._options import AFTER_0_1, COUNT, FLAG, NON_NEGATIVE, POSITIVE
 from sb3_ext.algorithms.dqn_base import DQNBase
-from sb3_ext.algorithms.kwargs import DQNKwargs
-from sb3_ext.buffers.batches import UpdateResult
-from sb3_ext.buffers.sequences import SequenceReplayBuffer, Sequences
+from sb3_ext.algorithms.kwargs import BurnIn, DQNKwargs, PreviousAction
+from sb3_ext.buffers.batches import Sequences, UpdateResult
+from sb3_ext.features.recurrence import lstm_policy_aliases
 from sb3_ext.functional.critics import bootstrapped_target
+from sb3_ext.functional.imitation import margin_loss
 from sb3_ext.functional.masks import masked
-from sb3_ext.functional.observations import Observations, map_parts
+from sb3_ext.functional.observations import Observations
 from sb3_ext.functional.optimization import optimizer_step
 from sb3_ext.loops.backend import Backend
+from sb3_ext.loops.recurrent_off_policy import OffPolicyRecurrence
 from sb3_ext.loops.samplers import SequenceSampler
 from sb3_ext.loops.vector_env import AnyEnv
 from sb3_ext.policies import RecurrentDQNCnnPolicy, RecurrentDQNMultiInputPolicy, RecurrentDQNPolicy
 from sb3_ext.policies.recurrent import RecurrentQNetwork
-
-_POLICIES = {"Mlp": RecurrentDQNPolicy, "Cnn": RecurrentDQNCnnPolicy, "MultiInput": RecurrentDQNMultiInputPolicy}
-_BUFFER_OPTIONS = ("replay_buffer_class", "replay_buffer_kwargs", "optimize_memory_usage")
 
 
 class RecurrentDQN(DQNBase):
@@ -42,14 +37,17 @@ class RecurrentDQN(DQNBase):
     :param policy: ``"MlpLstmPolicy"``, ``"CnnLstmPolicy"``, ``"MultiInputLstmPolicy"``, or a class
     :param sequence_length: the steps of a sequence, and so the furthest that a gradient reaches back
     :param burn_in: steps before a sequence that refresh its stored state, without gradient
+    :param previous_action: also give the LSTM the last action. It is kept in the ``state`` of ``predict``.
+    :param margin_coef: with ``demonstrations``, the weight of ``DQfD``'s margin loss on their steps
+    :param margin: how far that loss asks the expert's action to lead all others
     :param double_q: let the trained network choose the next action, and the target network value it
     :param huber_delta: the error beyond which the loss grows linearly; ``None`` for half the squared error
     :param backend: an LSTM always runs on torch
     """
 
-    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
-        f"{kind}{suffix}": policy for suffix in ("LstmPolicy", "Policy") for kind, policy in _POLICIES.items()
-    }
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = lstm_policy_aliases(
+        RecurrentDQNPolicy, RecurrentDQNCnnPolicy, RecurrentDQNMultiInputPolicy
+    )
     _loads = ("RecurrentDQN",)
     _sampler_class = SequenceSampler
     _changed_defaults: ClassVar[DQNKwargs] = {
@@ -63,7 +61,7 @@ class RecurrentDQN(DQNBase):
     q_net: RecurrentQNetwork
     q_net_target: RecurrentQNetwork
     dueling = noisy = False
-    _last_lstm_states: Any = None
+    _recurrence: OffPolicyRecurrence
 
     def __init__(
         self,
@@ -71,7 +69,10 @@ class RecurrentDQN(DQNBase):
         env: AnyEnv | str,
         *,
         sequence_length: Annotated[int, COUNT] = 16,
-        burn_in: Annotated[int, Number(at_least=0, whole=True)] = 8,
+        burn_in: BurnIn = 8,
+        previous_action: PreviousAction = False,
+        margin_coef: Annotated[float, NON_NEGATIVE, AFTER_0_1] = 0.0,
+        margin: Annotated[float, NON_NEGATIVE, AFTER_0_1] = 0.8,
         double_q: Annotated[bool, FLAG] = True,
         huber_delta: Annotated[float | None, POSITIVE] = 1.0,
         backend: Backend = "auto",
@@ -79,52 +80,39 @@ class RecurrentDQN(DQNBase):
     ) -> None:
         self.sequence_length = sequence_length
         self.burn_in = burn_in
+        self.previous_action = previous_action
+        self.margin_coef = margin_coef
+        self.margin = margin
         self.double_q = double_q
         self.huber_delta = huber_delta
         self.backend = backend
+        self._recurrence = OffPolicyRecurrence(self)
         super().__init__(policy, env, **self._sb3_kwargs(self._changed_defaults | kwargs))
 
     def _update(self, sequences: Sequences) -> UpdateResult:
         steps = sequences.steps
         rows, times = sequences.is_real.nonzero()
-        q_values = self._unroll(self.q_net, sequences)
+        q_values = self.q_net.q_net(self._recurrence.unroll(self.q_net, sequences))
         with torch.no_grad():
-            next_q_values = self._unroll(self.q_net_target, sequences)[rows, sequences.bootstrap_times]
+            latents = self._recurrence.unroll(self.q_net_target, sequences)
+            next_q_values = self.q_net_target.q_net(latents)[rows, sequences.bootstrap_times]
             selection_q = q_values[rows, sequences.bootstrap_times] if self.double_q else next_q_values
             best = masked(selection_q, steps.next_mask_bias).argmax(dim=1, keepdim=True)
             targets = bootstrapped_target(steps.rewards, steps.discounts, next_q_values.gather(1, best).squeeze(1))
 
         taken = q_values[rows, times].gather(1, steps.actions).T
-        loss, errors = self.compute_critic_loss(steps, taken, targets), taken - targets
-        return UpdateResult({"loss": optimizer_step(self.policy.optimizer, loss, "loss", self.max_grad_norm)}, errors)
+        loss, logs = self.compute_critic_loss(steps, taken, targets), {}
+        if self.margin_coef:
+            margins = margin_loss(masked(q_values[rows, times], steps.mask_bias), steps.actions.flatten(), self.margin)
+            expert_loss = (steps.weights * margins)[: sequences.n_expert].sum() / len(margins)
+            loss, logs = loss + self.margin_coef * expert_loss, {"margin_loss": expert_loss.item()}
+        logs["loss"] = optimizer_step(self.policy.optimizer, loss, "loss", self.max_grad_norm)
+        return UpdateResult(logs, taken - targets)
 
-    def _unroll(self, network: RecurrentQNetwork, sequences: Sequences) -> Tensor:
-        """Return the action values along each sequence, from a stored state that the burn-in has refreshed."""
-        tensor = partial(torch.as_tensor, device=self.device)
-
-        def inputs(observations: Observations) -> Any:
-            return self._offsets.observations_to_network(map_parts(tensor, observations))
-
-        def state(stored: np.ndarray) -> Any:
-            return tuple(tensor(np.moveaxis(stored, 0, 2).copy()))
-
-        start = state(sequences.states)
-        if sequences.burn_in is not None:
-            with torch.no_grad():
-                _, refreshed = network.encode(inputs(sequences.burn_in), state(sequences.burn_in_states))
-            for part, fresh in zip(start, refreshed, strict=True):
-                part[:, tensor(sequences.has_burn_in)] = fresh
-        return network.unroll(inputs(sequences.observations), start)
-
-    def _check_options(self) -> None:
-        super()._check_options()
-        if given := [name for name in _BUFFER_OPTIONS if getattr(self, name)]:
-            raise OptionError(f"{given[0]} cannot be used with {type(self).__name__}, which replays sequences.")
-        if not issubclass(self.policy_class, RecurrentDQNPolicy):
-            raise OptionError(f"The policy must subclass sb3_ext.policies.RecurrentDQNPolicy; got {self.policy_class}.")
-
-    def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_state_before_step"]
+    def _before_learning(self, resets_envs: bool) -> None:
+        super()._before_learning(resets_envs)
+        if self.margin_coef and not self._sampler.has_demonstrations():
+            warnings.warn("margin_coef has no effect without demonstrations.", stacklevel=5)
 
     def _masked_module(self) -> torch.nn.Module:
         return self.q_net.q_net
@@ -139,30 +127,5 @@ class RecurrentDQN(DQNBase):
             and (explores := self._exploration_rng.random(actions.shape) < self.exploration_rate).any()
         ):
             actions = np.where(explores, self._random_actions(actions.size, masks).reshape(actions.shape), actions)
+            state = self.policy._with_action(state, actions)
         return actions, state
-
-    def _sample_action(
-        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
-    ) -> tuple[np.ndarray, np.ndarray]:
-        return self._sample_legal_action(learning_starts, None)
-
-    def _sample_legal_action(self, learning_starts: int, masks: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        assert self._last_obs is not None
-        earlier = None if np.all(self._last_episode_starts) else self._last_lstm_states
-        self._state_before_step = self.policy.starting_state(earlier, self._last_episode_starts, self.n_envs)
-        legal: dict[str, Any] = {} if masks is None else {"action_masks": masks}  # An override may not take them.
-        actions, self._last_lstm_states = self.predict(self._last_obs, tuple(self._state_before_step), **legal)
-        if self.num_timesteps < learning_starts:
-            actions = self._random_actions(self.n_envs, masks)
-        return actions, self._offsets.actions_to_network(actions)
-
-    def _store_transition(
-        self, replay_buffer: ReplayBuffer, action: Any, new_obs: Any, reward: Any, dones: np.ndarray, infos: Any
-    ) -> None:
-        assert isinstance(replay_buffer, SequenceReplayBuffer)
-        replay_buffer.states[replay_buffer.pos] = np.moveaxis(self._state_before_step, 2, 0)
-        super()._store_transition(replay_buffer, action, new_obs, reward, dones, infos)
-        self._last_episode_starts = dones
-
-    def _state_shape(self) -> tuple[int, ...]:
-        return 2, self.q_net.lstm.num_layers, self.q_net.lstm.hidden_size

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 from typing_extensions import NamedTuple
 
-from sb3_ext.functional.observations import map_parts
+from sb3_ext.functional.observations import Observations, map_parts
 
 Array = TypeVar("Array", np.ndarray, Tensor)
 
@@ -38,6 +38,40 @@ class EncodedBatch(Batch[np.ndarray]):
     """It is empty unless the sample is prioritized."""
 
 
+class History(NamedTuple):
+    """What an LSTM reads along a batch of sequences. The first three are ``(batch, time, ...)``, padded in time."""
+
+    observations: Observations
+    previous_actions: np.ndarray
+    """The action that led to each observation, as replay holds it."""
+    is_first: np.ndarray
+    """It is true at an episode's first observation, to which no action led."""
+    states: np.ndarray
+    """The acting LSTM's state before the first observation, ``(batch, 2, layers, width)``."""
+    lengths: np.ndarray
+
+
+class Sequences(NamedTuple):
+    """Replayed sequences, none of which crosses the end of an episode."""
+
+    history: History
+    """It runs from each sequence's first step to the last observation that it bootstraps from."""
+    burn_in: History
+    """The steps before that, of which a row may have none."""
+    is_real: np.ndarray
+    """It is ``(batch, time)``, true for the steps to train on, and false for padding."""
+    bootstrap_times: np.ndarray
+    """For each real step, the time index in ``history`` that its target bootstraps from."""
+    steps: Batch[Any]
+    """The real steps in order."""
+    n_expert: int = 0
+    """How many of the first ``steps`` are demonstrations."""
+
+    @property
+    def next_observations(self) -> Any:
+        return self.steps.next_observations
+
+
 class UpdateResult(NamedTuple):
     """What ``_update`` returns for one gradient step."""
 
@@ -59,6 +93,8 @@ class Minibatch(NamedTuple, Generic[Array]):
     mask_bias: Array | None = None
     bonus_targets: Array | None = None
     """The returns of the RND bonus, which the critic's second head learns."""
+    sequences: Any = None
+    """For a recurrent class, how the steps form sequences, and the states before those."""
 
 
 def map_arrays(batch: Any, convert: Callable[[Any], Any]) -> Any:

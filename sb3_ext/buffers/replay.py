@@ -169,8 +169,10 @@ class ExtReplayBuffer(reset_steps.HoldsResetSteps, ReplayBuffer):
             return self._priorities.draw(count, self.beta)  # type: ignore[no-any-return]
         return reset_steps.uniform_slots(self, count) if self._n_resets else ring.uniform_slots(self, count), None
 
-    def _read_transitions(self, slots: np.ndarray, normalizer: VecNormalize | None) -> ring.Transitions:
-        windows = ring.gather_windows(self, slots, self.n_steps)
+    def _read_transitions(
+        self, slots: np.ndarray, normalizer: VecNormalize | None, n_steps: int | None = None
+    ) -> ring.Transitions:
+        windows = ring.gather_windows(self, slots, n_steps or self.n_steps)
         if self._hindsight is not None:
             self._hindsight.relabel(self, windows, self._env)
         return ring.to_transitions(self, windows, self.gamma, normalizer)

@@ -135,29 +135,34 @@ def even_batch_size(buffer: RolloutBuffer, size: int) -> int:
     return next(each for each in range(min(size, count), 0, -1) if not 0 < count % each < each / 2)
 
 
-def shuffled_slots(buffer: RolloutBuffer) -> np.ndarray:
-    """Draw one epoch's slots, ``step * n_envs + env``, in the order that ``get`` would, without the reset steps."""
+def require_full(buffer: RolloutBuffer) -> None:
     if not buffer.full:  # `get` refuses this too, since the remaining rows hold zeros.
         raise AssertionError(
             f"The rollout buffer holds {buffer.pos} of its {buffer.buffer_size} steps. "
             "To change n_steps, pass it to load()."
         )
+
+
+def shuffled_slots(buffer: RolloutBuffer) -> np.ndarray:
+    """Draw one epoch's slots, ``step * n_envs + env``, in the order that ``get`` would, without the reset steps."""
+    require_full(buffer)
     order = np.random.permutation(buffer.buffer_size * buffer.n_envs)
     slots = order if buffer.n_envs == 1 else order % buffer.buffer_size * buffer.n_envs + order // buffer.buffer_size
     return slots if (is_reset := reset_flags(buffer)) is None else slots[~is_reset.take(slots)]
 
 
-def minibatches(
-    buffer: RolloutBuffer, size: int, value_scale: float, extras: dict[str, np.ndarray]
-) -> Iterator[Minibatch[np.ndarray]]:
-    """Yield one epoch of minibatches from a plain buffer, in the order that ``get`` would draw them.
+def flattened_order(buffer: RolloutBuffer, slots: np.ndarray) -> np.ndarray:
+    """Return where these slots lie in an array that ``get`` has flattened."""
+    return np.asarray(slots % buffer.n_envs * buffer.buffer_size + slots // buffer.n_envs)
 
-    :param extras: further fields of the minibatches, each ``(step, env, ...)``
-    """
-    slots = shuffled_slots(buffer)
+
+def read_steps(
+    buffer: RolloutBuffer, slots: np.ndarray, value_scale: float, extras: dict[str, np.ndarray]
+) -> Minibatch[np.ndarray]:
+    """:param extras: further fields of the minibatch, each ``(step, env, ...)``"""
     stored: Any = _SAMPLED(buffer)
     if buffer.generator_ready:
-        order = slots % buffer.n_envs * buffer.buffer_size + slots // buffer.n_envs
+        order = flattened_order(buffer, slots)
         observations, actions, *columns = list[Any](map_parts(itemgetter(order), each) for each in stored)
         scalars = np.array([each.ravel() for each in columns], np.float32)
     else:
@@ -165,7 +170,14 @@ def minibatches(
         scalars = np.array([each.ravel() for each in stored[2:]], np.float32).take(slots, axis=1)
     if value_scale != 1:
         scalars[::3] /= value_scale  # These are the values and the returns.
-    whole = Minibatch(observations, as_floats(actions), *scalars, **(extras and take(extras, slots)))
+    return Minibatch(observations, as_floats(actions), *scalars, **(extras and take(extras, slots)))
+
+
+def minibatches(
+    buffer: RolloutBuffer, size: int, value_scale: float, extras: dict[str, np.ndarray]
+) -> Iterator[Minibatch[np.ndarray]]:
+    """Yield one epoch of minibatches from a plain buffer, in the order that ``get`` would draw them."""
+    whole = read_steps(buffer, slots := shuffled_slots(buffer), value_scale, extras)
     if size >= len(slots):
         yield whole
         return

@@ -1,6 +1,7 @@
 """Replay of sequences with stored states (Kapturowski et al., 2019). Saved buffers name this class and module."""
 
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_ext._errors import require_known_format
 from sb3_ext.buffers import masks, reset_steps, ring
-from sb3_ext.buffers.batches import Batch
+from sb3_ext.buffers.batches import Batch, History, Sequences
 from sb3_ext.buffers.memory import require_memory
 from sb3_ext.buffers.priorities import Priorities
 from sb3_ext.functional.observations import Observations, map_parts, put
@@ -19,37 +20,15 @@ from sb3_ext.functional.windows import n_step_returns
 FORMAT_VERSION = 2
 
 
-class Sequences(NamedTuple):
-    """A batch of sequences. Its arrays are ``(batch, time, ...)``, and are padded in time."""
-
-    observations: Observations
-    """They run from each sequence's first step to the last observation that it bootstraps from."""
-    states: np.ndarray
-    """The LSTM's state before each sequence's first step, ``(batch, 2, layers, width)``."""
-    burn_in: Observations | None
-    """The observations that precede the sequences, for the rows in ``has_burn_in``."""
-    burn_in_states: np.ndarray
-    has_burn_in: np.ndarray
-    is_real: np.ndarray
-    """It is true for the steps to train on, and false for padding."""
-    bootstrap_times: np.ndarray
-    """For each real step, the time index in ``observations`` that its target bootstraps from."""
-    steps: Batch[Any]
-    """The real steps in order, without their observations."""
-
-    @property
-    def next_observations(self) -> Observations:
-        """For each real step, the observation that its target bootstraps from."""
-        index = np.nonzero(self.is_real)[0], self.bootstrap_times
-        observations: Observations = map_parts(lambda part: part[index], self.observations)
-        return observations
-
-
 class SequenceReplayBuffer(reset_steps.HoldsResetSteps, ReplayBuffer):
     """Stores each step once, and cuts each episode into sequences of a fixed length that do not overlap."""
 
     _masks: np.ndarray | None = None
     _holds_sequences = True  # Callers test for this attribute, since importing the class would import Numba.
+    _prioritized = True  # Uniform sampling is by equal priorities.
+    _expert: "SequenceReplayBuffer | None" = None
+    _preceding: np.ndarray | None = None
+    """The actions before the oldest row, once they have been overwritten."""
 
     def __init__(
         self,
@@ -64,7 +43,9 @@ class SequenceReplayBuffer(reset_steps.HoldsResetSteps, ReplayBuffer):
         BaseBuffer.__init__(self, max(buffer_size // n_envs, 1), observation_space, action_space, device, n_envs)
         self.optimize_memory_usage, self.handle_timeout_termination = False, True
         self.observations: Any = ring.allocate_observations(self)
-        self.actions, self.states = ring.allocate(self, (1,), np.int64), ring.allocate(self, state_shape)
+        action_dtype = np.float32 if isinstance(action_space, spaces.Box) else np.int64
+        self.actions = ring.allocate(self, (self.action_dim,), action_dtype)
+        self.states = ring.allocate(self, state_shape)
         self.rewards, self.dones, self.timeouts = (ring.allocate(self) for _ in range(3))
         self.ages = ring.allocate(self, (), np.int64)
         """For each slot, the number of earlier steps in its episode."""
@@ -74,6 +55,18 @@ class SequenceReplayBuffer(reset_steps.HoldsResetSteps, ReplayBuffer):
         """The final observation of each episode, keyed by the slot of its last step."""
         self._priorities = Priorities(self.dones.size, 0.0)
         self.sequence_length, self.n_steps, self.beta = 1, 1, 0.0
+
+    @classmethod
+    def of_episodes(cls, steps: Any) -> "SequenceReplayBuffer":
+        """Return a buffer that takes over the arrays of a full one of transitions, from one env. It has no states."""
+        buffer = cls(steps.buffer_size, steps.observation_space, steps.action_space, steps.device, 1, (0,))
+        for name in ("observations", "actions", "rewards", "dones", "timeouts", "_masks", "full"):
+            setattr(buffer, name, getattr(steps, name))
+        rows, ends = np.arange(steps.buffer_size), np.flatnonzero(steps.dones)
+        buffer.ages[:, 0] = rows - np.append(0, ends + 1)[np.searchsorted(ends, rows)]
+        buffer._finals = {end: ring.take(steps.next_observations, end) for end in ends.tolist()}
+        buffer._priorities.add(0, steps.buffer_size)
+        return buffer
 
     def configure(self, sequence_length: int, n_steps: int, alpha: float, beta: float) -> None:
         """Apply the model's options. An ``alpha`` of 0 samples uniformly."""
@@ -99,6 +92,8 @@ class SequenceReplayBuffer(reset_steps.HoldsResetSteps, ReplayBuffer):
             self._masks[row] = True  # A model that uses masks overwrites this.
         ring.write(self.observations, row, obs)
         ring.write(self._following, 0, next_obs)
+        if self.full:
+            self._preceding = self.actions[row].copy()
         ring.write(self.actions, row, action)
         for env in self.dones[row].nonzero()[0].tolist():
             self._finals.pop(first + env, None)
@@ -130,9 +125,9 @@ class SequenceReplayBuffer(reset_steps.HoldsResetSteps, ReplayBuffer):
         self._priorities, self._finals = Priorities(self.dones.size, self._priorities.alpha), {}
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
-        raise TypeError("This buffer holds sequences, which only RecurrentDQN can train on.")
+        raise TypeError("This buffer holds sequences, which only the recurrent classes can train on.")
 
-    def draw(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+    def _sample_slots(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the slots at which the sampled sequences start, and their importance weights."""
         return self._priorities.draw(count, self.beta)
 
@@ -140,41 +135,69 @@ class SequenceReplayBuffer(reset_steps.HoldsResetSteps, ReplayBuffer):
         self._priorities.update(starts, errors.astype(np.float64), eps)
 
     def read(
-        self, starts: np.ndarray, weights: np.ndarray, burn_in: int, gamma: float, normalizer: VecNormalize | None
+        self,
+        starts: np.ndarray,
+        weights: np.ndarray,
+        burn_in: int,
+        gamma: float,
+        normalizer: VecNormalize | None,
+        *,
+        shortens_burn_in: bool = False,
     ) -> Sequences:
+        """:param shortens_burn_in: where fewer than ``burn_in`` steps precede a sequence, take those rather than none"""
         slots, lengths, lasts = ring.find_windows(self, starts, self.sequence_length + self.n_steps - 1)
-        observations = self._observations_along(starts, lengths, lasts)
+        history = self._history(starts, lengths + 1, self._observations_along(starts, lengths, lasts), normalizer)
 
-        # A burn-in is used only if it is complete, and reaches into neither another episode nor overwritten rows.
-        older_rows = (starts // self.n_envs - self.pos * self.full) % self.buffer_size
-        has_burn_in = (np.minimum(self.ages.take(starts), older_rows) >= burn_in) & (burn_in > 0)
-        earlier = self._shifted(starts[has_burn_in, None], np.arange(-max(burn_in, 1), 0))
-        before = ring.take(self.observations, earlier) if len(earlier) else None
+        # A burn-in reaches into neither another episode nor overwritten rows.
+        counts = np.minimum(np.minimum(self.ages.take(starts), self._older_rows(starts)), burn_in)
+        counts *= shortens_burn_in | (counts == burn_in)
+        firsts = self._shifted(starts, -counts)
+        earlier = ring.take(self.observations, self._shifted(firsts[:, None], _padded_times(counts)))
 
         is_real = np.arange(min(self.sequence_length, lengths.max())) < lengths[:, None]
-        rows, steps = np.nonzero(is_real)
-        windows, spans, ends = ring.find_windows(self, real := slots[rows, steps], self.n_steps)
+        rows, times = np.nonzero(is_real)
+        windows, spans, ends = ring.find_windows(self, real := slots[rows, times], self.n_steps)
         rewards = self.rewards.take(windows)
         if normalizer is not None:
-            observations, rewards = normalizer.normalize_obs(observations), normalizer.normalize_reward(rewards)
-            before = None if before is None else normalizer.normalize_obs(before)
+            rewards = normalizer.normalize_reward(rewards)
         returns, discounts = n_step_returns(rewards, spans, gamma)
         discounts = discounts * (self.dones.take(ends) <= self.timeouts.take(ends))
-        batch: Batch[Any] = Batch({}, ring.take(self.actions, real), returns, discounts, {}, weights[rows])
+        before, after = (map_parts(itemgetter((rows, each)), history.observations) for each in (times, times + spans))
+        batch: Batch[Any] = Batch(before, ring.take(self.actions, real), returns, discounts, after, weights[rows])
         return Sequences(
-            observations=observations,
-            states=ring.take(self.states, starts),
-            burn_in=before,
-            burn_in_states=ring.take(self.states, earlier[:, 0]),
-            has_burn_in=has_burn_in,
+            history=history,
+            burn_in=self._history(firsts, counts, earlier, normalizer),
             is_real=is_real,
-            bootstrap_times=steps + spans,
+            bootstrap_times=times + spans,
             steps=batch if self._masks is None else masks.attach(batch, self, real),
         )
 
+    def _history(
+        self, starts: np.ndarray, lengths: np.ndarray, observations: Observations, normalizer: VecNormalize | None
+    ) -> History:
+        times = _padded_times(lengths)
+        actions = ring.take(self.actions, self._shifted(starts[:, None], times - 1))
+        if self._preceding is not None:
+            is_oldest = self._older_rows(starts) == 0
+            actions[is_oldest, :1] = self._preceding[starts[is_oldest] % self.n_envs, None]
+        is_first = self.ages.take(starts)[:, None] + times == 0
+        observations = observations if normalizer is None else normalizer.normalize_obs(observations)
+        return History(observations, actions, is_first, ring.take(self.states, starts), lengths)
+
+    def _older_rows(self, slots: np.ndarray) -> np.ndarray:
+        return np.asarray((slots // self.n_envs - self.pos * self.full) % self.buffer_size)
+
+    def stored_next_observations(self) -> Observations:
+        """Return the array that a buffer of transitions has as ``next_observations``."""
+        following: Any = map_parts(lambda part: np.roll(part, -1, axis=0), self.observations)
+        put(following, self.pos - 1, map_parts(itemgetter(0), self._following))
+        for slot, final in self._finals.items():
+            put(following, divmod(slot, self.n_envs), final)
+        return following  # type: ignore[no-any-return]
+
     def _observations_along(self, starts: np.ndarray, lengths: np.ndarray, lasts: np.ndarray) -> Observations:
         """Return each window's observations, padded with its next observation, since unwritten rows may be invalid."""
-        times = np.minimum(np.arange(lengths.max() + 1), lengths[:, None])
+        times = _padded_times(lengths + 1)
         observations: Observations = ring.take(self.observations, self._shifted(starts[:, None], times))
         for row, last in enumerate(lasts.tolist()):
             if (next_obs := self._separate_next_obs(last)) is not None:
@@ -198,3 +221,8 @@ class SequenceReplayBuffer(reset_steps.HoldsResetSteps, ReplayBuffer):
         require_known_format("The file", "sequence buffer", state.pop("format_version"), FORMAT_VERSION)
         vars(self).update(state)
         self._restore(state["_priorities"], state["_priorities"]["alpha"])
+
+
+def _padded_times(lengths: np.ndarray) -> np.ndarray:
+    """Return ``(batch, time)`` indices that count from 0, and then repeat each row's last."""
+    return np.minimum(np.arange(lengths.max(initial=1)), np.maximum(lengths - 1, 0)[:, None])

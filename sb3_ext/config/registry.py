@@ -68,6 +68,9 @@ OURS = (
     Algorithm("rainbow", "sb3_ext", "Rainbow"),
     Algorithm("recurrent-dqn", "sb3_ext", "RecurrentDQN"),
     Algorithm("dqfd", "sb3_ext", "DQfD"),
+    Algorithm("recurrent-dual-clip-ppo", "sb3_ext", "RecurrentDualClipPPO"),
+    Algorithm("recurrent-sac", "sb3_ext", "RecurrentSAC"),
+    Algorithm("recurrent-td3", "sb3_ext", "RecurrentTD3"),
 )
 BASELINES = (
     Algorithm("ppo", "stable_baselines3", "PPO", "dual-clip-ppo"),

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_ext._errors import UsageError, require_known_format
 from sb3_ext._files import atomic_write
 from sb3_ext.buffers.memory import machine_bytes
 from sb3_ext.functional.observations import map_parts, named_parts
-from sb3_ext.policies.offsets import start_of
+from sb3_ext.policies.offsets import action_scaling, start_of
 
 FORMAT_VERSION = 1
 Arrays: TypeAlias = dict[str, np.ndarray]
@@ -77,7 +78,8 @@ def _member(file: Any, name: str) -> np.ndarray:
 
 
 def _from_buffer(buffer: Any) -> Arrays:
-    if not buffer.optimize_memory_usage and not hasattr(buffer, "next_observations"):
+    holds_sequences = hasattr(buffer, "_holds_sequences")
+    if not (buffer.optimize_memory_usage or holds_sequences or hasattr(buffer, "next_observations")):
         raise UsageError(f"a {type(buffer).__name__} does not hold whole transitions")
     # With `optimize_memory_usage`, the oldest row's observation has been overwritten.
     rows = (np.arange(buffer.size()) + buffer.pos * buffer.full)[buffer.optimize_memory_usage and buffer.full :]
@@ -87,11 +89,14 @@ def _from_buffer(buffer: Any) -> Arrays:
         indices = (rows + shift) % buffer.buffer_size
         return map_parts(lambda part: part[indices].swapaxes(0, 1).reshape(-1, *part.shape[2:]), stored)
 
-    next_obs = by_env(buffer.observations, 1) if buffer.optimize_memory_usage else by_env(buffer.next_observations)
+    if buffer.optimize_memory_usage:
+        next_obs = by_env(buffer.observations, 1)
+    else:
+        next_obs = by_env(buffer.stored_next_observations() if holds_sequences else buffer.next_observations)
     dones, timeouts = by_env(buffer.dones) != 0, by_env(buffer.timeouts) != 0
     truncated = timeouts | (np.arange(1, len(dones) + 1) % max(len(rows), 1) == 0)
     arrays = {**named("observations", by_env(buffer.observations)), **named("next_observations", next_obs)}
-    arrays["actions"] = by_env(buffer.actions) + (start_of(buffer.action_space) or 0)
+    arrays["actions"] = _env_actions(by_env(buffer.actions), buffer.action_space)
     arrays["rewards"] = by_env(buffer.rewards)
     if getattr(buffer, "_masks", None) is not None:
         arrays["action_masks"], arrays["next_action_masks"] = by_env(buffer._masks).swapaxes(0, 1)
@@ -100,6 +105,13 @@ def _from_buffer(buffer: Any) -> Arrays:
         is_transition = ~by_env(buffer._is_reset)
         return {name: array[is_transition] for name, array in arrays.items()}
     return arrays
+
+
+def _env_actions(stored: np.ndarray, space: spaces.Space[Any]) -> np.ndarray:
+    if not isinstance(space, spaces.Box):
+        return stored if (start := start_of(space)) is None else stored + start
+    half_range, center = action_scaling(space)
+    return np.asarray(stored.reshape(-1, *space.shape) * half_range + center)
 
 
 def _minari_dataset(name: str) -> Any:

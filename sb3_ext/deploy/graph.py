@@ -13,6 +13,7 @@ from stable_baselines3.common.policies import BaseModel
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from torch import Tensor, nn
 
+from sb3_ext.buffers.frame_stacks import frame_stacks
 from sb3_ext.features.action_masks import mask_layout
 from sb3_ext.loops.base import Loop
 from sb3_ext.loops.torch_engine import detach_distributions
@@ -20,7 +21,7 @@ from sb3_ext.policies.noisy import NoisyLinear
 from sb3_ext.policies.offsets import action_scaling, named_spaces, start_of
 from sb3_ext.policies.recurrent import RecurrentDQNPolicy
 from sb3_ext.runs.evaluation import uses_action_masks
-from sb3_ext.runs.normalization import ObservationPipeline, frame_stacks, observation_moments, transposed_keys
+from sb3_ext.runs.normalization import ObservationPipeline, observation_moments, transposed_keys
 
 OBSERVATION, MASKS, STATE, ACTION, NEXT_STATE = "observation", "action_masks", "state", "action", "next_state"
 _FORBIDDEN = -1e30  # Not every runtime computes with infinities.

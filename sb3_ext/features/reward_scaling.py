@@ -67,6 +67,14 @@ class RewardScaling(Part):
             require_finite(variance, "the variance of the returns")
         model._return_moments, model._largest_return, model._running_returns = (size, mean, variance), largest, running
 
+    def cover(self, rewards: np.ndarray, dones: np.ndarray) -> None:
+        """Let the largest return cover these episodes too. Doing so again for the same ones changes nothing."""
+        gamma, total, largest = self.model.gamma, 0.0, self._largest
+        for reward, is_done in zip(rewards.tolist(), dones.tolist(), strict=True):
+            largest = max(largest, abs(total := gamma * total + reward))
+            total *= not is_done
+        self._largest = largest
+
     def scale(self) -> float:
         """Return what sampled rewards are divided by."""
         model = self.model

@@ -199,10 +199,11 @@ class OnPolicyRND(RND):
         """Add the bonus's advantages to the buffer's. Return the second head's targets, as a field of minibatches."""
         if self._rollout_bonuses is None:
             return {}
-        values = np.vstack([rollouts.evaluate_observations(buffer, self._values), self._values(self.model._last_obs)])
-        discounts = self._gamma, float(self.model.gae_lambda)
+        model, discounts = self.model, (self._gamma, float(self.model.gae_lambda))
+        last_values = self._values(model._critic_inputs(model._last_obs))
+        values = np.vstack([model._evaluate_rollout(buffer, self._values), last_values])
         advantages = bonus_sums.advantages(self._rollout_bonuses, values, *discounts, rollouts.reset_flags(buffer))
-        buffer.advantages = buffer.advantages + np.float32(self.model.rnd_coef) * advantages
+        buffer.advantages = buffer.advantages + np.float32(model.rnd_coef) * advantages
         return {"bonus_targets": advantages + values[:-1]}
 
     def _values(self, observations: Observations) -> np.ndarray:

@@ -26,7 +26,7 @@ ENGINES = {
 
 def build_engine(model: Any) -> Any:
     """Return a fused engine that trains the model as the torch backend would, or raise ``Unsupported``."""
-    for cls in type(model).__mro__:
+    for cls in () if model._recurrence else type(model).__mro__:
         package, _, module = cls.__module__.rpartition(".")
         if package == "sb3_ext.algorithms" and (name := ENGINES.get(f"{module}:{cls.__name__}")):
             try:

@@ -44,7 +44,7 @@ from sb3_ext.policies.normalization import install_normalizer
 from sb3_ext.policies.offsets import Offsets
 
 _ENDLESS = 2**53  # A call for more steps, as in `learn(math.inf)`, is one that a callback will stop.
-_BUILT_IN = ("normalize_observations", "normalize_actions", "layer_norm")
+_BUILT_IN = ("normalize_observations", "normalize_actions", "layer_norm", "previous_action")
 
 
 class Loop(SaveLoad):
@@ -64,8 +64,10 @@ class Loop(SaveLoad):
     use_action_masks = False
     rnd_coef = 0.0
     normalize_actions = False
+    previous_action = False
 
     _rnd: RND
+    _recurrence: Any = None
     _stepper: EnvStepper | None = None
     _exploration_rng: Any = np.random
 
@@ -101,6 +103,7 @@ class Loop(SaveLoad):
             for default in (mark for mark in option.marks if isinstance(mark, Default)):
                 setattr(self, name, copied.pop(name, default.value))
         self._chose_device = kwargs.get("device", "auto") == "auto"
+        self._is_new = bool(kwargs.get("_init_setup_model", True))  # `load` sets the model up later.
         return copied | {"device": device_for(self.backend, kwargs.get("device", "auto"))}
 
     @classmethod
@@ -159,7 +162,7 @@ class Loop(SaveLoad):
 
     def _setup_networks(self) -> None:
         """Build networks and buffers. SB3's come first, so that a seed gives the weights that it gives in SB3."""
-        with self._fitting_spaces():
+        with self._fitting_spaces(), self._recurrence.building_policy() if self._recurrence else nullcontext():
             super()._setup_model()  # type: ignore[safe-super]
         if self.layer_norm and not insert_layer_norms(self.policy):
             warnings.warn("layer_norm=True has no effect, since the policy has no hidden linear layer.", stacklevel=2)
@@ -173,6 +176,8 @@ class Loop(SaveLoad):
             if isinstance(values.get(name), np.generic | np.ndarray | tuple):
                 values[name] = without_numpy_scalars(values[name])
         self._check_values(values)
+        if self._recurrence is not None:
+            self._recurrence.check_options()
 
     def _check_values(self, values: Mapping[str, Any]) -> None:
         check_values(rules_of(self._options()), values)
@@ -214,7 +219,7 @@ class Loop(SaveLoad):
     def _excluded_save_params(self) -> list[str]:
         parts = [name for name, value in vars(self).items() if isinstance(value, Part)]
         own = ["backend", "_backend_choice", "_offsets", "_stepper", "_policy_lock", "_chose_device", "_built_with"]
-        return [*super()._excluded_save_params(), *parts, *own]
+        return [*super()._excluded_save_params(), *parts, *own, "_is_new"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         names, variables = super()._get_torch_save_params()
@@ -254,7 +259,7 @@ class Loop(SaveLoad):
 
         :param deterministic: take the most likely action, with no exploration
         :param action_masks: for each observation, what the env gave as ``action_masks()`` or ``info["action_mask"]``
-        :return: the action, and ``state`` as it was given
+        :return: the action, and for a recurrent class the state to pass to the next call; else ``state`` as it was given
         """
         masks = self._masks.given_to_predict(action_masks, observation)
         # Between two calls of `learn`, a random action would still advance the generators that training draws from.

@@ -35,6 +35,7 @@ from sb3_ext.loops.env_step import EnvStepper, final_observations
 from sb3_ext.loops.model_zip import ModelZip
 from sb3_ext.loops.recommended import BudgetWarmUp
 from sb3_ext.loops.recording import averages, record_training
+from sb3_ext.loops.recurrent_off_policy import OffPolicyRecurrence
 from sb3_ext.loops.replay_setup import stock_n_step_corrections
 from sb3_ext.loops.samplers import Sampler
 from sb3_ext.loops.save_load import writing
@@ -61,7 +62,10 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
     _is_curious: bool
     _starts_trained = False
     """Whether the policy acts, and not chance, until ``learning_starts``."""
+    demonstrations: Any
+    demo_ratio: float | None
     _rnd: OffPolicyRND
+    _recurrence: OffPolicyRecurrence | None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._rnd, self._sampler = OffPolicyRND(self), self._sampler_class(self)
@@ -94,6 +98,7 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
     def _check_options(self) -> None:
         super()._check_options()
         self._check_schedule("critic_learning_rate")
+        self._sampler.check_options()
         if self.prioritized_replay == LOSS_ADJUSTED and getattr(self, "huber_delta", None) is None:
             lack = "Set huber_delta" if hasattr(self, "huber_delta") else f"{type(self).__name__} has none"
             raise OptionError(
@@ -110,6 +115,7 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
     def _setup_model(self) -> None:
         super()._setup_model()
         self._apply_critic_rate(1.0)
+        self._sampler.set_up_demonstrations()
 
     def _setup_networks(self) -> None:
         with self._sampler.skipping_sb3_buffer_setup():
@@ -145,10 +151,12 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
         self._sampler.load_buffer(path, truncate_last_traj)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_is_continuous", "_starts_trained"]
+        return [*super()._excluded_save_params(), "_is_continuous", "_starts_trained", *self._sampler.unsaved_options()]
 
     def _apply_changes(self, saved_zip: ModelZip, changes: dict[str, Any]) -> None:
         super()._apply_changes(saved_zip, changes)
+        if "demonstrations" in changes:
+            self._sampler.forget_demonstrations()
         if self._n_updates and bool(self.normalize_returns) != bool(saved_zip.entries.get("normalize_returns")):
             warnings.warn(
                 f"With normalize_returns={self.normalize_returns}, values are in other units than those that this "
@@ -189,7 +197,8 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
         """Statistics that are still empty take in what was stored before: demonstrations, or a loaded buffer."""
         self._observation_norm.pools_goals = adapter.has_hindsight(self._sampler.buffer())
         observes, scales = self._observation_norm.lacks_samples(), self._reward_scaling.lacks_samples()
-        for buffer in self._sampler.sources() if observes or scales else ():
+        sources = self._sampler.sources()  # It reads any demonstrations that are new.
+        for buffer in sources if observes or scales else ():
             for observations, *steps in adapter.stored_steps(buffer, self._vec_normalize_env):
                 if observes:
                     self._observation_norm.observe(observations, steps[2])
@@ -294,8 +303,11 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
+        if self._recurrence is not None:
+            return self._recurrence.sample_action(learning_starts, action_noise, None)
         if self._offsets.is_irregular_box:
-            return self._sample_irregular_action(learning_starts, action_noise, n_envs)
+            with reporting_nan_outputs():
+                return self._rounded(super()._sample_action(learning_starts, action_noise, n_envs)[0])
         engine = self._backend_choice.resolve(self, True)
         is_warming_up = self.num_timesteps < learning_starts
         if is_warming_up and self._has_vector_env() and not (self.use_sde and self.use_sde_at_warmup):
@@ -318,12 +330,9 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
             stored = np.minimum(np.maximum(stored + random_actions.noise(action_noise), -1), 1)
         return self.policy.unscale_action(stored), stored
 
-    def _sample_irregular_action(
-        self, learning_starts: int, action_noise: ActionNoise | None, n_envs: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Round the action for the env, and store it as it was rounded."""
-        with reporting_nan_outputs():
-            actions = self._offsets.actions_to_env(super()._sample_action(learning_starts, action_noise, n_envs)[0])
+    def _rounded(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Round the actions for the env, and store them as they were rounded."""
+        actions = self._offsets.actions_to_env(actions)
         stored, is_constant = self.policy.scale_action(actions), self._offsets.is_constant
         if is_constant.any():  # The actor still has an output for such an entry, which the critic must learn to ignore.
             stored = np.where(is_constant, np.random.uniform(-1, 1, stored.shape), stored)
@@ -331,6 +340,8 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
 
     def _sample_legal_action(self, learning_starts: int, masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         assert self._last_obs is not None
+        if self._recurrence is not None:
+            return self._recurrence.sample_action(learning_starts, None, masks)
         if self.num_timesteps < learning_starts:
             actions = self._random_actions(len(masks), masks)
         else:
@@ -367,6 +378,8 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
         dones: np.ndarray,
         infos: list[dict[str, Any]],
     ) -> None:
+        if self._recurrence is not None:
+            self._recurrence.store_state(replay_buffer, dones)
         is_plain = adapter.is_plain(replay_buffer)
         add: Any = (
             partial(ring.append, replay_buffer)

@@ -67,7 +67,7 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
         return 1, self.n_steps * self.n_envs
 
     def _minibatches(self, engine: TorchOnPolicyEngine, size: int) -> Iterator[Minibatch[Tensor]]:
-        """Yield one epoch's minibatches. A class that overrides this, as a recurrent one must, trains on torch."""
+        """Yield one epoch's minibatches. A class that overrides this trains on torch."""
         return engine.minibatches(self.rollout_buffer, size, self._return_norm.value_scale, self._extras)
 
     def _stops_early(self, losses: dict[str, float], epoch: int) -> bool:
@@ -246,7 +246,7 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
         """Add the discounted value of the final observation to the reward of each step that met a time limit."""
         for step, index, final in endings:
             if infos[index].get("TimeLimit.truncated", False):
-                final = map_parts(lambda part: np.array(part)[None], final)
+                final = self._critic_inputs(map_parts(lambda part: np.array(part)[None], final), index)
                 self._time_limits.append(rollouts.TimeLimit(step, index, final, self._bootstrap(final)))
                 rewards = rewards.astype(np.float32)
                 rewards[index] += self._time_limits[-1].bootstrap
@@ -254,6 +254,14 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
 
     def _bootstrap(self, final_observation: Observations) -> np.float32:
         return np.float32(self._values(final_observation)[0] * float(self.gamma))
+
+    def _critic_inputs(self, observations: Observations, env: int | None = None) -> Any:
+        """Return what the critic takes for ``_last_obs``, or for the final observation of this env's episode."""
+        return observations
+
+    def _evaluate_rollout(self, buffer: RolloutBuffer, critic: Callable[[Any], np.ndarray]) -> np.ndarray:
+        """Return what ``critic`` gives for each of the rollout's steps, ``(step, env)``."""
+        return rollouts.evaluate_observations(buffer, critic)
 
     def _values(self, observations: Observations) -> np.ndarray:
         values: np.ndarray = self._engine(acting=True).values(observations) * self._return_norm.value_scale
@@ -266,7 +274,7 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
         # They are copied only on a change, so that setting the buffer's own attributes works as it does in SB3.
         if (self.gamma, self.gae_lambda) != self._buffer_discounts:
             buffer.gamma, buffer.gae_lambda = self._buffer_discounts = self.gamma, self.gae_lambda
-        last_values = self._values(self._last_obs)
+        last_values = self._values(self._critic_inputs(self._last_obs))
         self._engine(acting=True).estimate_advantages(buffer, last_values, self._last_episode_starts)
         self._return_norm.observe(buffer, self._time_limits)
         self._extras |= self._rnd.add_advantages(buffer)
@@ -280,7 +288,7 @@ class OnPolicyLoop(Loop, OnPolicyAlgorithm):
             self._time_limits[position] = limit._replace(bootstrap=self._bootstrap(limit.final_observation))
             # Adding only the difference keeps what a callback did to the rewards.
             buffer.rewards[limit.step, limit.env] += self._time_limits[position].bootstrap - limit.bootstrap
-        values = rollouts.evaluate_observations(buffer, self._values)
+        values = self._evaluate_rollout(buffer, self._values)
         if (is_reset := rollouts.reset_flags(buffer)) is not None:
             values[is_reset] = 0
         with rollouts.estimates_by_step(buffer):

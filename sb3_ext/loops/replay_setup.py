@@ -118,7 +118,7 @@ class ReplaySetup(Part):
             return buffer
         if not isinstance(buffer, ExtReplayBuffer):
             if hasattr(buffer, "_holds_sequences"):
-                raise OptionError("This replay buffer holds sequences, which only RecurrentDQN can train on.")
+                raise OptionError("This replay buffer holds sequences, which only the recurrent classes can train on.")
             if not self._needs_our_buffer():
                 return buffer
             if not (adapter.is_plain(buffer) or type(buffer) is HerReplayBuffer or self._is_stock_n_step(buffer)):

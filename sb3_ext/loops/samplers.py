@@ -3,27 +3,30 @@
 from typing import Any
 
 import numpy as np
+from stable_baselines3 import DQN
 from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_ext._errors import OptionError
 from sb3_ext.buffers import adapter
 from sb3_ext.buffers.replay import ExtReplayBuffer
 from sb3_ext.demonstrations import batches
-from sb3_ext.demonstrations.checking import as_buffer
 from sb3_ext.functional.critics import LOSS_ADJUSTED
 from sb3_ext.functional.windows import sequence_errors
-from sb3_ext.loops.replay_setup import ReplaySetup
+from sb3_ext.loops.expert_replay import ExpertReplay
+from sb3_ext.policies.offsets import stored_action_space
 
 
-class Sampler(ReplaySetup):
+class Sampler(ExpertReplay):
     """Draws a ``Batch`` of transitions, uniformly or by priority, from any kind of replay buffer."""
 
-    def sources(self) -> list[ReplayBuffer]:
-        """Return the buffers that batches are drawn from."""
-        return [self.buffer()]
+    _mix: batches.Mix | None = None
+    """The slots of the last batch, if it had demonstrations."""
 
     def draw(self, size: int) -> Any:
         model = self.model
+        if (mix := self._draw_mix(size)) is not None:
+            batch = batches.read_transitions(mix, model._vec_normalize_env, model.use_action_masks)
+            return model._reward_scaling.applied_to(batch)
         buffer, normalizer, masked = model.replay_buffer, model._vec_normalize_env, model.use_action_masks
         engine = model._backend_choice.engine
         # Where the stored arrays need no processing, the fused backend reads the same samples with a kernel.
@@ -33,9 +36,21 @@ class Sampler(ReplaySetup):
         batch, self._indices = adapter.draw_batch(buffer, size, model.gamma, normalizer, masked=masked)
         return model._reward_scaling.applied_to(batch)
 
+    def _draw_mix(self, size: int) -> batches.Mix | None:
+        expert = self.expert_buffer()
+        self._mix = None if expert is None else batches.draw(expert, self.model.replay_buffer, size, self._share())
+        return self._mix
+
+    def _share(self) -> float | None:
+        ratio: float | None = self.model.demo_ratio
+        return ratio
+
     def update_priorities(self, errors: np.ndarray) -> None:
         """:param errors: the absolute TD error of each sample of the last batch"""
-        if self._indices is not None:
+        if self._mix is not None:
+            for buffer, slots, part in self._mix.parts(self._for_priorities(errors)):
+                buffer.update_priorities(slots, part)
+        elif self._indices is not None:
             self.model.replay_buffer.update_priorities(self._indices, self._for_priorities(errors))
 
     def _for_priorities(self, errors: np.ndarray) -> np.ndarray:
@@ -51,79 +66,88 @@ class SequenceSampler(Sampler):
         from sb3_ext.buffers.sequences import SequenceReplayBuffer  # It imports Numba, which is slow to load.
 
         model = self.model
-        spaces = model.observation_space, model.action_space
-        return SequenceReplayBuffer(model.buffer_size, *spaces, model.device, model.n_envs, model._state_shape())
+        spaces, shape = (
+            (model.observation_space, stored_action_space(model.action_space)),
+            model._recurrence.stored_shape(),
+        )
+        return SequenceReplayBuffer(model.buffer_size, *spaces, model.device, model.n_envs, shape)
 
     def buffer(self) -> Any:
         model, buffer = self.model, self.model.replay_buffer
-        if not hasattr(buffer, "_holds_sequences") or buffer.states.shape[2:] != model._state_shape():
+        if not hasattr(buffer, "_holds_sequences") or buffer.states.shape[2:] != model._recurrence.stored_shape():
             raise OptionError("The replay buffer does not hold sequences with the states of an LSTM of this size.")
         if buffer.buffer_size < model.sequence_length:
             raise OptionError(f"buffer_size must hold sequence_length={model.sequence_length} steps for each env.")
         model._masks.allocate(buffer)
-        alpha = model.prioritized_replay_alpha if model.prioritized_replay else 0.0
-        buffer.configure(model.sequence_length, model.n_steps, alpha, self._beta())
+        self._configure(buffer)
         return buffer
 
+    def _configure(self, buffer: Any) -> None:
+        model = self.model
+        alpha = model.prioritized_replay_alpha if model.prioritized_replay else 0.0
+        buffer.configure(model.sequence_length, model.n_steps, alpha, self._beta())
+
+    def _configure_expert(self, expert: Any) -> None:
+        self._configure(expert)
+
+    def _require_mixable(self, own: Any) -> None:
+        pass
+
+    def _read_demonstrations(self) -> Any:
+        return self.buffer().of_episodes(super()._read_demonstrations())
+
     def draw(self, size: int) -> Any:
-        model, buffer = self.model, self.model.replay_buffer
-        self._indices, weights = buffer.draw(size)
-        sequences = buffer.read(self._indices, weights, model.burn_in, model.gamma, model._vec_normalize_env)
+        model, own = self.model, self.model.replay_buffer
+        if (mix := self._draw_mix(size)) is None:
+            starts, weights = own._sample_slots(size)
+            mix = self._mix = batches.Mix([own], [starts], weights)
+        parts = []
+        for buffer, starts, weights in mix.parts(mix.weights):
+            # Critics and demonstrations have no stored state, so for them any burn-in is better than none.
+            shortens = buffer is not own or not isinstance(model, DQN)
+            reading = model.burn_in, model.gamma, model._vec_normalize_env
+            part = buffer.read(starts, weights, *reading, shortens_burn_in=shortens)
+            parts.append(part if buffer is own else batches.as_demonstrations(part, own.states.shape[2:]))
+        sequences = batches.joined_sequences(parts)
         self._is_real = sequences.is_real
         return model._reward_scaling.applied_to(sequences)
 
     def update_priorities(self, errors: np.ndarray) -> None:
-        if self.model.prioritized_replay:
-            per_sequence = sequence_errors(self._for_priorities(errors), self._is_real)
-            self.model.replay_buffer.update_priorities(self._indices, per_sequence, self._eps())
+        if self.model.prioritized_replay and self._mix is not None:
+            for buffer, starts, part in self._mix.parts(sequence_errors(self._for_priorities(errors), self._is_real)):
+                buffer.update_priorities(starts, part, self._eps())
 
 
-class DemonstrationSampler(Sampler):
-    """Draws a ``DemoBatch`` from the expert's buffer and the agent's own.
+class DQfDSampler(Sampler):
+    """Draws a ``DemoBatch``. It always needs demonstrations, and keeps those that it has if they are set to ``None``."""
 
-    The expert's buffer is an attribute of the agent's, so that saving the one saves both, with their priorities.
-    """
-
-    source: Any = None
-    """The value of ``model.demonstrations`` that the expert's buffer stands for."""
-
-    def _needs_our_buffer(self) -> bool:
+    def has_demonstrations(self) -> bool:
         return True
 
     def expert_buffer(self) -> ExtReplayBuffer:
-        model, own = self.model, self.buffer()
+        return super().expert_buffer()  # type: ignore[no-any-return]
+
+    def _goes_on_without(self, own: Any) -> bool:
+        if own._expert is None:
+            raise OptionError(
+                f"{type(self.model).__name__} needs demonstrations. Pass demonstrations= to it or to load(), set "
+                "model.demonstrations, or give a command --set demonstrations=FILE."
+            )
+        return False
+
+    def _require_mixable(self, own: Any) -> None:
         if not isinstance(own, ExtReplayBuffer) or own._hindsight is not None:
             raise OptionError("Demonstrations cannot be mixed with a custom or a hindsight replay buffer.")
-        given, masked = model.demonstrations, model.use_action_masks
-        if own._expert is None or self._is_new(given):
-            if given is None:
-                raise OptionError(
-                    f"{type(model).__name__} needs demonstrations. Pass demonstrations= to it or to load(), set "
-                    "model.demonstrations, or give a command --set demonstrations=FILE."
-                )
-            own._expert = as_buffer(given, model.observation_space, model.action_space, masked)
-        self.source = given
-        if masked and own._expert._masks is None:
-            raise OptionError("use_action_masks=True cannot train on demonstrations that were read without masks.")
-        alpha, bonus = model.prioritized_replay_alpha, model.demo_priority_bonus
-        own._expert._configure(model.n_steps, model.gamma, own._prioritized, alpha, own.beta, bonus)
-        return own._expert
 
-    def sources(self) -> list[ReplayBuffer]:
-        return [self.expert_buffer(), self.buffer()]
+    def _expert_eps(self) -> float:
+        return float(self.model.demo_priority_bonus)
 
-    def _is_new(self, given: Any) -> bool:
-        is_same_name = isinstance(given, str) and isinstance(self.source, str) and given == self.source
-        return not (given is None or given is self.source or is_same_name)
+    def _share(self) -> float | None:
+        return 1 if self.model._n_pretrained < self.model.pretrain_steps else super()._share()
 
     def draw(self, size: int) -> Any:
-        model = self.model
-        self._buffers = [self.expert_buffer(), model.replay_buffer]
-        self._slots, weights = batches.draw(self._buffers[0], self._buffers[1], size, model._expert_share())
-        drawn = batches.read(self._buffers, self._slots, weights, model._vec_normalize_env, model.use_action_masks)
-        return model._reward_scaling.applied_to(drawn)
-
-    def update_priorities(self, errors: np.ndarray) -> None:
-        parts = np.split(self._for_priorities(errors), [len(self._slots[0])])
-        for buffer, slots, part in zip(self._buffers, self._slots, parts, strict=True):
-            buffer.update_priorities(slots, part)
+        model, mix = self.model, self._draw_mix(size)
+        assert mix is not None
+        reading = model._vec_normalize_env, model.use_action_masks
+        one_step, n_step = (batches.read_transitions(mix, *reading, n_steps) for n_steps in (1, model.n_steps))
+        return model._reward_scaling.applied_to(batches.DemoBatch(one_step, n_step, len(mix.slots[0])))

@@ -27,6 +27,7 @@ def _applies(model: Any, callback: ConvertCallback) -> bool:
         and model.train_freq.unit is TrainFrequencyUnit.STEP
         and model.gradient_steps > 0
         and type(model._sampler) is Sampler
+        and not model._sampler.has_demonstrations()
         and model.critic_learning_rate is None
         and not (extras or model._offsets.is_irregular_box or model._has_vector_env())
     )

@@ -64,9 +64,12 @@ class TorchOnPolicyEngine:
         """The distributions' own checks are slow, so they run only after a failure, to name its cause."""
         if self._model.device.type == "cpu":  # On a GPU, sampling from NaN is an error that ends the process.
             with suppress(RuntimeError), without_validation():
-                actions, values, log_probs = self._policy(observations)
+                actions, values, log_probs = self._forward(observations)
                 if math.isfinite(log_probs.sum()):
                     return actions, values, log_probs
+        return self._forward(observations)
+
+    def _forward(self, observations: PyTorchObs) -> Any:
         return self._policy(observations)
 
     @torch.no_grad()

@@ -3,6 +3,15 @@
 from sb3_ext.policies.discrete_sac import DiscreteSACCnnPolicy, DiscreteSACMultiInputPolicy, DiscreteSACPolicy
 from sb3_ext.policies.dqn import ExtDQNCnnPolicy, ExtDQNMultiInputPolicy, ExtDQNPolicy
 from sb3_ext.policies.recurrent import RecurrentDQNCnnPolicy, RecurrentDQNMultiInputPolicy, RecurrentDQNPolicy
+from sb3_ext.policies.recurrent_actor_critics import (
+    RecurrentSACCnnPolicy,
+    RecurrentSACMultiInputPolicy,
+    RecurrentSACPolicy,
+    RecurrentTD3CnnPolicy,
+    RecurrentTD3MultiInputPolicy,
+    RecurrentTD3Policy,
+)
+from sb3_ext.policies.recurrent_ppo import RecurrentPPOCnnPolicy, RecurrentPPOMultiInputPolicy, RecurrentPPOPolicy
 from sb3_ext.policies.value_sac import ValueSACCnnPolicy, ValueSACMultiInputPolicy, ValueSACPolicy
 
 __all__ = [
@@ -15,6 +24,15 @@ __all__ = [
     "RecurrentDQNCnnPolicy",
     "RecurrentDQNMultiInputPolicy",
     "RecurrentDQNPolicy",
+    "RecurrentPPOCnnPolicy",
+    "RecurrentPPOMultiInputPolicy",
+    "RecurrentPPOPolicy",
+    "RecurrentSACCnnPolicy",
+    "RecurrentSACMultiInputPolicy",
+    "RecurrentSACPolicy",
+    "RecurrentTD3CnnPolicy",
+    "RecurrentTD3MultiInputPolicy",
+    "RecurrentTD3Policy",
     "ValueSACCnnPolicy",
     "ValueSACMultiInputPolicy",
     "ValueSACPolicy",

@@ -17,4 +17,7 @@ RECIPES: dict[str, Recipe] = {
     "DoubleDQN": off_policy.DOUBLE_DQN,
     "DQfD": off_policy.DQFD,
     "RecurrentDQN": off_policy.RECURRENT_DQN,
+    "RecurrentDualClipPPO": on_policy.RECURRENT_PPO,
+    "RecurrentSAC": off_policy.RECURRENT_SAC,
+    "RecurrentTD3": off_policy.RECURRENT_TD3,
 }

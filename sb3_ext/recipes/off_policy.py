@@ -80,6 +80,9 @@ TD3: Recipe = {
 }
 DDPG = without(TD3, "target_policy_noise")
 
+RECURRENT_SAC = {**SAC}
+RECURRENT_TD3 = {**TD3}
+
 DISCRETE_SAC: Recipe = {
     **_DISCRETE,
     "tau": Setting(0.05, _TAU),

@@ -57,6 +57,8 @@ PPO: Recipe = {
     "policy_kwargs.activation_fn": Setting("nn.Tanh", "It is SB3's. With ReLU, PPO often never found a sparse reward."),
 }
 
+RECURRENT_PPO: Recipe = {**PPO}
+
 A2C: Recipe = {
     **_ON_POLICY,
     "n_steps": Setting(

@@ -23,6 +23,7 @@ from stable_baselines3.common.vec_env import (
 )
 
 from sb3_ext._errors import UsageError
+from sb3_ext.buffers.frame_stacks import frame_stacks
 from sb3_ext.functional.observations import map_parts, named_parts
 from sb3_ext.policies.offsets import named_spaces
 
@@ -79,13 +80,6 @@ def _restore(moments: RunningMeanStd, saved: dict[str, Any]) -> None:
     moments.mean, moments.var, moments.count = mean, var, float(saved["count"])
 
 
-def frame_stacks(wrapper: VecEnv) -> dict[Any, Any]:
-    """Return SB3's description of the stack for each part of an observation, or none for another kind of wrapper."""
-    if not isinstance(wrapper, VecFrameStack):
-        return {}
-    return dict(named_parts(getattr(wrapper.stacked_obs, "sub_stacked_observations", wrapper.stacked_obs)))
-
-
 def transposed_keys(wrapper: VecTransposeImage) -> list[Any]:
     return (
         []
@@ -133,7 +127,7 @@ class ObservationPipeline:
             elif isinstance(wrapper, VecTransposeImage):
                 batch = wrapper.transpose_observations(batch)
             elif isinstance(wrapper, VecFrameStack):
-                stacks = getattr(wrapper.stacked_obs, "sub_stacked_observations", wrapper.stacked_obs)
+                stacks = (by_key := frame_stacks(wrapper)).get(None, by_key)
                 earlier = map_parts(lambda _: None, batch) if frames is None else frames
                 batch = frames = map_parts(partial(_stack_frames, starts=starts), batch, earlier, stacks)
         return batch if is_batch else map_parts(lambda part: part[0], batch), frames

@@ -2,7 +2,7 @@
 
 import math
 from statistics import fmean
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import torch
 from stable_baselines3 import PPO
@@ -39,7 +39,7 @@ class DualClipPPO(OnPolicyLoop, PPO):
     :param backend: ``"torch"``, ``"fused"``, or ``"auto"`` for the fused one wherever it gives the same algorithm
     """
 
-    _loads = ("DualClipPPO", "ValueClipPPO", "PPO")
+    _loads: ClassVar[tuple[str, ...]] = ("DualClipPPO", "ValueClipPPO", "PPO")
     _log_interval = 1
 
     def __init__(

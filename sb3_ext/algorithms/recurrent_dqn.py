@@ -103,6 +103,7 @@ class RecurrentDQN(DQNBase):
         taken = q_values[rows, times].gather(1, steps.actions).T
         loss, logs = self.compute_critic_loss(steps, taken, targets), {}
         if self.margin_coef:
+            assert steps.weights is not None
             margins = margin_loss(masked(q_values[rows, times], steps.mask_bias), steps.actions.flatten(), self.margin)
             expert_loss = (steps.weights * margins)[: sequences.n_expert].sum() / len(margins)
             loss, logs = loss + self.margin_coef * expert_loss, {"margin_loss": expert_loss.item()}

@@ -33,7 +33,7 @@ class RolloutSequences(NamedTuple):
         return self._take(np.random.permutation(len(self.lengths)))
 
     def split(self, size: int) -> list["RolloutSequences"]:
-        """Divide the sequences, whole and in order, into as many nearly equal parts as ``size`` steps each would give."""
+        """Divide the sequences, whole and in order, into nearly equal parts of about ``size`` steps."""
         ends = np.cumsum(self.lengths)
         total = int(self.lengths.sum())
         parts = (2 * ends - self.lengths) * -(-total // size) // max(2 * total, 1)  # Each goes where its middle lies.

@@ -64,7 +64,7 @@ class SequenceReplayBuffer(reset_steps.HoldsResetSteps, ReplayBuffer):
             setattr(buffer, name, getattr(steps, name))
         rows, ends = np.arange(steps.buffer_size), np.flatnonzero(steps.dones)
         buffer.ages[:, 0] = rows - np.append(0, ends + 1)[np.searchsorted(ends, rows)]
-        buffer._finals = {end: ring.take(steps.next_observations, end) for end in ends.tolist()}
+        buffer._finals = {int(end): ring.take(steps.next_observations, end) for end in ends}
         buffer._priorities.add(0, steps.buffer_size)
         return buffer
 
@@ -144,7 +144,7 @@ class SequenceReplayBuffer(reset_steps.HoldsResetSteps, ReplayBuffer):
         *,
         shortens_burn_in: bool = False,
     ) -> Sequences:
-        """:param shortens_burn_in: where fewer than ``burn_in`` steps precede a sequence, take those rather than none"""
+        """:param shortens_burn_in: if fewer than ``burn_in`` steps precede a sequence, take those and not none"""
         slots, lengths, lasts = ring.find_windows(self, starts, self.sequence_length + self.n_steps - 1)
         history = self._history(starts, lengths + 1, self._observations_along(starts, lengths, lasts), normalizer)
 
@@ -182,7 +182,7 @@ class SequenceReplayBuffer(reset_steps.HoldsResetSteps, ReplayBuffer):
             actions[is_oldest, :1] = self._preceding[starts[is_oldest] % self.n_envs, None]
         is_first = self.ages.take(starts)[:, None] + times == 0
         observations = observations if normalizer is None else normalizer.normalize_obs(observations)
-        return History(observations, actions, is_first, ring.take(self.states, starts), lengths)
+        return History(observations, actions, is_first, self.states[np.divmod(starts, self.n_envs)], lengths)
 
     def _older_rows(self, slots: np.ndarray) -> np.ndarray:
         return np.asarray((slots // self.n_envs - self.pos * self.full) % self.buffer_size)
@@ -225,4 +225,4 @@ class SequenceReplayBuffer(reset_steps.HoldsResetSteps, ReplayBuffer):
 
 def _padded_times(lengths: np.ndarray) -> np.ndarray:
     """Return ``(batch, time)`` indices that count from 0, and then repeat each row's last."""
-    return np.minimum(np.arange(lengths.max(initial=1)), np.maximum(lengths - 1, 0)[:, None])
+    return np.asarray(np.minimum(np.arange(lengths.max(initial=1)), np.maximum(lengths - 1, 0)[:, None]))

@@ -15,7 +15,6 @@ from sb3_ext.cli.models import (
     Env,
     EnvOverrides,
     Revision,
-    RunOrZip,
     Source,
     TrustRemoteCode,
     VecNormalize,
@@ -156,7 +155,9 @@ def plot(
 @app.command()
 def record(
     context: typer.Context,
-    run: RunOrZip,
+    run: Annotated[
+        Path, typer.Argument(help="A folder made by train or Agent.save, a zip, or MODULE:FUNCTION with --env.")
+    ],
     out: Annotated[Path | None, typer.Option(help="A new .npz file; by default demonstrations.npz in the run.")] = None,
     episodes: Episodes = 20,
     best: Best = False,
@@ -167,7 +168,7 @@ def record(
     device: Device = "auto",
     vec_normalize: VecNormalize = None,
 ) -> None:
-    """Write a model's episodes as demonstrations for dqfd, and print the file's path."""
+    """Write the episodes of a model or of your own function as demonstrations, and print the file's path."""
     with stdout_to_stderr():
         options = models.load_options(context)
         path = runs.record_demonstrations(run, out, episodes, seed=seed, deterministic=not stochastic, **options)

@@ -41,12 +41,18 @@ def require_same_actions(
             inputs = [*(batch[key] for key in graph.observation_names), *legal.values(), *carried]
             found, *carried = session.run(None, dict(zip(graph.inputs, inputs, strict=True)))
             _compare(found, expected, graph, inputs, agent.model.action_space)
+            if graph.action_encoder is not None and not _agree(found, expected, agent.model.action_space).all():
+                break  # Rounding has decided a tie, and from now on the two have different previous actions.
+
+
+def _agree(found: np.ndarray, expected: np.ndarray, space: Any) -> np.ndarray:
+    return np.asarray(abs(found.astype(np.float64) - expected) <= _tolerance(space, expected))
 
 
 def _compare(found: np.ndarray, expected: np.ndarray, graph: AgentGraph, inputs: list[np.ndarray], space: Any) -> None:
     if found.shape == expected.shape:
         both, tolerance = np.array([found, expected], np.float64), _tolerance(space, expected)
-        if (agrees := abs(both[0] - both[1]) <= tolerance).all():
+        if (agrees := _agree(found, expected, space)).all():
             return
         # Where two actions all but tie, or the inputs are huge, rounding alone may decide.
         rounded = np.array([*_under_rounding(graph, inputs)], np.float64)

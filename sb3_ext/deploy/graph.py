@@ -17,9 +17,9 @@ from sb3_ext.buffers.frame_stacks import frame_stacks
 from sb3_ext.features.action_masks import mask_layout
 from sb3_ext.loops.base import Loop
 from sb3_ext.loops.torch_engine import detach_distributions
+from sb3_ext.policies.lstm import RecurrentPolicy
 from sb3_ext.policies.noisy import NoisyLinear
 from sb3_ext.policies.offsets import action_scaling, named_spaces, start_of
-from sb3_ext.policies.recurrent import RecurrentDQNPolicy
 from sb3_ext.runs.evaluation import uses_action_masks
 from sb3_ext.runs.normalization import ObservationPipeline, observation_moments, transposed_keys
 
@@ -34,7 +34,7 @@ class Input(NamedTuple):
 
 
 class AgentGraph(nn.Module):
-    """Its state is one flat row for each env: the earlier frames of each stack, and then an LSTM's two states."""
+    """Its state is a flat row for each env: the stacks' earlier frames, an LSTM's states, and the previous action."""
 
     def __init__(self, model: Any, pipeline: ObservationPipeline) -> None:
         super().__init__()
@@ -45,6 +45,7 @@ class AgentGraph(nn.Module):
             if type(layer) is NoisyLinear:  # A deterministic action comes from the mean weights.
                 layer.__class__ = nn.Linear  # type: ignore[assignment]
         self._wrappers, self._action_space = pipeline.wrappers, model.action_space
+        self.action_encoder = getattr(self.policy, "_action_encoder", None)
         self._offsets = model._offsets if isinstance(model, Loop) else None
         self._masked = _name_of_masked_module(model) if uses_action_masks(model) else None
 
@@ -62,10 +63,6 @@ class AgentGraph(nn.Module):
             self.observation_names[key]: Input(part.shape, part.dtype) for key, part in parts.items()
         } | others
 
-    def _lstm(self) -> Any:
-        is_dqn = isinstance(self.policy, RecurrentDQNPolicy)
-        return self.policy.q_net.lstm if is_dqn else getattr(self.policy, "lstm_actor", None)
-
     def _shapes_of_state(self) -> Iterator[tuple[int, ...]]:
         for stack in (
             each for wrapper in self._wrappers for each in frame_stacks(wrapper).values() if each.n_stack > 1
@@ -73,7 +70,9 @@ class AgentGraph(nn.Module):
             shape, axis = list(stack.stacked_shape), 0 if stack.channels_first else -1
             shape[axis] -= shape[axis] // stack.n_stack
             yield tuple(shape)
-        if (lstm := self._lstm()) is not None:
+        if isinstance(self.policy, RecurrentPolicy):
+            yield from self.policy._state_shapes()
+        elif (lstm := getattr(self.policy, "lstm_actor", None)) is not None:
             yield from [(lstm.num_layers, lstm.hidden_size)] * 2
 
     def forward(self, values: list[Tensor]) -> tuple[Tensor, ...]:
@@ -94,10 +93,13 @@ class AgentGraph(nn.Module):
             observations = self._offsets.observations_to_network(observations)
         with self._applying(inputs[MASKS]) if self._masked is not None else nullcontext():
             actions, lstm_state = self._act(observations, state)
+        actions = self._for_env(actions)
         if not self.has_state:
-            return (self._for_env(actions),)
+            return (actions,)
+        if self.action_encoder is not None:
+            lstm_state.append(self.action_encoder.from_env(actions.reshape(actions.shape[0], -1), torch.tensor))
         rows = [part.flatten(1).to(inputs[STATE].dtype) for part in (*next_state, *lstm_state)]
-        return self._for_env(actions), torch.cat(rows, dim=1)
+        return actions, torch.cat(rows, dim=1)
 
     def _applying(self, masks: Tensor) -> Any:
         if isinstance(self._action_space, spaces.MultiBinary):
@@ -110,9 +112,9 @@ class AgentGraph(nn.Module):
         if not state:
             return self.policy._predict(observations, deterministic=True), []
         policy, start = self.policy, tuple(part.float().transpose(0, 1).contiguous() for part in state)
-        if isinstance(policy, RecurrentDQNPolicy):
-            values, end = policy.q_net.step(observations, start)  # type: ignore[arg-type]
-            actions = values.argmax(dim=1)
+        if isinstance(policy, RecurrentPolicy):
+            hidden, cell, *action = start
+            actions, end = policy._step(observations, (hidden, cell), action[0][0] if action else None, True)
         else:  # RecurrentPPO's own code branches on its inputs, which a graph cannot do.
             features = BaseModel.extract_features(policy, observations, policy.pi_features_extractor)
             outputs, end = policy.lstm_actor(features[None], start)

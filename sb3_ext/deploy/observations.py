@@ -13,6 +13,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_ext._errors import UsageError
+from sb3_ext.buffers.frame_stacks import frame_stacks
 from sb3_ext.features.action_masks import mask_layout
 from sb3_ext.functional.observations import named_parts
 from sb3_ext.policies.normalization import normalizer_of
@@ -21,7 +22,7 @@ from sb3_ext.runs.agent import Agent
 from sb3_ext.runs.environments import Env
 from sb3_ext.runs.evaluation import EVALUATION_SEED, uses_action_masks
 from sb3_ext.runs.matching import without_huge_bounds
-from sb3_ext.runs.normalization import frame_stacks, observation_moments, transposed_keys
+from sb3_ext.runs.normalization import observation_moments, transposed_keys
 
 Parts = dict[Any, np.ndarray]
 """A batch of each part of an observation, by its key. That is ``None`` unless the space is a Dict."""

@@ -259,7 +259,7 @@ class Loop(SaveLoad):
 
         :param deterministic: take the most likely action, with no exploration
         :param action_masks: for each observation, what the env gave as ``action_masks()`` or ``info["action_mask"]``
-        :return: the action, and for a recurrent class the state to pass to the next call; else ``state`` as it was given
+        :return: the action, and the state for a recurrent class's next call; otherwise ``state`` as it was given
         """
         masks = self._masks.given_to_predict(action_masks, observation)
         # Between two calls of `learn`, a random action would still advance the generators that training draws from.

@@ -59,7 +59,8 @@ class ExpertReplay(ReplaySetup):
         """Return it, set to the model's options, or ``None`` if the model has no demonstrations."""
         if not self.has_demonstrations():
             return None
-        model, own = self.model, self.buffer()
+        model = self.model
+        own: Any = self.buffer()
         self._require_mixable(own)
         if (given := model.demonstrations) is None:
             if self._goes_on_without(own):
@@ -72,7 +73,7 @@ class ExpertReplay(ReplaySetup):
         if model.use_action_masks and own._expert._masks is None:
             raise OptionError("use_action_masks=True cannot train on demonstrations that were read without masks.")
         self._configure_expert(own._expert)
-        return own._expert  # type: ignore[attr-defined]
+        return own._expert
 
     def _is_new(self, given: Any) -> bool:
         is_same_name = isinstance(given, str) and isinstance(self._source, str) and given == self._source

@@ -119,7 +119,7 @@ class SequenceSampler(Sampler):
 
 
 class DQfDSampler(Sampler):
-    """Draws a ``DemoBatch``. It always needs demonstrations, and keeps those that it has if they are set to ``None``."""
+    """Draws a ``DemoBatch``. It always needs demonstrations, and keeps them if the option is set to ``None``."""
 
     def has_demonstrations(self) -> bool:
         return True

@@ -33,7 +33,7 @@ def make_lstm(features_dim: int, lstm_hidden_size: int, n_lstm_layers: int, acti
 @torch.no_grad()
 def initialize_lstm(lstm: nn.LSTM) -> None:
     """torch scales the input weights by the LSTM's width, so that a few inputs would hardly move its state."""
-    for name, weight in lstm.named_parameters():
+    for name, weight in lstm.named_parameters() if GAIN else ():
         if name.startswith("weight_ih"):
             weight.normal_(0, GAIN / math.sqrt(weight.shape[1]))
         elif name.startswith("weight_hh"):

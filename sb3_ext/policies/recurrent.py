@@ -39,7 +39,7 @@ class RecurrentDQNPolicy(RecurrentPolicy, DQNPolicy):
         return RecurrentQNetwork(**self._lstm_kwargs(), **arguments).to(self.device)
 
     def starting_state(self, state: Any, episode_start: np.ndarray | None, count: int) -> np.ndarray:
-        """Return the LSTM's part of a state as ``(2, layers, count, width)``, with zeros for each episode that starts."""
+        """Return the LSTM's state as ``(2, layers, count, width)``, with zeros for each episode that starts."""
         return np.array(self._starting_state(state, episode_start, count)[:2])
 
     def _step(

@@ -49,9 +49,7 @@ class _ActorCriticPolicy(RecurrentPolicy):
 
     def make_critic(self, features_extractor: BaseFeaturesExtractor | None = None) -> Any:
         if self.critic_kwargs["share_features_extractor"]:
-            raise OptionError(
-                "share_features_extractor must be False: a recurrent actor and its critics share nothing."
-            )
+            raise OptionError("A recurrent actor and its critics cannot have share_features_extractor=True.")
         return self._make(RecurrentCritic, self.critic_kwargs, features_extractor)
 
     def _make(self, cls: type[_WithLSTM], kwargs: dict[str, Any], extractor: BaseFeaturesExtractor | None) -> Any:
@@ -65,7 +63,7 @@ class _ActorCriticPolicy(RecurrentPolicy):
 
 
 class RecurrentSACPolicy(_ActorCriticPolicy, sac.SACPolicy):
-    """Takes ``SACPolicy``'s arguments, and ``lstm_hidden_size`` and ``n_lstm_layers`` as ``RecurrentDQNPolicy`` does."""
+    """Takes ``SACPolicy``'s arguments, and ``RecurrentDQNPolicy``'s ``lstm_hidden_size`` and ``n_lstm_layers``."""
 
     _actor_class = RecurrentSACActor
 
@@ -79,7 +77,7 @@ class RecurrentSACMultiInputPolicy(RecurrentSACPolicy, sac.MultiInputPolicy):
 
 
 class RecurrentTD3Policy(_ActorCriticPolicy, td3.TD3Policy):
-    """Takes ``TD3Policy``'s arguments, and ``lstm_hidden_size`` and ``n_lstm_layers`` as ``RecurrentDQNPolicy`` does."""
+    """Takes ``TD3Policy``'s arguments, and ``RecurrentDQNPolicy``'s ``lstm_hidden_size`` and ``n_lstm_layers``."""
 
     _actor_class = RecurrentTD3Actor
 

@@ -88,7 +88,10 @@ def _play(config: Config, rule: Any, episodes: int, seed: int, around_reset: Res
         observation, _ = env.reset(seed=seed)
         while len(played) < episodes:
             masks = {"action_masks": _masks_of(env)} if takes_masks else {}
-            action = _random_action(space, **masks) if rule is None else _fitted(rule(observation, **masks), space)
+            if rule is None:
+                action = _random_action(space, **masks)
+            else:
+                action = fitted_action(rule(observation, **masks), space, "The baseline")
             observation, _, terminated, truncated, info = env.step(action)
             if terminated or truncated:
                 info = deepcopy(info)
@@ -112,7 +115,7 @@ def _random_action(space: spaces.Space[Any], action_masks: np.ndarray | None = N
     return space.sample(flags)
 
 
-def _fitted(action: Any, space: Any) -> Any:
+def fitted_action(action: Any, space: Any, source: str) -> Any:
     """Give a rule's action the shape and the type of a model's, and clip it as that one is."""
     try:
         values = np.asarray(action, np.float64).reshape(space.shape)
@@ -123,4 +126,4 @@ def _fitted(action: Any, space: Any) -> Any:
             return np.clip(values, space.low, space.high).astype(space.dtype)
         if (whole := values.astype(space.dtype)) in space and (whole == values).all():
             return whole[()]
-    raise UsageError(f"The baseline must return an action in {space}, and it returned {action!r}.")
+    raise UsageError(f"{source} must return an action in {space}, and it returned {action!r}.")

@@ -1,119 +1,17 @@
-"""``RecurrentDQN``: its buffer against a list of episodes, its states, and its targets."""
+"""``RecurrentDQN``'s targets, exploration and options. ``test_recurrent.py`` has what all recurrent classes share."""
 
-import pickle
 
 import gymnasium as gym
 import numpy as np
 import pytest
-import torch
 from gymnasium import spaces
-from hypothesis import given
-from hypothesis import strategies as st
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import VecNormalize
 
 from benchmarks.tasks import Recall
 from sb3_ext import RecurrentDQN
-from sb3_ext.buffers.sequences import SequenceReplayBuffer
-from sb3_ext.functional.windows import sequence_errors
-from tests.support.algorithms import DOUBLE_DQN, RECURRENT, Calling, distance, logs, set_last_output, weights
-from tests.support.envs import MIXED, VECTOR, Fixed, Restricted, several
-from tests.support.resuming import assert_resumes_exactly, classic
-
-ENDINGS = st.sampled_from([None, None, None, None, "terminated", "truncated"])
-
-
-@given(
-    rows=st.integers(1, 3).flatmap(lambda n_envs: st.lists(st.tuples(*[ENDINGS] * n_envs), min_size=1, max_size=30)),
-    capacity=st.integers(4, 12),
-    length=st.integers(1, 4),
-    n_steps=st.integers(1, 4),
-    burn_in=st.integers(0, 5),
-    reset_at=st.integers(0, 30),
-)
-def test_the_buffer_against_a_list_of_episodes(rows, capacity, length, n_steps, burn_in, reset_at):
-    """A step is known by one number, which is its observation, its reward and its state."""
-    n_envs, number = len(rows[0]), spaces.Box(0, np.inf, (1,))
-    buffer = SequenceReplayBuffer(capacity * n_envs, number, spaces.Discrete(999), torch.device("cpu"), n_envs, (1,))
-    buffer.configure(length, n_steps, 0.6, 0.4)
-    episodes, running, ending_of, after = [], [None] * n_envs, {}, {}
-    for time, endings in enumerate(rows):
-        steps = np.arange(time * n_envs, (time + 1) * n_envs)
-        for env, (step, ending) in enumerate(zip(steps, endings, strict=True)):
-            if running[env] is None:
-                running[env] = []
-                episodes.append(running[env])
-            running[env].append(step)
-            is_over = ending or time == reset_at
-            ending_of[step], after[step] = ending, step + (0.5 if is_over else n_envs)
-            running[env] = None if is_over else running[env]
-        buffer.states[buffer.pos] = steps[:, None]
-        infos = [{"TimeLimit.truncated": ending == "truncated"} for ending in endings]
-        buffer.add(steps, np.array([after[step] for step in steps]), steps, steps, [*map(bool, endings)], infos)
-        if time == reset_at:
-            buffer._end_episodes()
-
-    buffer, oldest = pickle.loads(pickle.dumps(buffer)), max(len(rows) - capacity, 0) * n_envs
-    expected = {each[at]: (each, at) for each in episodes for at in range(0, len(each), length) if each[at] >= oldest}
-    starts, importance = buffer.draw(4 * len(expected))
-    drawn = buffer.read(starts, importance, burn_in, 0.5, None)
-    assert set(drawn.observations[:, 0, 0]) == set(expected)
-    real, burned_in = iter(range(10**6)), iter(range(10**6))
-    for row, first in enumerate(drawn.observations[:, 0, 0]):
-        episode, at = expected[first]
-        trained = episode[at : at + length]
-        assert (drawn.states[row, 0], drawn.is_real[row].sum()) == (first, len(trained))
-        assert drawn.has_burn_in[row] == (0 < burn_in <= at and episode[at - burn_in] >= oldest)
-        if drawn.has_burn_in[row]:
-            assert drawn.burn_in[index := next(burned_in), :, 0].tolist() == episode[at - burn_in : at]
-            assert drawn.burn_in_states[index, 0] == episode[at - burn_in]
-        for time, step in enumerate(trained):
-            window, index = episode[at + time :][:n_steps], next(real)
-            assert drawn.observations[row, time, 0] == drawn.steps.actions[index, 0] == step
-            assert drawn.observations[row, drawn.bootstrap_times[index], 0] == after[window[-1]]
-            assert drawn.steps.rewards[index] == sum(each * 0.5**k for k, each in enumerate(window))
-            assert drawn.steps.discounts[index] == (ending_of[window[-1]] != "terminated") * 0.5 ** len(window)
-
-
-def test_each_observation_is_stored_once():
-    buffer = RECURRENT.make(RECURRENT.env(spaces.Box(0, 1, (1000,))), buffer_size=100).learn(100).replay_buffer
-    assert len(pickle.dumps(buffer)) < 4000 * (100 + buffer.dones.sum() + 1) + 70_000  # The rest is mostly states.
-
-
-def test_a_priority_mixes_the_largest_error_and_the_mean():
-    is_real = np.array([[True, True, True], [True, False, False]])
-    assert sequence_errors(np.array([1.0, -4, 1, 2]), is_real) == pytest.approx([0.9 * 4 + 0.1 * 2, 2])
-
-
-@pytest.mark.parametrize("space", [VECTOR, MIXED], ids=["flat", "dict"])
-@pytest.mark.parametrize("burn_in", [0, 2, 5])
-def test_with_frozen_weights_a_replay_gives_the_values_seen_when_acting(space, burn_in):
-    env = several(lambda: RECURRENT.env(space), 3)
-    options = {"learning_starts": 10**6 if burn_in else 0, "learning_rate": 0.0, "buffer_size": 60}
-    model, seen = RECURRENT.make(env, burn_in=burn_in, policy_kwargs={"n_lstm_layers": 2}, **options), []
-    hook = model.q_net.q_net.register_forward_hook(lambda *call: seen.append(call[2]) if call[2].ndim == 2 else None)
-    buffer = model.learn(90).replay_buffer
-    hook.remove()
-    starts, importance = buffer.draw(100)
-    sequences = buffer.read(starts, importance, burn_in, 0.9, None)
-    assert sequences.has_burn_in.any() == bool(burn_in)
-    sequences.states[sequences.has_burn_in] = 9  # A burn-in must replace these.
-    stored, replayed = torch.stack(seen[20:] + seen[10:20]), model._unroll(model.q_net, sequences)
-    for row, time in zip(*sequences.is_real.nonzero(), strict=True):
-        torch.testing.assert_close(replayed[row, time], stored[(starts[row] // 3 + time) % 20, starts[row] % 3])
-
-
-def test_only_a_finished_envs_state_is_reset_and_exploring_moves_it_on():
-    model, batch = RECURRENT.make(), np.ones((2, 3), np.float32)
-    model.exploration_rate = 1.0
-    _, first = model.predict(batch)
-    _, second = model.predict(batch, first, np.array([True, False]))
-    assert first[0].shape == first[1].shape == (1, 2, 64)
-    assert np.array_equal(second[0][:, 0], first[0][:, 0])
-    assert not np.allclose(second[0][:, 1], first[0][:, 1])
-    with pytest.raises(ValueError, match=r"state must be a pair of arrays of the shape \(1, 1, 64\)"):
-        model.predict(batch[0], first)
+from tests.support.algorithms import DOUBLE_DQN, RECURRENT, distance, logs, played, set_last_output, weights
+from tests.support.envs import Fixed, Restricted, several
 
 
 def test_epsilon_greedy_exploration_is_drawn_per_env():
@@ -132,6 +30,35 @@ def test_the_loss_of_one_sequence(double_q, masks, next_value):
     set_last_output(model.q_net_target, [2, 4, 100])
     targets = np.array([1.5 + 0.25 * next_value] * 2 + [1 + 0.5 * next_value])
     assert logs(model.learn(3))["train/loss"] == pytest.approx(np.mean(targets**2 / 2), rel=1e-4)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("ratio", "share"), [(1, 1), (0.5, 0.25), (0, 0)])
+def test_the_margin_loss_is_on_the_experts_steps_alone(ratio, share):
+    """A batch has two sequences. The expert's has one step, and the agent's three. The last action is masked."""
+    arrays = played(Fixed(), 1) | {"actions": np.array([1])}
+    options = {"learning_rate": 0.0, "tau": 0.0, "batch_size": 2, "learning_starts": 2, "use_action_masks": True}
+    logged = []
+    for coef in (0.0, 3.0):
+        model = RECURRENT.make(Fixed(), demonstrations=arrays, demo_ratio=ratio, margin_coef=coef, **options)
+        set_last_output(model.q_net, [1, 0.5, 9])
+        logged.append(logs(model.learn(3)))
+    assert "train/margin_loss" not in logged[0]
+    assert logged[1]["train/margin_loss"] == pytest.approx(1.3 * share)
+    assert logged[1]["train/loss"] - logged[0]["train/loss"] == pytest.approx(3 * 1.3 * share, abs=1e-6)
+
+
+def test_a_margin_loss_without_demonstrations_gives_a_warning():
+    with pytest.warns(UserWarning, match="margin_coef has no effect"):
+        RECURRENT.make(margin_coef=1).learn(1)
+
+
+def test_the_previous_action_is_the_random_one_where_it_explored():
+    model = RECURRENT.make(previous_action=True)
+    model.exploration_rate = 1.0
+    actions, state = model.predict(np.ones((40, 3), np.float32))
+    assert len(set(actions)) == 3
+    assert np.array_equal(state[2][0], np.eye(3)[actions])
 
 
 def test_an_update_runs_the_lstm_a_fixed_number_of_times_and_no_gradient_enters_the_burn_in():
@@ -170,18 +97,6 @@ def test_priorities_are_set_and_survive_a_change_of_options():
 
 def test_no_illegal_action_is_taken():
     assert RECURRENT.make(several(Restricted), use_action_masks=True).learn(90).num_timesteps == 90
-
-
-def test_a_resume_is_exact():
-    options = {"prioritized_replay": True, "buffer_size": 70, "train_freq": 2}
-    assert_resumes_exactly(lambda: RECURRENT.make(VecNormalize(classic(RECURRENT)), **options))
-
-
-def test_a_callback_that_predicts_leaves_the_state_of_training_alone():
-    def predict(callback):
-        callback.model.predict(np.ones(3, np.float32), deterministic=True)
-
-    assert distance(weights(RECURRENT.make().learn(30, Calling(predict))), weights(RECURRENT.make().learn(30))) == 0
 
 
 def test_with_its_defaults_it_learns_to_recall():

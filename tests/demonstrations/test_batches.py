@@ -14,8 +14,8 @@ def test_priorities_or_the_ratio_set_the_mix():
     expert.update_priorities(np.arange(24), np.zeros(24))
     own.update_priorities(np.arange(8), np.full(8, 2 - 1e-3))
     expert.beta = own.beta = 1
-    slots, importance = batches.draw(expert, own, 20_000, None)
+    _, slots, importance = batches.draw(expert, own, 20_000, None)
     assert len(slots[0]) / 20_000 == pytest.approx(24 / (24 + 2 * 8), abs=0.015)
     assert (importance[0], importance[-1]) == (1, pytest.approx(0.5))
-    slots, importance = batches.draw(expert, own, 100, 0.25)
+    _, slots, importance = batches.draw(expert, own, 100, 0.25)
     assert (len(slots[0]), set(importance)) == (25, {1})

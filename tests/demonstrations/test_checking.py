@@ -10,7 +10,7 @@ from sb3_ext import UsageError
 from sb3_ext.demonstrations.checking import as_buffer
 from tests.support.algorithms import DQFD, played
 from tests.support.demonstrations import SHIFTED
-from tests.support.envs import IMAGE, VECTOR, Noise
+from tests.support.envs import IMAGE, TORQUE, VECTOR, Noise
 
 
 @pytest.mark.quick
@@ -69,3 +69,33 @@ def test_bad_demonstrations_are_refused_with_the_array_and_the_row(changes, mess
     np.savez("bad", **{name: array for name, array in arrays.items() if array is not None})
     with pytest.raises(UsageError, match=f"demonstrations in bad.npz: .*{message}"):
         DQFD.make(Noise(VECTOR, SHIFTED), demonstrations="bad.npz", use_action_masks=True)
+
+
+def scaled(actions, space):
+    arrays = played(Noise(VECTOR, space), len(actions)) | {"actions": actions}
+    return as_buffer(arrays, VECTOR, space, False).actions[:, 0]
+
+
+@pytest.mark.quick
+def test_continuous_actions_are_scaled_as_replay_holds_them():
+    assert scaled([0, 4500, 6000], spaces.Box(0, 6000, (1,))).tolist() == [[-1], [0.5], [1]]
+    whole = spaces.Box(np.array([[0, 7]]), np.array([[4, 7]]), dtype=np.int32)
+    assert scaled([[[1, 7]], [[4, 7]]], whole).tolist() == [[-0.5, 0], [1, 0]]
+    # In float64, this bound lies outside the same number in float32.
+    assert scaled([0.7, -0.7], spaces.Box(-0.7, 0.7, (1,))).tolist() == [[1], [-1]]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("actions", "message"),
+    [
+        ([[0, 1], [0, 1], [0, 5.001]], r"in row 2 of actions, 5.001 lies outside Box"),
+        ([[0, 1], [0, -0.5]], r"in row 1 of actions, -0.5 lies outside Box"),
+        ([[0, 1], [np.inf, 1]], "in row 1 of actions, inf is not finite"),
+        ([1, 2], r"actions has the shape \(2,\), .* row 0 has the shape \(\), and not \(2,\)"),
+        ([[0, 1], [0, 1], [0], [0, 1]], r"rows of actions differ in shape: row 2 has the shape \(1,\)"),
+    ],
+)
+def test_bad_continuous_actions_are_refused_with_their_row(actions, message):
+    with pytest.raises(UsageError, match=message):
+        scaled(actions, TORQUE)

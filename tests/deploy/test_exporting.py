@@ -39,6 +39,7 @@ PICTURE = spaces.Dict(camera=IMAGE, position=VECTOR)
 WHOLE = spaces.Box(np.array([0, -300]), np.array([5000, -300]), dtype=np.int32)
 OWN = {"normalize_observations": True}
 MASKS = {"use_action_masks": True}
+LAST_ACTION = {"previous_action": True}
 CNN = {"features_extractor_kwargs": {"features_dim": 8}}
 SHORT = a.SHORT_REPLAY
 
@@ -84,6 +85,9 @@ CASES = [
     (a.RAINBOW, VECTOR, spaces.Discrete(4), plain, OWN | MASKS),
     (a.DQFD, VECTOR, spaces.Discrete(4), plain, {}),
     (a.RECURRENT, VECTOR, spaces.Discrete(4), stacked, OWN | MASKS | {"policy_kwargs": {"n_lstm_layers": 2}}),
+    (a.RECURRENT_PPO, MIXED, spaces.MultiDiscrete([2, 3], start=[4, -1]), plain, OWN | MASKS | LAST_ACTION),
+    (a.RECURRENT_SAC, VECTOR, TORQUE, replayed, LAST_ACTION),
+    (a.RECURRENT_TD3, NAMES, WHOLE, plain, OWN | LAST_ACTION | {"layer_norm": True}),
     (Subject(sb3.TD3, (), SHORT), VECTOR, TORQUE, normalized, {}),
     (Subject(sb3_contrib.MaskablePPO, (), a.SHORT_PPO), VECTOR, spaces.Discrete(4), plain, {}),
     (Subject(sb3_contrib.RecurrentPPO, (), a.SHORT_PPO), VECTOR, TORQUE, normalized, {"policy": "MlpLstmPolicy"}),

@@ -22,6 +22,8 @@ from tests.support.algorithms import (
     NORM_A2C,
     PRESETS,
     RECURRENT,
+    RECURRENT_PPO,
+    RECURRENT_SAC,
     assert_identical,
     distance,
     learned_state,
@@ -56,7 +58,7 @@ def assert_same_updates(subject, make, units, **options):
         if subject.on_policy:  # Its first rollout's targets are in the units of the rewards.
             units.pop("reward_factor", None)
         given = normalizing(subject) | options
-        if subject is DQFD:
+        if subject is DQFD or "demo_ratio" in options:
             given["demonstrations"] = played(InUnits(make(), **units))
         env = several(lambda: InUnits(make(), **units), 2)
         model = subject.make(env, learning_rate=1e-3, policy_kwargs=STEADY, **given)
@@ -71,7 +73,7 @@ def assert_same_updates(subject, make, units, **options):
 @pytest.mark.parametrize("subject", EVERY_CLASS, ids=str)
 def test_every_class(subject, units, backend):
     make = partial(Noise, VECTOR, TORQUE if subject.on_policy else subject.action_spaces[0])
-    assert_same_updates(subject, make, units, backend="auto" if subject is RECURRENT else backend)
+    assert_same_updates(subject, make, units, backend=backend if subject.has_engine else "auto")
 
 
 @pytest.mark.parametrize(
@@ -83,6 +85,9 @@ def test_every_class(subject, units, backend):
         (DISCRETE_SAC, {"rnd_coef": 0.5, "n_steps": 3, "use_action_masks": True}),
         (DQFD, {"rnd_coef": 0.5}),
         (RECURRENT, {"rnd_coef": 0.5, "prioritized_replay": True}),
+        (RECURRENT_PPO, {"rnd_coef": 0.5, "previous_action": True, "recompute_advantage": True}),
+        (RECURRENT_SAC, {"previous_action": True, "demo_ratio": 0.5}),
+        (HUBER_TD3, {"n_steps": 3, "demo_ratio": 0.5}),
     ],
     ids=lambda each: "+".join(each) if isinstance(each, dict) else str(each),
 )
@@ -90,7 +95,7 @@ def test_every_class(subject, units, backend):
 def test_with_other_features(subject, options, space, backend):
     make = partial(Restricted if "use_action_masks" in options else Noise, space, subject.action_spaces[0])
     for units in OTHER_UNITS:
-        assert_same_updates(subject, make, units, backend="auto" if subject is RECURRENT else backend, **options)
+        assert_same_updates(subject, make, units, backend=backend if subject.has_engine else "auto", **options)
 
 
 @pytest.mark.parametrize("n_steps", [1, 3], ids=["SB3's buffer", "our buffer"])

@@ -81,9 +81,10 @@ NOISE = {"action_noise": [None, NormalActionNoise(np.zeros(2), np.ones(2))]}
 TARGET_NOISE = {"target_policy_noise": [0.2, 1], "target_noise_clip": [0.1, 9]}
 GSDE_ON_POLICY = {"log_std_init": [-2, 0.1], "use_expln": FLAG, "full_std": FLAG, "squash_output": FLAG}
 GSDE_OFF_POLICY = {"log_std_init": [-3, -1], "use_expln": FLAG, "clip_mean": [0, 0.1, 2]}
-# These options set sizes or schedules, or build optimisers, in code that both backends run.
+# These options set sizes, shares or schedules, or build optimisers, in code that both backends run.
 SHARED_OPTIONS = {"backend", "learning_rate", "batch_size", "n_epochs", "n_steps", "learning_starts", "rms_prop_eps"}
 SHARED_OPTIONS |= {"use_rms_prop", "exploration_fraction", "exploration_initial_eps", "exploration_final_eps"}
+SHARED_OPTIONS |= {"demo_ratio"}
 # For each class with a fused engine, the values that each option is tried at.
 OPTIONS = {
     "DualClipPPO": PPO,

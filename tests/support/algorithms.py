@@ -23,6 +23,9 @@ from sb3_ext import (
     HuberTD3,
     Rainbow,
     RecurrentDQN,
+    RecurrentDualClipPPO,
+    RecurrentSAC,
+    RecurrentTD3,
     ReturnNormA2C,
     ValueClipPPO,
     ValueSAC,
@@ -64,7 +67,8 @@ class Subject:
 
     @property
     def has_engine(self):
-        return any(base.__name__ == name.partition(":")[2] for base in self.cls.__mro__ for name in ENGINES)
+        inherits = any(base.__name__ == name.partition(":")[2] for base in self.cls.__mro__ for name in ENGINES)
+        return inherits and self not in WITH_MEMORY
 
     def env(self, observation_space=VECTOR, action_space=None):
         return Noise(observation_space, self.action_spaces[0] if action_space is None else action_space)
@@ -78,11 +82,16 @@ class Subject:
 
 
 def played(env, steps=24):
-    """Demonstrations of an env's best actions if it knows them, and otherwise of its first legal one."""
-    rows, (seen, _) = [], env.reset(seed=0)
+    """Demonstrations of an env's best actions if it knows them, and otherwise of its first legal one or random ones."""
+    rows, (seen, _), space, rng = [], env.reset(seed=0), env.action_space, np.random.default_rng(0)
     for _ in range(steps):
-        masks = np.array(env.action_masks() if hasattr(env, "action_masks") else [True] * env.action_space.n)
-        action = env.best_action(env.sign) if hasattr(env, "best_action") else env.action_space.start + masks.argmax()
+        masks = np.array(env.action_masks() if hasattr(env, "action_masks") else [True] * getattr(space, "n", 1))
+        if hasattr(env, "best_action"):
+            action = env.best_action(env.sign)
+        elif isinstance(space, spaces.Box):
+            action = (space.low + rng.random(space.shape) * (space.high - space.low)).astype(space.dtype)
+        else:
+            action = space.start + masks.argmax()
         following, reward, terminated, truncated, _ = env.step(action)
         row = {"actions": action, "rewards": reward, "terminations": terminated, "truncations": truncated}
         row |= {"action_masks": masks, "next_action_masks": getattr(env, "action_masks", masks.copy)()}
@@ -116,6 +125,10 @@ CATEGORICAL = Subject(CategoricalDQN, DISCRETE, SHORT_DQN)
 RAINBOW = Subject(Rainbow, DISCRETE, SHORT_DQN)
 DQFD = Demonstrated(DQfD, DISCRETE, {**SHORT_DQN, "pretrain_steps": 3})
 RECURRENT = Subject(RecurrentDQN, DISCRETE, {**SHORT_DQN, "sequence_length": 3, "burn_in": 2})
+SHORT_SEQUENCES = {**SHORT_REPLAY, "batch_size": 4, "train_freq": 2, "sequence_length": 3, "burn_in": 2}
+RECURRENT_PPO = Subject(RecurrentDualClipPPO, ANY_ACTION, {**SHORT_PPO, "sequence_length": 3})
+RECURRENT_SAC = Subject(RecurrentSAC, CONTINUOUS, SHORT_SEQUENCES)
+RECURRENT_TD3 = Subject(RecurrentTD3, CONTINUOUS, SHORT_SEQUENCES)
 
 # The suites that run over these expect a fused engine and the default sampler.
 SUBJECTS = [DUAL_CLIP, VALUE_CLIP, NORM_A2C, HUBER_TD3, DISCRETE_SAC]
@@ -124,7 +137,8 @@ ON_POLICY = [subject for subject in SUBJECTS if subject.on_policy]
 OFF_POLICY = [subject for subject in SUBJECTS if not subject.on_policy]
 ACTOR_CRITICS = [subject for subject in OFF_POLICY if not issubclass(subject.cls, DQN)]
 # Any class can join the suites that run over these, such as the SB3 contract.
-EVERY_CLASS = [*SUBJECTS, DQFD, RECURRENT]
+WITH_MEMORY = [RECURRENT, RECURRENT_PPO, RECURRENT_SAC, RECURRENT_TD3]
+EVERY_CLASS = [*SUBJECTS, DQFD, *WITH_MEMORY]
 NEED_BOX_ACTIONS = {"TD3", "DDPG", "SAC", "TQC", "CrossQ"}
 NEED_BOX_ACTIONS |= {str(subject) for subject in EVERY_CLASS if subject.action_spaces == CONTINUOUS}
 WITH_PARENT = [subject for subject in SUBJECTS if subject.parent]

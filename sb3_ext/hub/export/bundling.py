@@ -23,6 +23,7 @@ class Bundle(NamedTuple):
     weights: bytes
     agent: Agent
     """It is built from the manifest and the weights alone, so what is scored is exactly what is published."""
+    had_demonstrations: bool = False
 
 
 def build_bundle(spec: AgentSpec, source: str) -> Bundle:
@@ -57,4 +58,4 @@ def build_bundle(spec: AgentSpec, source: str) -> Bundle:
             f"{source} gives other actions when it is rebuilt from its options and weights. If you changed its policy "
             "after constructing it, make that change in a policy class of your own."
         )
-    return Bundle(manifest, weights, agent)
+    return Bundle(manifest, weights, agent, getattr(model, "_has_demonstrations", False))

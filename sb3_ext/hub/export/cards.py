@@ -140,7 +140,8 @@ def card_variables(
     # Without trust, the pulled config would lack its callbacks.
     for_callbacks = ["--trust-remote-code"] if config.settings.callback and not needs else []
     masks = ', action_masks=env.get_wrapper_attr("action_masks")()' if config.uses_action_masks else ""
-    demonstrations = ["--set", "demonstrations=YOUR_FILE.npz"] if algorithm.class_name == "DQfD" else []
+    needs_expert = bundle.had_demonstrations or algorithm.class_name == "DQfD"
+    demonstrations = ["--set", "demonstrations=YOUR_FILE.npz"] * needs_expert
     hyperparameters = {key: value for key, value in manifest.config.items() if value not in ([], {})}
     return {
         "repo_id": repo_id,

@@ -1,11 +1,13 @@
-"""What action masks, curiosity, normalisation and SAC's recipe cost."""
+"""What action masks, LSTMs, curiosity, normalisation and SAC's recipe cost."""
 
 import time
 from typing import Any
 
 import gymnasium
 import numpy as np
+from stable_baselines3.common.env_util import make_vec_env
 from threadpoolctl import threadpool_limits
+from torch.nn import ReLU
 
 from benchmarks.tables import Rows, ratio
 from benchmarks.workloads import WORKLOADS, make_model
@@ -47,6 +49,51 @@ def masks(rounds: int) -> Rows:
     theirs = MaskablePPO("MlpPolicy", _NoFourthInARow(), seed=0, device="cpu")
     ours = DualClipPPO("MlpPolicy", _NoFourthInARow(), dual_clip=None, use_action_masks=True, seed=0, device="cpu")
     yield ["PPO, CartPole with masks", ratio(*_interleaved([theirs, ours], 2048, rounds))]
+
+
+_ZOO_LSTM = {"ortho_init": False, "activation_fn": ReLU, "lstm_hidden_size": 64, "net_arch": [64]}
+_CONTRIB_DEFAULTS = {"n_steps": 128, "batch_size": 128, "policy_kwargs": {"lstm_hidden_size": 256}}
+_RECURRENT = {
+    "RL Zoo's for CartPole without velocities": (
+        "CartPoleNoVel-v1",
+        8,
+        {"n_steps": 32, "batch_size": 256, "n_epochs": 20, "gae_lambda": 0.8, "gamma": 0.98, "learning_rate": 1e-3},
+    ),
+    "RL Zoo's for Pendulum without velocity": (
+        "PendulumNoVel-v1",
+        4,
+        {
+            "n_steps": 1024,
+            "batch_size": 128,
+            "gamma": 0.9,
+            "learning_rate": 1e-3,
+            "use_sde": True,
+            "sde_sample_freq": 4,
+        },
+    ),
+    "`RecurrentPPO`'s defaults, on that CartPole": ("CartPoleNoVel-v1", 1, _CONTRIB_DEFAULTS),
+    "`RecurrentPPO`'s defaults, on that Pendulum": ("PendulumNoVel-v1", 1, _CONTRIB_DEFAULTS),
+}
+
+
+def recurrent(rounds: int) -> Rows:
+    """RecurrentPPO cuts its sequences only at an episode's or a minibatch's end, so ours get the longest length."""
+    from sb3_contrib import RecurrentPPO
+
+    from sb3_ext import RecurrentDualClipPPO
+
+    yield ["Settings", "`sequence_length=batch_size`", "The default of 32"]
+    for name, (env_id, n_envs, settings) in _RECURRENT.items():
+
+        def make(cls: Any, env_id: str = env_id, n_envs: int = n_envs, settings: Any = settings, **more: Any) -> Any:
+            options = {"policy_kwargs": _ZOO_LSTM, "seed": 0, "device": "cpu", **settings, **more}
+            return cls("MlpLstmPolicy", make_vec_env(f"benchmarks.tasks:{env_id}", n_envs), **options)
+
+        ours = [
+            make(RecurrentDualClipPPO, dual_clip=None, sequence_length=each) for each in (settings["batch_size"], 32)
+        ]
+        theirs, *seconds = _interleaved([make(RecurrentPPO), *ours], 1024 * min(n_envs, 4), rounds)
+        yield [name, *(ratio(theirs, each) for each in seconds)]
 
 
 def curiosity(rounds: int) -> Rows:

@@ -97,6 +97,7 @@ def main() -> None:
         "products": lambda: products.rows(options.rounds),
         "breakdown": breakdown.rows,
         "masks": lambda: additions.masks(options.rounds),
+        "recurrent": lambda: additions.recurrent(options.rounds),
         "curiosity": lambda: additions.curiosity(options.rounds),
         "normalization": lambda: additions.normalization(options.rounds),
         "recommended": additions.recommended_sac,

@@ -103,8 +103,15 @@ class RecallNumber(gymnasium.Env):
 gymnasium.register("Ladder-v0", Ladder)
 gymnasium.register("Recall-v0", Recall)
 gymnasium.register("RecallNumber-v0", RecallNumber)
-gymnasium.register("CartPoleNoVel-v1", lambda: HiddenVelocities(CartPoleEnv()), max_episode_steps=500)
-gymnasium.register("PendulumNoVel-v1", lambda: HiddenAngularVelocity(PendulumEnv()), max_episode_steps=200)
+gymnasium.register("CartPoleNoVel-v1", lambda **kwargs: HiddenVelocities(CartPoleEnv(**kwargs)), max_episode_steps=500)
+gymnasium.register(
+    "PendulumNoVel-v1", lambda **kwargs: HiddenAngularVelocity(PendulumEnv(**kwargs)), max_episode_steps=200
+)
+
+
+def push_along(observation: np.ndarray) -> float:
+    """An expert for MountainCarContinuous, which pushes with full force in the direction that the car is moving."""
+    return 1.0 if observation[1] > 0 else -1.0
 
 
 def demonstrations_of(env: gymnasium.Env, expert: Callable[[Any], Any], episodes: int) -> dict[str, Any]:

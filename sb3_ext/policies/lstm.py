@@ -32,21 +32,15 @@ def make_lstm(features_dim: int, lstm_hidden_size: int, n_lstm_layers: int, acti
 
 @torch.no_grad()
 def initialize_lstm(lstm: nn.LSTM) -> None:
-    """torch scales the input weights by the LSTM's width, so that a few inputs would hardly move its state."""
-    for name, weight in lstm.named_parameters() if GAIN else ():
+    """Scale the input weights by their fan-in. torch goes by the width, so that a few inputs hardly move the state."""
+    for name, weight in lstm.named_parameters():
         if name.startswith("weight_ih"):
-            weight.normal_(0, GAIN / math.sqrt(weight.shape[1]))
+            weight.normal_(0, 1 / math.sqrt(weight.shape[1]))
         elif name.startswith("weight_hh"):
             for gate in weight.chunk(4):
                 nn.init.orthogonal_(gate)
         else:
             weight.zero_()
-            weight.chunk(4)[1].fill_(FORGET / 2)
-
-
-import os
-
-GAIN, FORGET = float(os.environ.get("GAIN", 1)), float(os.environ.get("FORGET", 0))
 
 
 def run_lstm(

@@ -2,7 +2,7 @@
 
 from sb3_ext.buffers.memory import bytes_of
 from sb3_ext.functional.critics import LOSS_ADJUSTED
-from sb3_ext.recipes.recipe import COMMON, FALLING_RATE, MASKS, Recipe, Setting, Task, WarmUp, without
+from sb3_ext.recipes.recipe import COMMON, FALLING_RATE, MASKS, PREVIOUS_ACTION, Recipe, Setting, Task, WarmUp, without
 
 _BUFFER_BYTES = 2 * 10**9
 
@@ -20,6 +20,17 @@ def _gradient_steps(task: Task) -> int:
         case int(steps) | (int(steps), "step"):
             return (steps * task.n_envs + 1) // 2
     return -1  # The length of an episode is not known, so this takes an update for each transition.
+
+
+def _sequence_train_freq(task: Task) -> int:
+    return max(8 // task.n_envs, 1)
+
+
+def _sequence_gradient_steps(task: Task) -> int:
+    match task.chosen.get("train_freq", _sequence_train_freq(task)):
+        case int(steps) | (int(steps), "step"):
+            return max(steps * task.n_envs // 8, 1)
+    return -1
 
 
 def _td3_priorities(task: Task) -> str | None:
@@ -80,8 +91,20 @@ TD3: Recipe = {
 }
 DDPG = without(TD3, "target_policy_noise")
 
-RECURRENT_SAC = {**SAC}
-RECURRENT_TD3 = {**TD3}
+_SEQUENCES: Recipe = {
+    "train_freq": Setting(_sequence_train_freq, "Training follows every eight transitions."),
+    "gradient_steps": Setting(_sequence_gradient_steps, "An LSTM's update is slow, and sees many steps."),
+}
+_RECURRENT_ACTOR_CRITIC: Recipe = {
+    **_SEQUENCES,
+    **PREVIOUS_ACTION,
+    "batch_size": Setting(16, "It counts sequences of 16 steps."),
+    "learning_rate": Setting("lin_2e-3_2e-4", "There are a quarter as many updates as without memory."),
+    "tau": Setting(0.02, _TAU),
+    "policy_kwargs.net_arch": Setting([64, 64], "The LSTM is a further layer."),
+}
+RECURRENT_SAC = SAC | _RECURRENT_ACTOR_CRITIC
+RECURRENT_TD3 = TD3 | _RECURRENT_ACTOR_CRITIC
 
 DISCRETE_SAC: Recipe = {
     **_DISCRETE,
@@ -98,6 +121,7 @@ _Q_LEARNING: Recipe = {
 }
 _SUPPORT = "Normalised returns lie within 5 of zero, and values that bootstrap through a time limit are larger."
 _CATEGORICAL: Recipe = {"v_min": Setting(-10.0, _SUPPORT), "v_max": Setting(10.0, _SUPPORT)}
+_MARGIN = Setting(0.05, "It is in the units of the normalised returns, where the default 0.8 is large.")
 _NOISY = "Noisy layers explore, unless they are switched off."
 
 DOUBLE_DQN = _Q_LEARNING
@@ -105,13 +129,13 @@ DQFD: Recipe = {
     **without(_Q_LEARNING, "n_steps"),
     "learning_starts": Setting(0, "The pretrained policy is better than random actions."),
     "exploration_initial_eps": Setting(0.02, "The demonstrations take the place of early exploration."),
-    "margin": Setting(0.05, "It is in the units of the normalised returns, where the default 0.8 is large."),
+    "margin": _MARGIN,
 }
 RECURRENT_DQN: Recipe = {
     **_Q_LEARNING,
+    **_SEQUENCES,
     "batch_size": Setting(32, "It counts sequences of 16 steps."),
-    "gradient_steps": Setting(lambda task: max(task.n_envs // 8, 1), "An LSTM's update is slow, and sees many steps."),
-    "train_freq": Setting(lambda task: max(8 // task.n_envs, 1), "Training follows every eight transitions."),
+    "margin": _MARGIN,
     "policy_kwargs.net_arch": Setting([64], "The LSTM is the other layer."),
 }
 CATEGORICAL_DQN = _Q_LEARNING | _CATEGORICAL

@@ -1,6 +1,6 @@
 """The recipes of the on-policy classes."""
 
-from sb3_ext.recipes.recipe import COMMON, FALLING_RATE, MASKS, Recipe, Setting, Task
+from sb3_ext.recipes.recipe import COMMON, FALLING_RATE, MASKS, PREVIOUS_ACTION, Recipe, Setting, Task
 
 _ROLLOUT_STEPS = 2048
 _A2C_ROLLOUT_STEPS = 64
@@ -14,14 +14,22 @@ def _has_many_actuators(task: Task) -> bool:
     return task.is_continuous and task.action_size >= 3
 
 
-def _n_steps(task: Task) -> int:
+def _n_steps(task: Task, transitions: int = _ROLLOUT_STEPS) -> int:
     """It is a multiple of 16, so that the minibatches are of one size with any number of envs."""
-    return 16 * max(round(_ROLLOUT_STEPS / 16 / task.n_envs), 1)
+    return 16 * max(round(transitions / 16 / task.n_envs), 1)
 
 
 def _batch_size(task: Task) -> int:
     transitions = int(task.chosen.get("n_steps", _n_steps(task))) * task.n_envs
     return max(transitions // (8 if _has_many_actuators(task) else 16), 2)
+
+
+def _recurrent_n_steps(task: Task) -> int:
+    return _n_steps(task, _ROLLOUT_STEPS // 2)
+
+
+def _recurrent_batch_size(task: Task) -> int:
+    return max(int(task.chosen.get("n_steps", _recurrent_n_steps(task))) * task.n_envs // 4, 2)
 
 
 _ON_POLICY: Recipe = {
@@ -57,7 +65,14 @@ PPO: Recipe = {
     "policy_kwargs.activation_fn": Setting("nn.Tanh", "It is SB3's. With ReLU, PPO often never found a sparse reward."),
 }
 
-RECURRENT_PPO: Recipe = {**PPO}
+RECURRENT_PPO: Recipe = {
+    **PPO,
+    **PREVIOUS_ACTION,
+    "n_steps": Setting(_recurrent_n_steps, "A rollout has about 1,024 transitions, so that its states stay fresh."),
+    "batch_size": Setting(_recurrent_batch_size, "It is a quarter of a rollout. A sequence's steps are much alike."),
+    "gamma": Setting(0.99, "With hidden state, a longer horizon learned more slowly."),
+    "target_kl": Setting(0.02, "Without it, a policy that had solved its task could lose it again."),
+}
 
 A2C: Recipe = {
     **_ON_POLICY,

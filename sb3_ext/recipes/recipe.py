@@ -119,6 +119,9 @@ MASKS: Recipe = {
         lambda task: task.has_masks and not task.is_continuous, "They are on if the env gives masks."
     ),
 }
+PREVIOUS_ACTION: Recipe = {
+    "previous_action": Setting(True, "What is hidden, such as a speed, follows from past actions too."),
+}
 FALLING_RATE = Setting(
     "lin_1e-3_1e-4", "It starts high to learn fast, and ends low to converge, but above 0 for a second `learn`."
 )

@@ -1,6 +1,5 @@
 """``RecurrentDQN``'s targets, exploration and options. ``test_recurrent.py`` has what all recurrent classes share."""
 
-
 import gymnasium as gym
 import numpy as np
 import pytest

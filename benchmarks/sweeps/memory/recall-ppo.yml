@@ -1,0 +1,7 @@
+recommended: true
+algorithms: [recurrent-dual-clip-ppo]
+envs: [benchmarks.tasks:Recall-v0, benchmarks.tasks:RecallNumber-v0]
+seeds: 3
+episodes: 100
+timesteps: 50000
+set: {eval_freq: 0}

@@ -1,4 +1,4 @@
-# First: sb3-ext record benchmarks.tasks:push_along --env MountainCarContinuous-v0 --episodes 10 --out expert.npz
+# The file is from: sb3-ext record benchmarks.tasks:push_along --env MountainCarContinuous-v0 --episodes 10
 recommended: true
 algorithms: [huber-sac]
 envs: [MountainCarContinuous-v0]
@@ -7,6 +7,6 @@ episodes: 100
 timesteps: 50000
 set: {eval_freq: 0}
 variants:
-  demonstrations: {demonstrations: expert.npz}
+  demonstrations: {demonstrations: benchmarks/sweeps/mountain-car.npz}
   no demonstrations: {}
-  frame_stack: {demonstrations: expert.npz, frame_stack: 4}
+  frame_stack: {demonstrations: benchmarks/sweeps/mountain-car.npz, frame_stack: 4}

@@ -51,6 +51,7 @@ class SequenceReplayBuffer(reset_steps.HoldsResetSteps, ReplayBuffer):
         """For each slot, the number of earlier steps in its episode."""
         self._following = map_parts(lambda part: np.zeros_like(part[:1]), self.observations)
         """The observations after the newest row."""
+        self._preceding = None
         self._finals: dict[int, Observations] = {}
         """The final observation of each episode, keyed by the slot of its last step."""
         self._priorities = Priorities(self.dones.size, 0.0)
@@ -64,7 +65,8 @@ class SequenceReplayBuffer(reset_steps.HoldsResetSteps, ReplayBuffer):
             setattr(buffer, name, getattr(steps, name))
         rows, ends = np.arange(steps.buffer_size), np.flatnonzero(steps.dones)
         buffer.ages[:, 0] = rows - np.append(0, ends + 1)[np.searchsorted(ends, rows)]
-        buffer._finals = {int(end): ring.take(steps.next_observations, end) for end in ends}
+        finals = ring.take(steps.next_observations, ends)
+        buffer._finals = {end: map_parts(itemgetter(index), finals) for index, end in enumerate(ends.tolist())}
         buffer._priorities.add(0, steps.buffer_size)
         return buffer
 
@@ -123,6 +125,7 @@ class SequenceReplayBuffer(reset_steps.HoldsResetSteps, ReplayBuffer):
         super().reset()
         reset_steps.forget(self)
         self._priorities, self._finals = Priorities(self.dones.size, self._priorities.alpha), {}
+        self._preceding = None
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
         raise TypeError("This buffer holds sequences, which only the recurrent classes can train on.")

@@ -18,6 +18,8 @@ OUR_KEYWORDS = (
     "prioritized_replay",
     "use_action_masks",
     "rnd_coef",
+    "demonstrations",
+    "demo_ratio",
 )
 
 

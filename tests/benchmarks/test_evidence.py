@@ -17,7 +17,8 @@ SWEEPS = sorted(path for path in shipped.SWEEPS.rglob("*.yml") if path.parent.na
 @pytest.mark.filterwarnings("ignore:.*deprecated")  # MuJoCo's, about Gymnasium's model files.
 @pytest.mark.filterwarnings("ignore:builtin type")  # Box2D's import crashes Python if this warning is an error.
 @pytest.mark.parametrize("path", SWEEPS, ids=lambda path: path.stem)
-def test_every_run_of_a_sweep_has_its_score(path):
+def test_every_run_of_a_sweep_has_its_score(path, monkeypatch):
+    monkeypatch.chdir(ROOT)
     rows = read_rows(path.with_suffix(".csv"))
     assert sorted(row["run"] for row in rows) == sorted(cell.run for cell in read_sweep(path).cells)
     assert {row["status"] for row in rows} <= {"complete", "diverged"}

@@ -65,10 +65,10 @@ def test_no_sequence_holds_a_reset_step(ends, rows, is_reloaded):
     buffer = filled(sequences(rows), ends)
     buffer = pickle.loads(pickle.dumps(buffer)) if is_reloaded else buffer
     if not adapter.has_nothing_to_sample(buffer):
-        drawn = buffer.read(*buffer.draw(50), 1, 0.9, None)
+        drawn = buffer.read(*buffer._sample_slots(50), 1, 0.9, None)
         assert np.isfinite(drawn.steps.rewards).all()
-        assert (drawn.observations >= 0).all()
-        assert drawn.burn_in is None or (drawn.burn_in >= 0).all()
+        assert (drawn.history.observations >= 0).all()
+        assert (drawn.burn_in.observations >= 0).all()
 
 
 def test_a_reset_step_that_follows_no_end_cuts_the_episode():
@@ -90,7 +90,7 @@ def test_stored_buffers_of_format_2_keep_their_reset_steps_out():
     folder = ROOT / "tests/stored/buffers-2"
     replay, sequence = (pickle.loads((folder / name).read_bytes()) for name in ("replay.pkl", "sequences.pkl"))
     assert set(replay.sample(400).indices) == {0, 1, 3, 4, 5, 6, 8, 9}
-    assert set(sequence.draw(400)[0]) == {0, 1, 4, 5, 8, 9}
+    assert set(sequence._sample_slots(400)[0]) == {0, 1, 4, 5, 8, 9}
 
 
 @given(ENDS, st.booleans(), st.integers(1, 9))

@@ -129,7 +129,7 @@ def test_the_file_acts_as_the_model_does_in_its_vec_env(subject, observations, a
         feed["state"] = np.zeros((2, inputs["state"].shape[1]), float if "double" in inputs["state"].type else "f4")
     for _ in range(30):
         for key, part in named_parts(raw._obs_from_buf()):
-            feed[key if key in inputs else "observation" if key is None else f"observation.{key}"] = part
+            feed[next(name for name in (f"observation.{key}", key, "observation") if name in inputs)] = part
         masks = {"action_masks": np.stack(raw.env_method("action_masks"))} if is_masked else {}
         expected, hidden = model.predict(seen, hidden, starts, deterministic=True, **masks)
         found, *state = session.run(None, feed | masks)

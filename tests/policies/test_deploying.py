@@ -14,8 +14,8 @@ from tests.support.algorithms import (
     HUBER_SAC,
     NORM_A2C,
     PRESETS,
-    RECURRENT,
     VALUE_SAC,
+    WITH_MEMORY,
     Calling,
     without,
 )
@@ -48,7 +48,7 @@ class Greedy(torch.nn.Module):
         return self.policy._predict(observations, deterministic=True)
 
 
-@pytest.mark.parametrize("subject", without(EVERY_CLASS, *PRESETS[:2], DQFD, RECURRENT), ids=str)
+@pytest.mark.parametrize("subject", without(EVERY_CLASS, *PRESETS[:2], DQFD, *WITH_MEMORY), ids=str)
 def test_a_policy_can_be_exported(subject, monkeypatch):
     monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", False)  # SB3's own policies need this.
     policy, observations = Greedy(subject.make().learn(16).policy).eval(), torch.as_tensor(OBSERVATIONS)

@@ -76,7 +76,7 @@ def test_replay_holds_stacks_of_the_envs_own_observations(algorithm):
         np.testing.assert_array_equal(buffer.observations[row, 0], stack)
         observation, _, terminated, truncated, _ = env.step(env.action_space.sample())
         stack, is_over = np.concatenate([stack[3:], observation]), terminated or truncated
-        if algorithm.name != "recurrent-dqn":  # It stores each observation only once.
+        if not algorithm.name.startswith("recurrent"):  # It stores each observation only once.
             np.testing.assert_allclose(buffer.next_observations[row, 0], stack, atol=1e-5)
     assert model._n_updates > 0
 

@@ -9,4 +9,4 @@ set: {eval_freq: 0}
 variants:
   demonstrations: {demonstrations: benchmarks/sweeps/mountain-car.npz}
   no demonstrations: {}
-  frame_stack: {demonstrations: benchmarks/sweeps/mountain-car.npz, frame_stack: 4}
+  demonstrations and frame_stack: {demonstrations: benchmarks/sweeps/mountain-car.npz, frame_stack: 4}

@@ -12,7 +12,7 @@ from typing_extensions import Unpack
 from sb3_ext._errors import OptionError
 from sb3_ext._options import FRACTION, NON_NEGATIVE, Number
 from sb3_ext.algorithms.dqn import DoubleDQN
-from sb3_ext.algorithms.kwargs import DQfDKwargs
+from sb3_ext.algorithms.kwargs import QLearningKwargs
 from sb3_ext.buffers import ring
 from sb3_ext.buffers.batches import UpdateResult
 from sb3_ext.buffers.replay import ExtReplayBuffer
@@ -45,7 +45,7 @@ class DQfD(DoubleDQN):
 
     _loads = ("DQfD",)
     _sampler_class = DQfDSampler
-    _changed_defaults: ClassVar[DQfDKwargs] = {
+    _changed_defaults: ClassVar[QLearningKwargs] = {
         "n_steps": 10,
         "prioritized_replay": True,
         "prioritized_replay_eps": 1e-3,
@@ -72,7 +72,7 @@ class DQfD(DoubleDQN):
         noisy: bool = False,
         huber_delta: float | None = 1.0,
         backend: Backend = "auto",
-        **kwargs: Unpack[DQfDKwargs],
+        **kwargs: Unpack[QLearningKwargs],
     ) -> None:
         self.demonstrations = demonstrations
         self.margin = margin

@@ -171,7 +171,7 @@ class SACKwargs(DDPGKwargs, StatsKwargs, total=False):
     use_sde_at_warmup: bool
 
 
-class DQfDKwargs(OffPolicyKwargs, StatsKwargs, MaskKwargs, total=False):
+class QLearningKwargs(OffPolicyKwargs, StatsKwargs, MaskKwargs, total=False):
     target_update_interval: Annotated[int, COUNT]
     exploration_fraction: Annotated[float, NON_NEGATIVE]
     exploration_initial_eps: Annotated[float, FRACTION]
@@ -179,5 +179,5 @@ class DQfDKwargs(OffPolicyKwargs, StatsKwargs, MaskKwargs, total=False):
     max_grad_norm: Annotated[float, LIMIT]
 
 
-class DQNKwargs(DQfDKwargs, DemonstrationKwargs):
-    pass
+class DQNKwargs(QLearningKwargs, DemonstrationKwargs):
+    """``DQfD`` takes only the first base, since it has defaults of its own for the second."""

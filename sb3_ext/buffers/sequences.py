@@ -61,8 +61,9 @@ class SequenceReplayBuffer(reset_steps.HoldsResetSteps, ReplayBuffer):
     def of_episodes(cls, steps: Any) -> "SequenceReplayBuffer":
         """Return a buffer that takes over the arrays of a full one of transitions, from one env. It has no states."""
         buffer = cls(steps.buffer_size, steps.observation_space, steps.action_space, steps.device, 1, (0,))
-        for name in ("observations", "actions", "rewards", "dones", "timeouts", "_masks", "full"):
+        for name in ("observations", "rewards", "dones", "timeouts", "_masks", "full"):
             setattr(buffer, name, getattr(steps, name))
+        buffer.actions[:] = steps.actions
         rows, ends = np.arange(steps.buffer_size), np.flatnonzero(steps.dones)
         buffer.ages[:, 0] = rows - np.append(0, ends + 1)[np.searchsorted(ends, rows)]
         finals = ring.take(steps.next_observations, ends)

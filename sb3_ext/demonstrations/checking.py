@@ -83,10 +83,11 @@ def _first_odd_row(rows: Any) -> str:
 
 
 def _channels_as_in(space: spaces.Space[Any], array: np.ndarray) -> np.ndarray:
-    """SB3 puts the channels of the env's images first."""
-    shape = space.shape or ()
-    is_transposed = is_image_space(space) and shape != array.shape[1:] == (*shape[1:], shape[0])
-    return array.transpose(0, 3, 1, 2) if is_transposed else array
+    """SB3 puts the channels of the env's images first, so images may come in either order."""
+    if array.ndim != 4 or not is_image_space(space):
+        return array
+    orders = (array, np.moveaxis(array, 3, 1), np.moveaxis(array, 1, 3))
+    return next((each for each in orders if each.shape[1:] == space.shape), array)
 
 
 def _bounds(space: Any) -> tuple[Any, Any]:

@@ -45,9 +45,9 @@ class RewardScaling(Part):
         for env in () if is_reset is None else np.flatnonzero(is_reset).tolist():
             lengths[env] = 0
         for env in np.flatnonzero(dones).tolist() if True in dones.tolist() else ():
-            if lengths[env] and gamma < 1 and infos[env].get("TimeLimit.truncated"):
-                value = abs(gamma * running[env] + float(rewards[env])) / (1 - gamma ** lengths[env])
-                self._largest = max(self._largest, LARGEST_RETURN * value / (_SHARE_OF_SUPPORT * bound))
+            if lengths[env] and infos[env].get("TimeLimit.truncated"):
+                total = gamma * running[env] + float(rewards[env])
+                self._largest = max(self._largest, _return_for_support(total, lengths[env], gamma, bound))
             lengths[env] = 0
         self._lengths = lengths
 
@@ -67,12 +67,15 @@ class RewardScaling(Part):
             require_finite(variance, "the variance of the returns")
         model._return_moments, model._largest_return, model._running_returns = (size, mean, variance), largest, running
 
-    def cover(self, rewards: np.ndarray, dones: np.ndarray) -> None:
-        """Let the largest return cover these episodes too. Doing so again for the same ones changes nothing."""
-        gamma, total, largest = self.model.gamma, 0.0, self._largest
-        for reward, is_done in zip(rewards.tolist(), dones.tolist(), strict=True):
-            largest = max(largest, abs(total := gamma * total + reward))
-            total *= not is_done
+    def cover(self, rewards: np.ndarray, dones: np.ndarray, timeouts: np.ndarray, bound: float | None) -> None:
+        """Let the largest return cover these episodes, and with a ``bound`` do for them what ``fit_support`` does."""
+        gamma, total, length, largest = self.model.gamma, 0.0, 0, self._largest
+        for reward, is_done, is_time_limit in zip(rewards.tolist(), dones.tolist(), timeouts.tolist(), strict=True):
+            total, length = gamma * total + reward, length + 1
+            largest = max(largest, abs(total))
+            if is_time_limit and bound is not None:
+                largest = max(largest, _return_for_support(total, length, gamma, bound))
+            total, length = (0.0, 0) if is_done else (total, length)
         self._largest = largest
 
     def scale(self) -> float:
@@ -87,3 +90,8 @@ class RewardScaling(Part):
         if (scale := self.scale()) == 1:
             return drawn
         return map_transitions(drawn, lambda batch: batch._replace(rewards=batch.rewards / scale))
+
+
+def _return_for_support(total: float, length: int, gamma: float, bound: float) -> float:
+    """Return the largest return at which the value of repeating this episode for ever lies within the bound."""
+    return LARGEST_RETURN * (abs(total) / (1 - gamma**length)) / (_SHARE_OF_SUPPORT * bound) if gamma < 1 else 0.0

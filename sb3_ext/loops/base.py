@@ -103,7 +103,7 @@ class Loop(SaveLoad):
             for default in (mark for mark in option.marks if isinstance(mark, Default)):
                 setattr(self, name, copied.pop(name, default.value))
         self._chose_device = kwargs.get("device", "auto") == "auto"
-        self._is_new = bool(kwargs.get("_init_setup_model", True))  # `load` sets the model up later.
+        self._set_up_by_constructor = bool(kwargs.get("_init_setup_model", True))
         return copied | {"device": device_for(self.backend, kwargs.get("device", "auto"))}
 
     @classmethod
@@ -219,7 +219,7 @@ class Loop(SaveLoad):
     def _excluded_save_params(self) -> list[str]:
         parts = [name for name, value in vars(self).items() if isinstance(value, Part)]
         own = ["backend", "_backend_choice", "_offsets", "_stepper", "_policy_lock", "_chose_device", "_built_with"]
-        return [*super()._excluded_save_params(), *parts, *own, "_is_new"]
+        return [*super()._excluded_save_params(), *parts, *own, "_set_up_by_constructor"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         names, variables = super()._get_torch_save_params()

@@ -4,6 +4,7 @@ import os
 import warnings
 from typing import Any
 
+import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.vec_env import VecFrameStack, unwrap_vec_wrapper
 
@@ -12,7 +13,6 @@ from sb3_ext.buffers import adapter
 from sb3_ext.buffers.frame_stacks import frame_stacks
 from sb3_ext.buffers.replay import ExtReplayBuffer
 from sb3_ext.demonstrations.checking import as_buffer
-from sb3_ext.features.part import Saved
 from sb3_ext.loops.replay_setup import ReplaySetup
 
 
@@ -21,21 +21,23 @@ class ExpertReplay(ReplaySetup):
 
     _source: Any = None
     """The value of ``model.demonstrations`` that the expert's buffer stands for."""
-    _has_read = Saved("_has_demonstrations", False)
-    """A zip holds this, even where it cannot hold the demonstrations."""
+    _were_left_out = False
+    """Whether the model was loaded from a zip that could not hold its demonstrations, and has been given none since."""
 
     def has_demonstrations(self) -> bool:
-        return (model := self.model).demonstrations is not None or bool(model._has_demonstrations)
+        return self.model.demonstrations is not None or self._were_left_out
 
     def _needs_our_buffer(self) -> bool:
         return super()._needs_our_buffer() or self.has_demonstrations()
 
     def check_options(self) -> None:
-        model = self.model
-        if isinstance(model.demonstrations, os.PathLike):
-            model.demonstrations = os.fspath(model.demonstrations)
-        if model.demonstrations is not None and model.optimize_memory_usage:
+        self.keep_path_as_text()
+        if self.model.demonstrations is not None and self.model.optimize_memory_usage:
             raise OptionError("optimize_memory_usage=True cannot be combined with demonstrations.")
+
+    def keep_path_as_text(self) -> None:
+        if isinstance(self.model.demonstrations, os.PathLike):
+            self.model.demonstrations = os.fspath(self.model.demonstrations)
 
     def unsaved_options(self) -> list[str]:
         """A path is saved but data is not, so that a shared model does not take the demonstrations with it."""
@@ -44,12 +46,20 @@ class ExpertReplay(ReplaySetup):
     def set_up_demonstrations(self) -> None:
         """A new model reads them now, to report a mistake now. One that is loaded may only be meant to predict."""
         self._source = self.model.demonstrations
-        if self.model._is_new:
+        if self.model._set_up_by_constructor:
             self.expert_buffer()
 
-    def forget_demonstrations(self) -> None:
-        """Let the present value of the option take the place of those in a replay buffer that is loaded next."""
-        self._source, self._has_read = None, False
+    def after_loading(self, had_demonstrations: bool, changes: dict[str, Any]) -> None:
+        if "demonstrations" in changes:  # They take the place of those in a replay buffer that is loaded next.
+            self._source = None
+        else:
+            self._were_left_out = had_demonstrations and self.model.demonstrations is None
+
+    def _warn_of_ignored_options(self, loaded: ReplayBuffer, earlier: ReplayBuffer | None) -> None:
+        super()._warn_of_ignored_options(loaded, earlier)
+        theirs, ours = (getattr(buffer, "_expert", None) for buffer in (loaded, earlier))
+        if ours is not None and theirs is not None and not np.array_equal(ours.actions, theirs.actions):
+            warnings.warn("The saved replay buffer has other demonstrations, and so now has this model.", stacklevel=4)
 
     def sources(self) -> list[ReplayBuffer]:
         """Return the buffers that batches are drawn from."""
@@ -62,32 +72,30 @@ class ExpertReplay(ReplaySetup):
         model = self.model
         own: Any = self.buffer()
         self._require_mixable(own)
-        if (given := model.demonstrations) is None:
-            if self._goes_on_without(own):
-                own._expert = None
-                self.forget_demonstrations()
-                return None
-        elif own._expert is None or self._is_new(given):
-            own._expert = self._read_demonstrations()
-        self._source, self._has_read = given, True
+        if (given := model.demonstrations) is not None:
+            if own._expert is None or not self._is_source(given):
+                own._expert = self._read_demonstrations()
+            self._were_left_out = False
+        elif own._expert is None:
+            self._go_on_without_demonstrations()
+            return None
+        self._source = given
         if model.use_action_masks and own._expert._masks is None:
             raise OptionError("use_action_masks=True cannot train on demonstrations that were read without masks.")
         self._configure_expert(own._expert)
         return own._expert
 
-    def _is_new(self, given: Any) -> bool:
+    def _is_source(self, given: Any) -> bool:
         is_same_name = isinstance(given, str) and isinstance(self._source, str) and given == self._source
-        return not (given is self._source or is_same_name)
+        return given is self._source or is_same_name
 
-    def _goes_on_without(self, own: Any) -> bool:
-        """The option is ``None`` since the user cleared it, or since the model was loaded and they were in memory."""
-        if self._source is None and own._expert is None:
-            warnings.warn(
-                "This model was trained with demonstrations that its zip does not hold, and now trains without them. "
-                "To keep them, pass demonstrations= to load(), or load its replay buffer.",
-                stacklevel=2,
-            )
-        return self._source is not None or own._expert is None
+    def _go_on_without_demonstrations(self) -> None:
+        self._were_left_out = False
+        warnings.warn(
+            "This model was trained with demonstrations that its zip does not hold, and now trains without them. "
+            "To keep them, pass demonstrations= to load(), or load its replay buffer.",
+            stacklevel=2,
+        )
 
     def _require_mixable(self, own: Any) -> None:
         if not (isinstance(own, ExtReplayBuffer) and adapter.is_plain(own)):
@@ -102,12 +110,10 @@ class ExpertReplay(ReplaySetup):
         expert = as_buffer(
             model.demonstrations, model.observation_space, model.action_space, model.use_action_masks, stacks
         )
-        if model.normalize_returns and not model._reward_scaling.lacks_samples():
-            # The statistics have started without them, and the expert's returns may be far larger than any so far.
+        if model.normalize_returns:  # The statistics may have started long ago, with returns that are far smaller.
             normalizer, rewards = model._vec_normalize_env, expert.rewards[:, 0]
-            model._reward_scaling.cover(
-                normalizer.normalize_reward(rewards) if normalizer else rewards, expert.dones[:, 0]
-            )
+            rewards = rewards if normalizer is None else normalizer.normalize_reward(rewards)
+            model._reward_scaling.cover(rewards, expert.dones[:, 0], expert.timeouts[:, 0], model._largest_value())
         return expert
 
     def _configure_expert(self, expert: Any) -> None:

@@ -112,6 +112,10 @@ class ModelZip:
         return bool(self.entries.get(HEADER_KEY, {}).get("has_own_predict"))
 
     @property
+    def had_demonstrations(self) -> bool:
+        return bool(self.entries.get(HEADER_KEY, {}).get("had_demonstrations"))
+
+    @property
     def algorithm(self) -> str:
         """The name of the class that saved it."""
         if not self.is_stock:

@@ -150,13 +150,16 @@ class OffPolicyLoop(Loop, OffPolicyAlgorithm):
         """
         self._sampler.load_buffer(path, truncate_last_traj)
 
+    def _header(self) -> dict[str, Any]:
+        self._sampler.keep_path_as_text()
+        return super()._header() | ({"had_demonstrations": True} if self._sampler.has_demonstrations() else {})
+
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_is_continuous", "_starts_trained", *self._sampler.unsaved_options()]
 
     def _apply_changes(self, saved_zip: ModelZip, changes: dict[str, Any]) -> None:
         super()._apply_changes(saved_zip, changes)
-        if "demonstrations" in changes:
-            self._sampler.forget_demonstrations()
+        self._sampler.after_loading(saved_zip.had_demonstrations, changes)
         if self._n_updates and bool(self.normalize_returns) != bool(saved_zip.entries.get("normalize_returns")):
             warnings.warn(
                 f"With normalize_returns={self.normalize_returns}, values are in other units than those that this "

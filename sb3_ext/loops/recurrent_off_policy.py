@@ -18,6 +18,11 @@ _BUFFER_OPTIONS = ("replay_buffer_class", "replay_buffer_kwargs", "optimize_memo
 
 
 class OffPolicyRecurrence(Recurrence):
+    @property
+    def has_critics(self) -> bool:
+        """Critics do not run while acting, so replay holds no state for them."""
+        return hasattr(self.model, "critic")
+
     def check_options(self) -> None:
         model = self.model
         if given := [name for name in _BUFFER_OPTIONS if getattr(model, name)]:

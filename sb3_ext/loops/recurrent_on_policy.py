@@ -61,13 +61,14 @@ class OnPolicyRecurrence(Recurrence):
         return as_inputs(observations, state)
 
     def sequence_inputs(self, observations: Any, sequences: RolloutSequences) -> SequenceInputs:
-        firsts = [ring.take(part, sequences.first_slots).swapaxes(0, 1) for part in self._stored[:4]]
-        actions = ring.take(self._stored[4], sequences.slots)[:, 0] if self.model.previous_action else None
-        return SequenceInputs(observations, actions, sequences.is_real, firsts[2:], firsts[:2])
+        firsts = as_inputs(
+            observations, [ring.take(part, sequences.first_slots).swapaxes(0, 1) for part in self._stored]
+        )
+        actions = ring.take(self._stored[-1], sequences.slots)[:, 0] if self.model.previous_action else None
+        return firsts._replace(previous_actions=actions, is_real=sequences.is_real)
 
     def cut(self, buffer: RolloutBuffer) -> RolloutSequences:
-        """A sequence is no longer than a minibatch."""
-        return rollout_sequences.cut(buffer, min(self.model.sequence_length, self.model.batch_size))
+        return rollout_sequences.cut(buffer, self.model.sequence_length)
 
     def evaluate_rollout(self, buffer: RolloutBuffer, critic: Callable[[Any], np.ndarray]) -> np.ndarray:
         """Return the value of each step as training would compute it, ``(step, env)``. A reset step gets 0."""
@@ -80,7 +81,10 @@ class OnPolicyRecurrence(Recurrence):
 
 
 def as_inputs(observations: Any, state: Any) -> SequenceInputs:
-    return SequenceInputs(observations, state[4][0] if len(state) > 4 else None, None, state[2:4], state[:2])
+    critic_hidden, critic_cell, hidden, cell, *action = state
+    return SequenceInputs(
+        observations, action[0][0] if action else None, None, (hidden, cell), (critic_hidden, critic_cell)
+    )
 
 
 class RecurrentEngine(TorchOnPolicyEngine):
@@ -94,7 +98,9 @@ class RecurrentEngine(TorchOnPolicyEngine):
     def _on_device(self, inputs: SequenceInputs) -> SequenceInputs:
         tensor = partial(torch.as_tensor, device=self._model.device)
         steps = (None if each is None else tensor(each) for each in (inputs.previous_actions, inputs.is_real))
-        actor, critic = (tuple(tensor(part).contiguous() for part in state) for state in inputs[3:])
+        actor, critic = (
+            tuple(tensor(part).contiguous() for part in state) for state in (inputs.actor_state, inputs.critic_state)
+        )
         return SequenceInputs(inputs.observations, next(steps), next(steps), actor, critic)
 
     def act(

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from stable_baselines3 import DQN
 from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_ext._errors import OptionError
@@ -103,8 +102,8 @@ class SequenceSampler(Sampler):
             mix = self._mix = batches.Mix([own], [starts], weights)
         parts = []
         for buffer, starts, weights in mix.parts(mix.weights):
-            # Critics and demonstrations have no stored state, so for them any burn-in is better than none.
-            shortens = buffer is not own or not isinstance(model, DQN)
+            # Where no state is stored, any burn-in is better than none.
+            shortens = buffer is not own or model._recurrence.has_critics
             reading = model.burn_in, model.gamma, model._vec_normalize_env
             part = buffer.read(starts, weights, *reading, shortens_burn_in=shortens)
             parts.append(part if buffer is own else batches.as_demonstrations(part, own.states.shape[2:]))
@@ -127,13 +126,11 @@ class DQfDSampler(Sampler):
     def expert_buffer(self) -> ExtReplayBuffer:
         return super().expert_buffer()  # type: ignore[no-any-return]
 
-    def _goes_on_without(self, own: Any) -> bool:
-        if own._expert is None:
-            raise OptionError(
-                f"{type(self.model).__name__} needs demonstrations. Pass demonstrations= to it or to load(), set "
-                "model.demonstrations, or give a command --set demonstrations=FILE."
-            )
-        return False
+    def _go_on_without_demonstrations(self) -> None:
+        raise OptionError(
+            f"{type(self.model).__name__} needs demonstrations. Pass demonstrations= to it or to load(), set "
+            "model.demonstrations, or give a command --set demonstrations=FILE."
+        )
 
     def _require_mixable(self, own: Any) -> None:
         if not isinstance(own, ExtReplayBuffer) or own._hindsight is not None:

@@ -88,12 +88,14 @@ class SaveLoad(BaseAlgorithm):
         :param exclude: attributes to leave out
         :param include: attributes to save that are left out by default
         """
-        version = FORMAT_VERSION if self._uses_later_options() else 1
-        vars(self)[HEADER_KEY] = {"format": version, "algorithm": self._library_name(), "version": __version__}
-        if is_foreign(type(self).predict):
-            vars(self)[HEADER_KEY]["has_own_predict"] = True
+        vars(self)[HEADER_KEY] = self._header()
         with writing(path, ".zip") as stream:
             super().save(stream, exclude, include)
+
+    def _header(self) -> dict[str, Any]:
+        version = FORMAT_VERSION if self._uses_later_options() else 1
+        header = {"format": version, "algorithm": self._library_name(), "version": __version__}
+        return header | ({"has_own_predict": True} if is_foreign(type(self).predict) else {})
 
     def _uses_later_options(self) -> bool:
         """Return whether release 0.1.0 would act or train otherwise, since it would ignore an option."""

@@ -24,6 +24,11 @@ class _WithLSTM(RecurrentNetwork):
         super().__init__(features_dim=features_dim + lstm_hidden_size, **kwargs)  # type: ignore[call-arg]
         self.lstm = make_lstm(features_dim, lstm_hidden_size, n_lstm_layers, action_width)
         initialize_lstm(self.lstm)
+        self._sizes = {"lstm_hidden_size": lstm_hidden_size, "n_lstm_layers": n_lstm_layers}
+        self._sizes |= {"features_dim": features_dim, "action_width": action_width}
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return super()._get_constructor_parameters() | self._sizes
 
 
 class RecurrentCritic(_WithLSTM, ContinuousCritic):

@@ -25,7 +25,8 @@ def _batch_size(task: Task) -> int:
 
 
 def _recurrent_n_steps(task: Task) -> int:
-    return _n_steps(task, _ROLLOUT_STEPS // 2)
+    """A rollout's end cuts every sequence, so with many envs it must be long enough for one."""
+    return max(_n_steps(task, _ROLLOUT_STEPS // 2), int(task.chosen.get("sequence_length", 32)))
 
 
 def _recurrent_batch_size(task: Task) -> int:

@@ -390,6 +390,22 @@ def test_the_previous_action_is_saved_with_the_model_and_its_policy_and_cannot_c
         model.learn(1)
 
 
+@pytest.mark.parametrize("subject", ACTOR_CRITICS, ids=str)
+def test_an_actor_is_saved_by_itself(subject):
+    (actor := subject.make(policy_kwargs=SMALL, **LAST_ACTION).actor).save("actor")
+    assert_identical(type(actor).load("actor").state_dict(), actor.state_dict())
+
+
+@pytest.mark.quick
+def test_ppos_sequences_are_as_long_as_was_asked():
+    def longest(model):
+        return model._recurrence.cut(model.learn(1).rollout_buffer).lengths.max()
+
+    make = partial(Noise, time_limit=99, ending=0)
+    assert longest(a.RECURRENT_PPO.make(make(), sequence_length=12, batch_size=4)) == 12
+    assert longest(a.RECURRENT_PPO.cls.recommended(make, n_envs=32, sequence_length=40, n_epochs=1, seed=0)) == 40
+
+
 class OwnSampling(RolloutBuffer):
     def get(self, batch_size=None):
         yield from super().get(batch_size)

@@ -63,7 +63,6 @@ def test_a_run_of_every_class_comes_back_and_trains_further(algorithm):
             "start_time",
             "_num_timesteps_at_start",
             "demonstrations",
-            "_has_demonstrations",
         ):
             assert getattr(pulled.model, name) == value, name
     vars(pulled.model).update(needed_by(algorithm))

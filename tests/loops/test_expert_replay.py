@@ -1,5 +1,7 @@
 """Every off-policy class mixes demonstrations into its batches. ``test_dqfd.py`` has what only ``DQfD`` does."""
 
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -125,9 +127,8 @@ def test_single_frames_are_stacked_as_the_env_stacks_them(space, order):
         return VecFrameStack(env, 3, order)
 
     own, frames = trained(stacked).replay_buffer, sources.read(trained(lambda env: env).replay_buffer)
-    for name, array in frames.items():  # They go back to the order of axes that the env gave.
-        frames[name] = array.transpose(0, 2, 3, 1) if array.ndim == 4 else array
-    for source in (frames, own):
+    as_the_env_gave = {name: each.transpose(0, 2, 3, 1) if each.ndim == 4 else each for name, each in frames.items()}
+    for source in (as_the_env_gave, frames, own):
         expert = trained(stacked, demonstrations=source).replay_buffer._expert
         for name in ("observations", "next_observations"):
             np.testing.assert_equal(getattr(expert, name), map_parts(lambda part: part[:30], getattr(own, name)))
@@ -200,6 +201,38 @@ def test_what_a_saved_model_and_its_buffer_keep(subject):
     np.savez("expert", **arrays)
     subject.make(demonstrations="expert.npz").save("with_path")
     assert expert_size(subject.cls.load("with_path", Noise())) == 24
+    with pytest.warns(UserWarning, match="has other demonstrations"):
+        subject.make(demonstrations=played(Noise(), 7)).load_replay_buffer("replay")
+
+
+@pytest.mark.quick
+def test_a_zip_knows_of_demonstrations_that_were_assigned_and_never_read():
+    np.savez("expert", **(arrays := played(Noise())))
+
+    def reloaded(demonstrations):
+        model = a.HUBER_SAC.make(demonstrations="expert.npz")
+        model.demonstrations = demonstrations
+        model.save("model")
+        return HuberSAC.load("model", Noise()).learn(1)
+
+    assert reloaded(Path("expert.npz")).replay_buffer._expert.size() == 24
+    assert not reloaded(None)._sampler.has_demonstrations()
+    with pytest.warns(UserWarning, match="its zip does not hold"):
+        reloaded(arrays)
+
+
+@pytest.mark.quick
+def test_a_categorical_support_covers_the_experts_values():
+    arrays = played(Steady(a.DISCRETE[0], 10.0, length=4))
+    options = {"normalize_returns": True, "gamma": 0.9, "v_min": -10, "v_max": 10}
+    model = a.CATEGORICAL.make(Steady(a.DISCRETE[0], 0.0), demonstrations=arrays, **options).learn(4)
+    assert 10 / (1 - 0.9) / model._reward_scaling.scale() == pytest.approx(8)
+
+
+@pytest.mark.parametrize("subject", [a.DOUBLE_DQN, a.RECURRENT], ids=str)
+def test_actions_of_a_narrow_dtype(subject):
+    env = Noise(VECTOR, spaces.Discrete(3, start=2, dtype=np.uint8))
+    assert subject.make(env, demonstrations=played(env), demo_ratio=1).learn(12)._n_updates == 2
 
 
 def test_they_are_never_overwritten():
@@ -235,4 +268,4 @@ def test_a_run_takes_them_with_stacked_frames_and_its_model_opens_without_them()
     path.unlink()
     model = Agent.load(run).model
     assert isinstance(model, HuberSAC)
-    assert (model.demonstrations, model._has_demonstrations, model._n_updates) == (path.name, True, 4)
+    assert (model.demonstrations, model._n_updates) == (path.name, 4)

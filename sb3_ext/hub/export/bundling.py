@@ -58,4 +58,4 @@ def build_bundle(spec: AgentSpec, source: str) -> Bundle:
             f"{source} gives other actions when it is rebuilt from its options and weights. If you changed its policy "
             "after constructing it, make that change in a policy class of your own."
         )
-    return Bundle(manifest, weights, agent, getattr(model, "_has_demonstrations", False))
+    return Bundle(manifest, weights, agent, hasattr(model, "_sampler") and model._sampler.has_demonstrations())

@@ -65,10 +65,8 @@ class SequenceSampler(Sampler):
         from sb3_ext.buffers.sequences import SequenceReplayBuffer  # It imports Numba, which is slow to load.
 
         model = self.model
-        spaces, shape = (
-            (model.observation_space, stored_action_space(model.action_space)),
-            model._recurrence.stored_shape(),
-        )
+        spaces = model.observation_space, stored_action_space(model.action_space)
+        shape = model._recurrence.stored_shape()
         return SequenceReplayBuffer(model.buffer_size, *spaces, model.device, model.n_envs, shape)
 
     def buffer(self) -> Any:
@@ -90,7 +88,7 @@ class SequenceSampler(Sampler):
         self._configure(expert)
 
     def _require_mixable(self, own: Any) -> None:
-        pass
+        """A recurrent class takes no other buffer than its own."""
 
     def _read_demonstrations(self) -> Any:
         return self.buffer().of_episodes(super()._read_demonstrations())
@@ -122,9 +120,6 @@ class DQfDSampler(Sampler):
 
     def has_demonstrations(self) -> bool:
         return True
-
-    def expert_buffer(self) -> ExtReplayBuffer:
-        return super().expert_buffer()  # type: ignore[no-any-return]
 
     def _go_on_without_demonstrations(self) -> None:
         raise OptionError(

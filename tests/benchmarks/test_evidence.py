@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from benchmarks import learning, recommended, shipped
+from benchmarks import learning, memory, recommended, shipped
 from sb3_ext.runs import list_configs
 from sb3_ext.runs.tables import read_rows
 from sb3_ext.tuning.sweeps.sweep_files import read_sweep
@@ -53,6 +53,13 @@ def test_the_manual_has_the_recipes_and_their_scores(name):
     table = "\n".join(f"| {' | '.join(row)} |" for row in list(recommended.tables()[name])[1:])
     assert table
     assert table in (ROOT / "docs/recommended.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("name", memory.TABLES)
+def test_the_manual_has_the_scores_of_memory_and_demonstrations(name):
+    _, *rows = memory.TABLES[name]()
+    assert rows
+    assert "\n".join(f"| {' | '.join(row)} |" for row in rows) in (ROOT / "docs/results.md").read_text(encoding="utf-8")
 
 
 def test_no_shipped_config_asks_for_more_steps_than_the_published_score_it_is_compared_with():

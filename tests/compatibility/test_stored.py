@@ -106,6 +106,24 @@ def test_a_model_of_format_2_acts_as_it_did_and_keeps_its_statistics(name):
     assert model.learn(32, reset_num_timesteps=False).num_timesteps == 96
 
 
+@pytest.mark.parametrize("name", ["RecurrentDQN", "RecurrentDualClipPPO", "RecurrentSAC", "RecurrentTD3"])
+def test_a_model_that_takes_its_previous_action_acts_as_it_did_and_trains_further(name):
+    """``RecurrentSAC`` has a sequence buffer too, with continuous actions and demonstrations."""
+    folder = ROOT / "tests/stored/memory"
+    facts = json.loads((folder / "actions.json").read_text())
+    model, state = getattr(sb3_ext, name).load(folder / name, gymnasium.make(facts[name]["env"])), None
+    for observation, expected in zip(facts[name]["observations"], facts[name]["actions"], strict=True):
+        action, state = model.predict(np.float32(observation), state, deterministic=True)
+        assert same(action.item(), expected)
+    assert same(np.concatenate([part.ravel() for part in state]).tolist(), facts[name]["state"])
+    if name == "RecurrentSAC":
+        model.load_replay_buffer(folder / "sequences")
+        expert, own = model._sampler.sources()
+        arrays = own.actions, own._preceding, expert.actions, expert._priorities.values
+        assert all(map(same, (each.ravel().tolist() for each in arrays), facts["sequences"].values()))
+    assert model.learn(16, reset_num_timesteps=False).num_timesteps == 48
+
+
 def test_what_was_stored_of_an_own_env_opens_whole():
     """It has a run, a config, a study and a bundle of format 2, and an ONNX file of format 1."""
     shutil.copytree(ROOT / "tests/stored/own-env", ".", dirs_exist_ok=True)

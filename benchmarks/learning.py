@@ -69,6 +69,9 @@ SUITES = {
     "memory": [
         *runs("recurrent-dqn", "CartPole-v1", 3, **_HIDDEN),
         *runs("double-dqn", "CartPole-v1", 3, **_HIDDEN),
+        *runs("recurrent-dual-clip-ppo", "CartPole-v1", 3, **_HIDDEN),
+        *runs("recurrent-sac", "Pendulum-v1", 3, env_wrapper="benchmarks.tasks.HiddenAngularVelocity"),
+        *runs("recurrent-td3", "Pendulum-v1", 3, env_wrapper="benchmarks.tasks.HiddenAngularVelocity"),
         *runs("recurrent-dqn", "benchmarks.tasks:Recall-v0", 3, shipped=False, n_timesteps=10_000),
     ],
     "demonstrations": [

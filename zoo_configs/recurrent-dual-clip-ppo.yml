@@ -1,4 +1,4 @@
-CartPole-v1:  # Untested.
+CartPole-v1:  # Measured.
   n_timesteps: 100000
   policy: MlpLstmPolicy
   n_envs: 8

@@ -1,4 +1,4 @@
-Pendulum-v1:  # Untested.
+Pendulum-v1:  # Measured.
   n_timesteps: 25000
   policy: MlpLstmPolicy
   n_envs: 4

@@ -30,7 +30,8 @@ class CategoricalDQN(DQNBase):
 
     Takes all of ``stable_baselines3.DQN``'s arguments as keywords, with its defaults, and all of ``DoubleDQN``'s own
     but ``huber_delta``.
-    It also takes ``normalize_observations``, ``normalize_returns`` and ``layer_norm``.
+    It also takes ``normalize_observations``, ``normalize_returns``, ``layer_norm``, ``demonstrations`` and
+    ``demo_ratio``.
 
     :param n_atoms: how many returns, evenly spaced from ``v_min`` to ``v_max``, are given a probability
     :param v_min: the lowest discounted return that the task can give. The defaults suit Atari's clipped rewards.

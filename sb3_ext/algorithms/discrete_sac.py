@@ -30,7 +30,8 @@ class DiscreteSAC(SACBase):
 
     Takes ``rnd_coef``, the ``prioritized_replay`` options, and all of ``stable_baselines3.SAC``'s arguments but those
     for action noise and gSDE. The defaults named here were chosen by measurement, and some differ from SAC's.
-    It also takes ``normalize_observations``, ``normalize_returns`` and ``layer_norm``.
+    It also takes ``normalize_observations``, ``normalize_returns``, ``layer_norm``, ``demonstrations`` and
+    ``demo_ratio``.
 
     :param ent_coef: the temperature: a number, ``"auto"`` to learn it, or ``"auto_X"`` to learn it starting from X
     :param target_entropy_ratio: the entropy that a learned temperature aims for, as a share of the largest possible,

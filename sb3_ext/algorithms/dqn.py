@@ -23,7 +23,8 @@ class DoubleDQN(DQNBase):
 
     Takes all of ``stable_baselines3.DQN``'s arguments as keywords, with its defaults, ``rnd_coef``,
     ``use_action_masks`` and the ``prioritized_replay`` options.
-    It also takes ``normalize_observations``, ``normalize_returns`` and ``layer_norm``.
+    It also takes ``normalize_observations``, ``normalize_returns``, ``layer_norm``, ``demonstrations`` and
+    ``demo_ratio``.
 
     :param double_q: let the trained network choose the next action, and the target network value it
     :param dueling: learn the state's value and the actions' advantages in separate streams (Wang et al., 2016)

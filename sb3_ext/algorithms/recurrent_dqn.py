@@ -32,7 +32,8 @@ class RecurrentDQN(DQNBase):
     Takes ``stable_baselines3.DQN``'s arguments as keywords, other than those that choose a replay buffer, and the
     ``prioritized_replay`` options. ``batch_size`` counts sequences. Four defaults differ from DQN's:
     ``learning_rate=1e-3``, ``target_update_interval=250``, ``n_steps=3`` and ``buffer_size=100_000``.
-    It also takes ``normalize_observations``, ``normalize_returns`` and ``layer_norm``.
+    It also takes ``normalize_observations``, ``normalize_returns``, ``layer_norm``, ``demonstrations`` and
+    ``demo_ratio``.
 
     :param policy: ``"MlpLstmPolicy"``, ``"CnnLstmPolicy"``, ``"MultiInputLstmPolicy"``, or a class
     :param sequence_length: the steps of a sequence, and so the furthest that a gradient reaches back

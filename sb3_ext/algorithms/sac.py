@@ -24,7 +24,8 @@ class HuberSAC(ContinuousSACBase, SAC):
 
     Takes all of ``stable_baselines3.SAC``'s arguments as keywords, with its defaults, ``rnd_coef`` and the
     ``prioritized_replay`` options. ``huber_delta``, ``critic_learning_rate`` and ``backend`` are as in ``HuberTD3``.
-    It also takes ``normalize_observations``, ``normalize_returns`` and ``layer_norm``.
+    It also takes ``normalize_observations``, ``normalize_returns``, ``layer_norm``, ``demonstrations`` and
+    ``demo_ratio``.
 
     :param policy_delay: the critics' gradient steps for each step of the actor and the temperature
     """

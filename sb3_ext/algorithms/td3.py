@@ -24,7 +24,8 @@ class HuberTD3(OffPolicyLoop, TD3):
 
     Takes all of ``stable_baselines3.TD3``'s arguments as keywords, with its defaults, ``rnd_coef`` and the
     ``prioritized_replay`` options.
-    It also takes ``normalize_observations``, ``normalize_returns`` and ``layer_norm``.
+    It also takes ``normalize_observations``, ``normalize_returns``, ``layer_norm``, ``demonstrations`` and
+    ``demo_ratio``.
 
     :param huber_delta: the error beyond which the critics' loss grows linearly; ``None`` for the squared error.
         A Huber loss does not estimate the mean: it underweights rare large rewards.

@@ -28,7 +28,8 @@ class ValueSAC(ContinuousSACBase):
     Takes all of ``stable_baselines3.SAC``'s arguments as keywords, with its defaults, ``rnd_coef`` and the
     ``prioritized_replay`` options. ``huber_delta``, ``critic_learning_rate`` and ``backend`` are as in ``HuberTD3``,
     and cover V too.
-    It also takes ``normalize_observations``, ``normalize_returns`` and ``layer_norm``.
+    It also takes ``normalize_observations``, ``normalize_returns``, ``layer_norm``, ``demonstrations`` and
+    ``demo_ratio``.
 
     :param reward_scale: the factor on rewards. The paper tunes this, with ``ent_coef=1``.
     """

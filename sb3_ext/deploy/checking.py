@@ -40,20 +40,17 @@ def require_same_actions(
             expected, state = agent.predict(batch.get(None, batch), state, np.full(len(rows), state is None), **legal)
             inputs = [*(batch[key] for key in graph.observation_names), *legal.values(), *carried]
             found, *carried = session.run(None, dict(zip(graph.inputs, inputs, strict=True)))
-            _compare(found, expected, graph, inputs, agent.model.action_space)
-            if graph.action_encoder is not None and not _agree(found, expected, agent.model.action_space).all():
+            is_same = _compare(found, expected, graph, inputs, agent.model.action_space)
+            if not is_same and graph.action_encoder is not None:
                 break  # Rounding has decided a tie, and from now on the two have different previous actions.
 
 
-def _agree(found: np.ndarray, expected: np.ndarray, space: Any) -> np.ndarray:
-    return np.asarray(abs(found.astype(np.float64) - expected) <= _tolerance(space, expected))
-
-
-def _compare(found: np.ndarray, expected: np.ndarray, graph: AgentGraph, inputs: list[np.ndarray], space: Any) -> None:
+def _compare(found: np.ndarray, expected: np.ndarray, graph: AgentGraph, inputs: list[np.ndarray], space: Any) -> bool:
+    """Return whether the actions are the same. Raise if they differ by more than rounding can explain."""
     if found.shape == expected.shape:
         both, tolerance = np.array([found, expected], np.float64), _tolerance(space, expected)
-        if (agrees := _agree(found, expected, space)).all():
-            return
+        if (agrees := abs(both[0] - both[1]) <= tolerance).all():
+            return True
         # Where two actions all but tie, or the inputs are huge, rounding alone may decide.
         rounded = np.array([*_under_rounding(graph, inputs)], np.float64)
         if isinstance(space, spaces.Box):
@@ -61,7 +58,7 @@ def _compare(found: np.ndarray, expected: np.ndarray, graph: AgentGraph, inputs:
         else:
             is_possible = (both[:, None] == rounded).any(axis=1)
         if (agrees := agrees | is_possible.all(axis=0)).all():
-            return
+            return False
         row = np.argwhere(~agrees)[0][0]
         found, expected = found[row], expected[row]
     raise UsageError(

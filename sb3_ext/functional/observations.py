@@ -27,3 +27,8 @@ def put(observations: Any, index: Any, values: Any) -> None:
     """Write into an array, or into each array of a dict."""
     for key, part in named_parts(observations):
         part[index] = values if key is None else values[key]
+
+
+def refuse_reset_result(observation: Any) -> None:
+    if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
+        raise ValueError("predict() takes an observation, and this is the (observation, info) of env.reset().")

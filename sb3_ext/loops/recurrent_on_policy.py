@@ -97,11 +97,13 @@ class RecurrentEngine(TorchOnPolicyEngine):
 
     def _on_device(self, inputs: SequenceInputs) -> SequenceInputs:
         tensor = partial(torch.as_tensor, device=self._model.device)
-        steps = (None if each is None else tensor(each) for each in (inputs.previous_actions, inputs.is_real))
+        actions, is_real = (
+            None if each is None else tensor(each) for each in (inputs.previous_actions, inputs.is_real)
+        )
         actor, critic = (
             tuple(tensor(part).contiguous() for part in state) for state in (inputs.actor_state, inputs.critic_state)
         )
-        return SequenceInputs(inputs.observations, next(steps), next(steps), actor, critic)
+        return SequenceInputs(inputs.observations, actions, is_real, actor, critic)
 
     def act(
         self, observations: Observations, value_scale: float, mask_bias: np.ndarray | None

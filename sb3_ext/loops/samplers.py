@@ -19,7 +19,7 @@ class Sampler(ExpertReplay):
     """Draws a ``Batch`` of transitions, uniformly or by priority, from any kind of replay buffer."""
 
     _mix: batches.Mix | None = None
-    """The slots of the last batch, if it had demonstrations."""
+    """The slots of the last batch, if it had demonstrations or was of sequences."""
 
     def draw(self, size: int) -> Any:
         model = self.model

@@ -12,7 +12,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor, nn
 
 from sb3_ext._options import COUNT, FLAG, check_values
-from sb3_ext.functional.observations import Observations, map_parts, named_parts
+from sb3_ext.functional.observations import Observations, map_parts, named_parts, refuse_reset_result
 from sb3_ext.policies.offsets import Offsets
 from sb3_ext.policies.previous_action import ActionEncoder
 
@@ -92,7 +92,7 @@ class RecurrentPolicy(BasePolicy):
     A state is the acting LSTM's hidden and cell states, and with ``previous_action`` the encoded last action too.
     """
 
-    # A policy that release 0.1.0 pickled has neither.
+    # Only a policy with `previous_action` has these.
     _action_encoder: ActionEncoder | None = None
     _offsets: Offsets
 
@@ -158,8 +158,7 @@ class RecurrentPolicy(BasePolicy):
         deterministic: bool = False,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
         """Return the actions, and the state to pass to the next call."""
-        if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
-            raise ValueError("predict() takes an observation, and this is the (observation, info) of env.reset().")
+        refuse_reset_result(observation)
         if self.training:
             self.set_training_mode(False)
         observations, is_batch = self.obs_to_tensor(observation)

@@ -24,7 +24,7 @@ from stable_baselines3.common.vec_env import (
 
 from sb3_ext._errors import UsageError
 from sb3_ext.buffers.frame_stacks import frame_stacks
-from sb3_ext.functional.observations import map_parts, named_parts
+from sb3_ext.functional.observations import map_parts, named_parts, refuse_reset_result
 from sb3_ext.policies.offsets import named_spaces
 
 Statistics = dict[str, Any]
@@ -115,8 +115,7 @@ class ObservationPipeline:
         """Return the observation for the model, and the stacked frames to pass in next time."""
         if not self._wrappers and live_normalizer is None:
             return observation, None
-        if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
-            raise ValueError("predict() takes an observation, and this is the (observation, info) of env.reset().")
+        refuse_reset_result(observation)
         # A VecEnv stores observations in the space's type, and normalises only after that.
         observation = map_parts(lambda part, space: np.asarray(part, space.dtype), observation, self.space)
         is_batch = is_vectorized_observation(observation, self.space)

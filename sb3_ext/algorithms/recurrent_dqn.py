@@ -87,7 +87,7 @@ class RecurrentDQN(DQNBase):
         self.double_q = double_q
         self.huber_delta = huber_delta
         self.backend = backend
-        self._recurrence = OffPolicyRecurrence(self)
+        self._recurrence = OffPolicyRecurrence(self, RecurrentDQNPolicy)
         super().__init__(policy, env, **self._sb3_kwargs(self._changed_defaults | kwargs))
 
     def _update(self, sequences: Sequences) -> UpdateResult:

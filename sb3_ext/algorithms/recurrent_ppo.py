@@ -58,7 +58,7 @@ class RecurrentDualClipPPO(DualClipPPO):
     ) -> None:
         self.sequence_length = sequence_length
         self.previous_action = previous_action
-        self._recurrence = OnPolicyRecurrence(self)
+        self._recurrence = OnPolicyRecurrence(self, RecurrentPPOPolicy)
         super().__init__(
             policy,
             env,

@@ -63,7 +63,7 @@ class RecurrentSAC(ContinuousSACBase, SAC):
         self.critic_learning_rate = critic_learning_rate
         self.policy_delay = policy_delay
         self.backend = backend
-        self._recurrence = OffPolicyRecurrence(self)
+        self._recurrence = OffPolicyRecurrence(self, RecurrentSACPolicy)
         super().__init__(policy, env, **self._sb3_kwargs(self._changed_defaults | kwargs))
 
     def _update(self, sequences: Sequences) -> UpdateResult:

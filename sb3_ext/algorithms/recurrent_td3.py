@@ -60,7 +60,7 @@ class RecurrentTD3(HuberTD3):
         self.sequence_length = sequence_length
         self.burn_in = burn_in
         self.previous_action = previous_action
-        self._recurrence = OffPolicyRecurrence(self)
+        self._recurrence = OffPolicyRecurrence(self, RecurrentTD3Policy)
         super().__init__(
             policy,
             env,

@@ -21,9 +21,13 @@ class Recurrence(Part):
     _state = Saved[Any]("_last_lstm_states", None)
     """The state after the last step, before any episode's end has reset it. Each part is ``(rows, env, width)``."""
 
+    def __init__(self, model: Any, policy_base: type) -> None:
+        super().__init__(model)
+        self._policy_base = policy_base
+
     def check_options(self) -> None:
         model = self.model
-        if not issubclass(model.policy_class, base := model.policy_aliases["MlpLstmPolicy"]):
+        if not issubclass(model.policy_class, base := self._policy_base):
             raise OptionError(f"The policy must subclass sb3_ext.policies.{base.__name__}; got {model.policy_class}.")
         if "previous_action" in model.policy_kwargs:
             raise OptionError(f"previous_action is an option of {type(model).__name__}, and not of policy_kwargs.")
@@ -45,6 +49,9 @@ class Recurrence(Part):
     def _present_state(self) -> tuple[np.ndarray, ...]:
         """Return the state for ``_last_obs``, which is zero for each env whose episode starts there."""
         starts = self.model._last_episode_starts
-        if self._state is None or np.all(starts):  # A saved state may be that of another number of envs.
-            return tuple(np.zeros((rows, len(starts), width), np.float32) for rows, width in self._shapes())
-        return tuple(np.where(starts[:, None], np.float32(0), part) for part in self._state)
+        earlier = None if np.all(starts) else self._state  # A saved state may be that of another number of envs.
+        return self._starting_state(earlier, starts)
+
+    def _starting_state(self, earlier: Any, starts: np.ndarray) -> tuple[np.ndarray, ...]:
+        state: tuple[np.ndarray, ...] = self.model.policy._starting_state(earlier, starts, len(starts))
+        return state

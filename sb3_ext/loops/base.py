@@ -44,7 +44,7 @@ from sb3_ext.policies.normalization import install_normalizer
 from sb3_ext.policies.offsets import Offsets
 
 _ENDLESS = 2**53  # A call for more steps, as in `learn(math.inf)`, is one that a callback will stop.
-_BUILT_IN = ("normalize_observations", "normalize_actions", "layer_norm", "previous_action")
+_BUILT_IN = ("normalize_observations", "normalize_actions", "layer_norm")
 
 
 class Loop(SaveLoad):
@@ -64,7 +64,6 @@ class Loop(SaveLoad):
     use_action_masks = False
     rnd_coef = 0.0
     normalize_actions = False
-    previous_action = False
 
     _rnd: RND
     _recurrence: Any = None
@@ -139,7 +138,8 @@ class Loop(SaveLoad):
             self._offsets.install_action_scaling(self.policy)
         if self.normalize_observations:
             install_normalizer(self.policy, self.observation_space)
-        self._built_with = {name: getattr(self, name) for name in _BUILT_IN}
+        built_in = _BUILT_IN if self._recurrence is None else (*_BUILT_IN, "previous_action")
+        self._built_with = {name: getattr(self, name) for name in built_in}
         self._backend_choice = BackendChoice()
         if self.backend == "fused":
             self._fused_engine()

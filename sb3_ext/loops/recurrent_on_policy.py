@@ -31,6 +31,11 @@ class OnPolicyRecurrence(Recurrence):
     def _shapes(self) -> list[tuple[int, int]]:
         return [*(shapes := super()._shapes())[:2], *shapes]
 
+    def _starting_state(self, earlier: Any, starts: np.ndarray) -> tuple[np.ndarray, ...]:
+        if earlier is None:
+            return tuple(np.zeros((rows, len(starts), width), np.float32) for rows, width in self._shapes())
+        return tuple(np.where(starts[:, None], np.float32(0), part) for part in earlier)
+
     def check_buffer(self, buffer: RolloutBuffer) -> None:
         if any_foreign(type(buffer).get, type(buffer)._get_samples):
             raise OptionError(

@@ -40,7 +40,12 @@ class RecurrentDQNPolicy(RecurrentPolicy, DQNPolicy):
 
     def starting_state(self, state: Any, episode_start: np.ndarray | None, count: int) -> np.ndarray:
         """Return the LSTM's state as ``(2, layers, count, width)``, with zeros for each episode that starts."""
-        return np.array(self._starting_state(state, episode_start, count)[:2])
+        return np.array(super()._starting_state(state, episode_start, count)[:2])
+
+    def _starting_state(self, state: Any, episode_start: np.ndarray | None, count: int) -> tuple[np.ndarray, ...]:
+        """It goes through the public method, which a subclass may override."""
+        action = super()._starting_state(state, episode_start, count)[2:] if self._action_encoder else ()
+        return *self.starting_state(state, episode_start, count), *action
 
     def _step(
         self, observations: PyTorchObs, state: State, previous_actions: Tensor | None, deterministic: bool

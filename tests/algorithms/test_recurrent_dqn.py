@@ -1,5 +1,7 @@
 """``RecurrentDQN``'s targets, exploration and options. ``test_recurrent.py`` has what all recurrent classes share."""
 
+from functools import partial
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from stable_baselines3.common.monitor import Monitor
 
 from benchmarks.tasks import Recall
 from sb3_ext import RecurrentDQN
+from sb3_ext.policies import RecurrentDQNPolicy
 from tests.support.algorithms import DOUBLE_DQN, RECURRENT, distance, logs, played, set_last_output, weights
 from tests.support.envs import Fixed, Restricted, several
 
@@ -144,6 +147,23 @@ def test_it_explores_through_a_predict_with_sb3s_signature():
             return 0 * actions, state
 
     assert not RECURRENT.make(cls=AlwaysFirstAction, learning_starts=0).learn(8).replay_buffer.actions.any()
+
+
+def test_a_subclass_may_bring_its_own_aliases_and_starting_state():
+    class StartsAtOne(RecurrentDQNPolicy):
+        def starting_state(self, state, episode_start, count):
+            return super().starting_state(state, episode_start, count) + (state is None)
+
+    model = RECURRENT.make(cls=type("Mine", (RecurrentDQN,), {"policy_aliases": {"MlpPolicy": StartsAtOne}}))
+    assert (model.learn(1).replay_buffer.states[0] == 1).all()
+    predict = partial(model.predict, np.ones(3, np.float32), deterministic=True)
+    np.testing.assert_equal(predict(), predict(tuple(np.ones((2, 1, 1, 64)))))
+
+
+def test_a_class_without_memory_leaves_the_name_previous_action_to_its_user():
+    model = DOUBLE_DQN.make()
+    model.previous_action = np.arange(2)
+    assert model.learn(2).num_timesteps == 2
 
 
 def test_an_episode_that_goes_on_after_loading_keeps_its_state():

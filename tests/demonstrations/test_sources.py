@@ -81,6 +81,22 @@ def test_a_buffer_of_continuous_actions_is_read_in_the_envs_units(subject):
     assert as_buffer(model.replay_buffer, MIXED, TORQUE, False).size() == 40
 
 
+def test_minari_gives_continuous_actions(monkeypatch):
+    import minari
+    from minari.data_collector import EpisodeBuffer
+
+    arrays = played(Noise(ending=0), 7)
+    fields = {name: arrays[name] for name in ("actions", "rewards", "terminations", "truncations")}
+    episode = EpisodeBuffer(
+        observations=np.vstack([arrays["observations"], arrays["next_observations"][-1:]]), **fields
+    )
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path.cwd()))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # It asks for an author, an env and more.
+        minari.create_dataset_from_buffers("mine-v0", [episode], action_space=TORQUE, observation_space=VECTOR)
+    np.testing.assert_equal(*(columns(as_buffer(each, VECTOR, TORQUE, False)) for each in ("minari:mine-v0", arrays)))
+
+
 def swing(observation):
     return 5 * np.sign(observation[2])
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from benchmarks import shipped
-from benchmarks.tables import Rows, print_table
+from benchmarks.tables import Rows, print_table, with_minus_signs
 from sb3_ext.runs.tables import read_rows
 
 _WITHOUT_MEMORY = {
@@ -22,7 +22,7 @@ def _by_seed(*paths: Path) -> dict[tuple[str, str, str, str], str]:
         env, steps = re.sub(r".*:|-v\d+$", "", run["env"]), f"{round(int(run['timesteps']), -4) // 1000}k"
         score = round(float(run["mean_reward"]), places := 2 * env.startswith("Recall")) + 0.0  # This drops a -0.
         groups[env, steps, run["algorithm"], run["variant"]].append(f"{score:.{places}f}")
-    return {key: ", ".join(scores).replace("-", "\N{MINUS SIGN}") for key, scores in groups.items()}
+    return {key: with_minus_signs(", ".join(scores)) for key, scores in groups.items()}
 
 
 def memory() -> Rows:

@@ -17,7 +17,7 @@ import numpy as np
 from benchmarks import shipped
 from benchmarks.peaks import TIANSHOU
 from benchmarks.plants import Heater, Plant
-from benchmarks.tables import Rows, print_table
+from benchmarks.tables import Rows, print_table, with_minus_signs
 from benchmarks.tasks import demonstrations_of
 from sb3_ext.recipes import RECIPES
 from sb3_ext.recipes.recipe import COMMON, MASKS, Task, constant_values, task_values
@@ -93,7 +93,7 @@ def rows(name: str) -> Rows:
         figures = [cell(cells[column]) if column in cells else "" for column in columns]
         if is_summarized:
             figures += [f"{iqm([np.array(scores)]):.3f}", f"{sum(each < 0.5 for each in scores)} of {len(scores)}"]
-        yield [row, *(re.sub(r"-(?=\d)", "\N{MINUS SIGN}", each) for each in figures)]
+        yield [row, *map(with_minus_signs, figures)]
 
 
 def settings() -> Rows:

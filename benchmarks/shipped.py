@@ -1,11 +1,10 @@
 """The shipped configs' scores beside RL Zoo's, from the committed sweeps: ``python -m benchmarks.shipped``."""
 
-import re
 from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
-from benchmarks.tables import Rows, print_table
+from benchmarks.tables import Rows, print_table, with_minus_signs
 from sb3_ext.runs.tables import read_rows
 
 SWEEPS = Path(__file__).parent / "sweeps"
@@ -56,7 +55,7 @@ def rows() -> Rows:
             f"{target:.1f} ({peer}, {budget}k)",
         )
         steps = f"{int(runs[0]['timesteps']) / 1000:.0f}k"
-        yield [env, f"`{algorithm}`", steps, *(re.sub(r"-(?=\d)", "\N{MINUS SIGN}", each) for each in figures)]
+        yield [env, f"`{algorithm}`", steps, *map(with_minus_signs, figures)]
 
 
 if __name__ == "__main__":

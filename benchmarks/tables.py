@@ -1,5 +1,6 @@
 """Printing results as they come."""
 
+import re
 from collections.abc import Iterator
 from statistics import median
 
@@ -15,6 +16,11 @@ def print_table(title: str, rows: Rows) -> None:
     print(f"| {' | '.join(heading)} |\n|{'---|' * len(heading)}", flush=True)
     for row in rows:
         print(f"| {' | '.join(row)} |", flush=True)
+
+
+def with_minus_signs(figures: str) -> str:
+    """Negative numbers as the manual writes them."""
+    return re.sub(r"-(?=\d)", "\N{MINUS SIGN}", figures)
 
 
 def rate(microseconds: list[float] | None) -> str:

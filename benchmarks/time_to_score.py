@@ -16,7 +16,7 @@ from queue import SimpleQueue
 from statistics import median
 from typing import Any, NamedTuple, TypeAlias
 
-from benchmarks.tables import Rows, print_table
+from benchmarks.tables import Rows, print_table, with_minus_signs
 
 RESULTS = Path(__file__).parent / "results/time-to-score.jsonl"
 SEEDS = (50, 51, 52)  # They had no say in any recipe.
@@ -131,7 +131,7 @@ def rows() -> Rows:
         times = [_times(name, each) or "not run" for each in ("recommended", "defaults", tuned)]
         times[-1] += " (wrappers)" * (tuned == "wrappers")
         start_ups = (median(run["start_up"] for run in runs_of(name, each)) for each in ("recommended", tuned))
-        score = f"{task.threshold:.0f}".replace("-", "\N{MINUS SIGN}")
+        score = with_minus_signs(f"{task.threshold:.0f}")
         label = f"{task.algorithm}, {task.env.rpartition('-')[0]}"
         yield [label, score, *times, _speed_up(name, tuned), " / ".join(f"{each:.1f}" for each in start_ups)]
 
